@@ -1,0 +1,48 @@
+"""Small models that know when they are wrong."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from diffident import metrics as metrics
+    from diffident.confidence.module import ConfidenceModule as ConfidenceModule
+    from diffident.confidence.module import SecondOpinionWarning as SecondOpinionWarning
+    from diffident.differential.classifier import DifferentialClassifier as DifferentialClassifier
+    from diffident.differential.regressor import NetRegressor as NetRegressor
+    from diffident.guarantee.certificate import Certificate as Certificate
+    from diffident.guarantee.certificate import certify as certify
+    from diffident.models.classifier import ConfidentClassifier as ConfidentClassifier
+    from diffident.models.regressor import ConfidentRegressor as ConfidentRegressor
+    from diffident.report.summary import summarize as summarize
+    from diffident.store.model_file import load as load
+    from diffident.store.model_file import save as save
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `diffident --help` loads no numerical library.
+_HOMES = {
+    "Certificate": "guarantee.certificate",
+    "ConfidenceModule": "confidence.module",
+    "ConfidentClassifier": "models.classifier",
+    "ConfidentRegressor": "models.regressor",
+    "DifferentialClassifier": "differential.classifier",
+    "NetRegressor": "differential.regressor",
+    "SecondOpinionWarning": "confidence.module",
+    "certify": "guarantee.certificate",
+    "load": "store.model_file",
+    "save": "store.model_file",
+    "summarize": "report.summary",
+}
+__all__ = [*_HOMES, "metrics"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"diffident.{_HOMES[name]}"), name)
+    if name in ("metrics", "torch"):
+        return importlib.import_module(f"diffident.{name}")
+    raise AttributeError(f"module 'diffident' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,46 @@
+"""The one way that kernels are compiled: serial, without the GIL, cached on disk."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# These flags let loops vectorise. Full fastmath would also assume that NaN never occurs.
+_OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "no_cfunc_wrapper": True,
+}
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use; where no cache folder is writable, in every process."""
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:
+        return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+class _CompilationNotice(event.Listener):
+    """Explains the pause. numba sends this event only when its cache has no copy."""
+
+    told = False
+
+    def on_start(self, started: event.Event) -> None:
+        module = started.data["dispatcher"].py_func.__module__ or ""
+        if not self.told and module.startswith("diffident."):
+            self.told = True
+            logging.getLogger("diffident").warning(
+                "Compiling diffident for this machine. This happens once and takes 10 to 20 seconds."
+            )
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilationNotice())

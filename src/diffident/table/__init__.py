@@ -1,0 +1,1 @@
+"""From the tables that users have to arrays: column kinds, encoding, copies and splits."""

@@ -1,0 +1,109 @@
+"""What a single cell means: missing, a number, or a piece of text."""
+
+import math
+import numbers
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+# These are missing only where a number or date is due. As categories and labels they are text.
+MISSING_WORDS = frozenset(
+    {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "none", "nil", "missing"}
+    | {"?", "-", "--", ".", "\u2013", "\u2014", "\\n"}
+)
+TRUTH_WORDS = {"true": 1.0, "false": 0.0}
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0")
+
+
+class CellError(ValueError):
+    """A cell that its column cannot hold. `row` counts from 0, so that callers can locate it."""
+
+    def __init__(self, column: str, row: int, value: object, problem: str) -> None:
+        super().__init__(column, row, value, problem)
+        self.column, self.row, self.value, self.problem = column, row, value, problem
+
+    def located(self, place: str) -> str:
+        return f"Column {self.column!r} has {str(self.value)[:60]!r} {place}, {self.problem}"
+
+    def __str__(self) -> str:
+        return self.located(f"in row {self.row} (counting from 0)")
+
+
+def is_missing(value: Any) -> bool:
+    """True for None, NaN, NaT and pandas' NA."""
+    differs = value != value
+    return value is None or (bool(differs) if isinstance(differs, bool | np.bool_) else np.ndim(differs) == 0)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real | Decimal | np.bool_)
+
+
+def as_text(value: Any) -> str:
+    """One spelling for a value, whichever library read it: 7, 7.0 and " 7" agree. Missing is ""."""
+    if isinstance(value, str):
+        return str(value).strip()
+    if is_missing(value):
+        return ""
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if is_number(value) and math.isfinite(value) and value == int(value):
+        return str(int(value))
+    return str(value)
+
+
+def as_answer(text: str) -> str:
+    """The spelling in which an answer is compared with the truth: "1.0", "1" and "True" agree."""
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        return whole[1]
+    return {"true": "1", "false": "0"}.get(text.lower(), text)
+
+
+def as_number(value: Any) -> float:
+    """The number in a cell, NaN if it is missing; ValueError if it holds something else."""
+    if is_number(value):
+        return float(value)
+    text = as_text(value).lower()
+    if text in MISSING_WORDS:
+        return math.nan
+    if "_" in text:  # Python reads 1_000 as a number; in a table it is a code
+        raise ValueError(text)
+    return TRUTH_WORDS[text] if text in TRUTH_WORDS else float(text)
+
+
+def factorize(values: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
+    """Return codes and distinct values, in order of first appearance."""
+    distinct = list(dict.fromkeys(values))
+    code_of = dict(zip(distinct, range(len(distinct)), strict=True))
+    return np.fromiter(map(code_of.__getitem__, values), np.int32, len(values)), distinct
+
+
+def factorize_texts(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """`factorize` by `as_text`, which runs once per distinct value."""
+    if values.dtype == object:
+        try:
+            codes, distinct = factorize(values.tolist())
+        except TypeError:  # lists or dicts in cells
+            codes, distinct = factorize([as_text(value) for value in values])
+    else:
+        unique, codes = np.unique(values, return_inverse=True)
+        distinct = list(unique)
+    merged, texts = factorize([as_text(value) for value in distinct])
+    return merged[codes], texts
+
+
+def loosely(text: str) -> str:
+    """The form in which names and categories are compared when no exact match exists."""
+    return " ".join(text.casefold().split())
+
+
+def loose_index(texts: Iterable[str]) -> dict[str, int]:
+    """Positions by loose spelling, without the spellings that two texts share."""
+    positions: dict[str, int] = {}
+    for position, text in enumerate(texts):
+        key = loosely(text)
+        positions[key] = -1 if key in positions else position
+    return {key: position for key, position in positions.items() if position >= 0}

@@ -1,0 +1,72 @@
+"""Finding rows that are copies of each other."""
+
+import numpy as np
+
+from diffident.table.dates import read_dates
+from diffident.table.encoder import Layout
+from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
+from diffident.table.source import Table
+from diffident.table.vocabulary import digest
+
+_FEW_VALUES = 100
+# Repeats are taken as chance where the columns alone would give this share of rows a twin.
+_CHANCE_TWINS = 0.05
+
+
+def _mix(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Scramble 64-bit values, differently in each column, so that sums of them rarely agree."""
+    mixed = values.view(np.uint64) + (columns.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed ^= mixed >> np.uint64(32)
+    mixed *= np.uint64(0xBF58476D1CE4E5B9)
+    mixed ^= mixed >> np.uint64(29)
+    return mixed
+
+
+def row_keys(table: Table, layout: Layout) -> np.ndarray:
+    """A 64-bit hash of each row, over the columns that a model reads: identifiers do not count."""
+    if not layout.kinds:
+        from scipy.sparse import csr_array
+
+        matrix = csr_array(table.matrix if table.frame is None else table.frame.to_numpy())
+        mixed = _mix(matrix.data.astype(np.float64), matrix.indices) * (matrix.data != 0)
+        return np.diff(np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed)])[matrix.indptr])
+    positions = layout.locate(table)
+    keys = np.zeros(table.n_rows, np.uint64)
+    numbers = np.array(layout.of_kind(NUMBER), int)
+    for rows, block in table.number_chunks(positions[numbers].tolist()):
+        keys[rows] = _mix(block + 0.0, numbers).sum(axis=1)  # adding 0 turns -0.0 into 0.0
+    for column in layout.of_kind(CATEGORY, TEXT):
+        codes, texts = table.texts(positions[column])
+        keys += _mix(np.array([digest(text) for text in texts]), np.array([column]))[codes]
+    for column in layout.of_kind(DATE):
+        keys += _mix(read_dates(table, positions[column], day_first=True)[0], np.array([column]))
+    return keys
+
+
+def find_copies(table: Table, layout: Layout, keys: np.ndarray) -> np.ndarray | None:
+    """A code per row that copies share; None if there are none, or if repeats are to be expected."""
+    _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
+    if len(first) == len(keys) or repeats_are_expected(table, layout, first):
+        return None
+    return codes
+
+
+def repeats_are_expected(table: Table, layout: Layout, distinct_rows: np.ndarray) -> bool:
+    """Whether the columns have so few values that independent rows would often agree in all."""
+    n_distinct = len(distinct_rows)
+    if not layout.kinds:
+        return n_distinct <= _FEW_VALUES or n_distinct > _CHANCE_TWINS * 2.0 ** min(layout.n_columns, 64)
+    positions = layout.locate(table)
+    twins = float(n_distinct)
+    for column in layout.of_kind(NUMBER, CATEGORY, DATE, TEXT):
+        is_number = layout.kinds[column] == NUMBER
+        values = table.numbers(positions[column]) if is_number else table.texts(positions[column])[0]
+        distinct, counts = np.unique(values[distinct_rows], return_counts=True)
+        agreement = np.sum(counts * (counts - 1.0)) / max(n_distinct * (n_distinct - 1), 1)
+        countable = layout.kinds[column] == CATEGORY or (
+            is_number and np.ptp(distinct) < 2 * len(distinct) and np.all(distinct == np.floor(distinct))
+        )
+        twins *= max(agreement, 1 / len(distinct)) if countable or len(distinct) <= _FEW_VALUES else agreement
+        if twins < _CHANCE_TWINS:
+            return False
+    return True

@@ -1,0 +1,87 @@
+"""Dates: reading their spellings, and the numbers that a model learns from."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from diffident.table.cells import MISSING_WORDS, CellError
+from diffident.table.source import Table
+
+_DAY_FIRST = ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y"]
+_MONTH_FIRST = ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y", "%m-%d-%y"]
+_PLAIN = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%Y年%m月%d日"]
+_PLAIN += ["%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%B %d, %Y", "%B %d %Y", "%A, %B %d, %Y", "%a, %d %b %Y"]
+_TIMES = ["", " %H:%M:%S%.f", "T%H:%M:%S%.f", " %H:%M", "T%H:%M", " %I:%M:%S %p", " %I:%M %p"]
+_ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|GMT|[+-]\d\d:?\d\d)$"
+_LOOKS_LIKE_DATE = re.compile(
+    r"(\w{3,9}, )?(\d{1,4}([-/.])\d\d?\3\d{2,4}|\d{4}[-/.年]\d\d?[-/.月]\d\d?日?"
+    r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4})([ T]\d\d?:\d\d.{0,18})?"
+)
+
+N_DATE_FEATURES = 7
+
+
+def look_like_dates(texts: Sequence[str]) -> bool:
+    """Whether nearly all of the first distinct values are dates, in some spelling."""
+    sample = [text for text in texts[:200] if text.lower() not in MISSING_WORDS]
+    if not sample or np.mean([bool(_LOOKS_LIKE_DATE.fullmatch(text)) for text in sample]) < 0.9:
+        return False
+    return any(np.mean(~np.isnat(_parse(sample, _PLAIN + order))) >= 0.9 for order in (_DAY_FIRST, _MONTH_FIRST))
+
+
+def _parse(texts: Sequence[str], days: list[str]) -> np.ndarray:
+    import polars as pl  # only tables with dates as text pay for the import
+
+    column = pl.Series(texts, dtype=pl.String).str.replace(_ZONE, "${1}")
+    parsed = np.full(len(texts), np.datetime64("NaT", "us"))
+    for time in _TIMES:
+        for day in days:
+            unread = np.flatnonzero(np.isnat(parsed))
+            if not len(unread):
+                return parsed
+            moments = column[unread].str.to_datetime(day + time, strict=False, time_unit="us").to_numpy()
+            # %Y also takes "24", as the year 24; leave that to the spellings with %y.
+            parsed[unread] = np.where(moments >= np.datetime64("1000"), moments, np.datetime64("NaT", "us"))
+    return parsed
+
+
+def read_dates(table: Table, column: int, day_first: bool | None = None) -> tuple[np.ndarray, bool | None]:
+    """A column as datetime64, and whether its text put the day first (None: it never mattered).
+
+    `day_first` settles a column in which every date, like 01/02/2024, reads both ways.
+    """
+    values = table.values(column)
+    if values.dtype.kind == "M":
+        return values.astype("datetime64[us]"), None
+    codes, texts = table.texts(column)
+    due = np.flatnonzero([text.lower() not in MISSING_WORDS for text in texts])
+    moments = np.full(len(texts), np.datetime64("NaT", "us"))
+    spelled = [texts[code] for code in due]
+    readings = {True: _parse(spelled, _PLAIN[:1] + _DAY_FIRST + _PLAIN[1:])}
+    readings[False] = _parse(spelled, _PLAIN[:1] + _MONTH_FIRST + _PLAIN[1:])
+    n_unread = {order: np.isnat(reading).sum() for order, reading in readings.items()}
+
+    def refuse(at: np.ndarray, problem: str) -> CellError:
+        code = due[np.argmax(at)]
+        return CellError(table.name(column), int(np.argmax(codes == code)), texts[code], problem)
+
+    order = bool(n_unread[True] < n_unread[False] if n_unread[True] != n_unread[False] else day_first)
+    if n_unread[order]:
+        raise refuse(np.isnat(readings[order]), "where a date is due.")
+    differs = readings[True] != readings[False]
+    if differs.any() and n_unread[True] == n_unread[False] and day_first is None:
+        raise refuse(differs, "which reads both as day/month and as month/day. Write dates as 2024-01-31.")
+    moments[due] = readings[order]
+    return moments[codes], order if differs.any() else None
+
+
+def date_features(moments: np.ndarray) -> np.ndarray:
+    """Columns: time, weekday, weekend, day of the month, two for the season, and hour."""
+    day = np.timedelta64(1, "D")
+    days = (moments - np.datetime64(0, "us")) / day
+    weekday = (np.floor(days) + 3) % 7  # 1 January 1970 was a Thursday
+    weekend = np.floor(weekday / 5)
+    day_of_month = np.floor((moments - moments.astype("datetime64[M]")) / day)
+    season = 2 * np.pi * (moments - moments.astype("datetime64[Y]")) / day / 365.25
+    return np.column_stack([days, weekday, weekend, day_of_month, np.sin(season), np.cos(season), days % 1 * 24])

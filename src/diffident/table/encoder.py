@@ -1,0 +1,190 @@
+"""Turning a table into `Inputs`, the same way in training and afterwards."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from diffident.table.dates import N_DATE_FEATURES, date_features, read_dates
+from diffident.table.inputs import Inputs
+from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
+from diffident.table.scaling import Scaler
+from diffident.table.source import Table, find_columns
+from diffident.table.text import TextEncoder
+from diffident.table.vocabulary import Vocabulary
+
+MAX_CATEGORIES = 200_000
+_MOST_DENSE_CATEGORIES = 64  # more go to the sparse block, where a row costs one look-up
+_SAMPLE_CELLS = 1_000_000
+
+
+@dataclass
+class Layout:
+    """The columns seen in training, and how to find them in another table."""
+
+    names: list[str] | None
+    kinds: list[str]  # empty for a sparse matrix
+    n_columns: int
+
+    def of_kind(self, *kinds: str) -> list[int]:
+        return [column for column, kind in enumerate(self.kinds) if kind in kinds]
+
+    def locate(self, table: Table, owner: str = "diffident") -> np.ndarray:
+        """For each training column, its position in `table`: by name where both have names."""
+        if self.names and table.names and table.names != self.names:
+            needed = self.of_kind(NUMBER, CATEGORY, DATE, TEXT)
+            positions = np.full(self.n_columns, -1)
+            positions[needed] = find_columns([self.names[column] for column in needed], table.names)
+            return positions
+        if table.n_columns != self.n_columns:
+            raise ValueError(
+                f"X has {table.n_columns} features, but {owner} is expecting {self.n_columns} features as input."
+            )
+        return np.arange(len(self.kinds))
+
+
+@dataclass
+class Encoder:
+    """Dense: scaled numbers and dates, then small categories. Sparse: large categories, then text."""
+
+    layout: Layout
+    scaler: Scaler | None
+    day_first: list[bool | None]  # per date column
+    categories: list[Vocabulary]
+    texts: list[TextEncoder]
+    sparse_scales: np.ndarray | None = None  # only for a sparse matrix; negative for a column in under two rows
+
+    @classmethod
+    def fit_encode(cls, table: Table, kinds: list[str], *, keep_constant: bool = False) -> tuple["Encoder", Inputs]:
+        """`keep_constant` holds a place for columns that may start to vary in a later batch."""
+        layout = Layout(table.names, kinds, table.n_columns)
+        if table.is_sparse:
+            encoder = cls(layout, None, [], [], [], _sparse_scales(_finite_csr(table.matrix)))
+            return encoder, encoder.encode(table)
+
+        categories = []
+        for column in layout.of_kind(CATEGORY):
+            codes, texts = table.texts(column)
+            categories.append(Vocabulary.fit(texts, np.bincount(codes), MAX_CATEGORIES)[0])
+        fitted_texts = [TextEncoder.fit_encode(table.texts(column)[1]) for column in layout.of_kind(TEXT)]
+        day_first = [read_dates(table, column)[1] for column in layout.of_kind(DATE)]
+        encoder = cls(layout, None, day_first, categories, [text for text, _ in fitted_texts])
+        positions = np.arange(table.n_columns)
+        encoder._fit_scaler(table, positions, keep_constant)
+        return encoder, encoder._encode(table, positions, [matrix for _, matrix in fitted_texts])
+
+    def encode(self, table: Table, owner: str = "diffident") -> Inputs:
+        positions = self.layout.locate(table, owner)
+        if self.sparse_scales is not None:
+            matrix = _finite_csr(table.matrix if table.is_sparse else _all_numbers(table))
+            matrix.data /= np.abs(self.sparse_scales[matrix.indices])
+            np.clip(matrix.data, -10, 10, out=matrix.data)
+            return Inputs.of(np.empty((table.n_rows, 0)), matrix)
+        if table.is_sparse:
+            raise ValueError(f"X is sparse, but {owner} was fitted on dense rows. Pass X.toarray(), or fit on sparse.")
+        columns = positions[self.layout.of_kind(TEXT)]
+        distinct = [text.encode(table.texts(column)[1]) for text, column in zip(self.texts, columns, strict=True)]
+        return self._encode(table, positions, distinct)
+
+    @property
+    def n_many_valued(self) -> int:
+        """How many of the first dense columns are numbers with more than two values."""
+        return self.scaler.n_many_valued if self.scaler else 0
+
+    @property
+    def n_numbers(self) -> int:
+        return len(self.scaler.columns) if self.scaler else 0
+
+    @property
+    def n_parameters(self) -> int:
+        """A centre and a scale per number, a key per category, a key and a weight per term."""
+        n_scales = 0 if self.sparse_scales is None else len(self.sparse_scales)
+        n_terms = sum(text.width for text in self.texts)
+        return 2 * self.n_numbers + sum(map(len, self.categories)) + 2 * n_terms + n_scales
+
+    def timeless_columns(self, inputs: Inputs) -> np.ndarray:
+        """The dense columns that do not come from dates."""
+        dated: Any = np.flatnonzero(self.scaler.columns >= len(self.layout.of_kind(NUMBER))) if self.scaler else []
+        return np.delete(np.arange(inputs.dense.shape[1]), dated)
+
+    def unknown_shares(self, table: Table, inputs: Inputs) -> np.ndarray:
+        """Per row, the share of its words, or of its sparse entries, that training did not have."""
+        unknown, total = np.zeros((2, table.n_rows))
+        if self.sparse_scales is not None:
+            total = np.diff(inputs.starts)
+            unknown = np.diff(np.append(0, np.cumsum(self.sparse_scales[inputs.columns] < 0))[inputs.starts])
+        columns = self.layout.locate(table)[self.layout.of_kind(TEXT)]
+        for text, column in zip(self.texts, columns, strict=True):
+            codes, texts = table.texts(column)
+            n_unknown, n_words = text.count_unknown_words(texts)
+            unknown, total = unknown + n_unknown[codes], total + n_words[codes]
+        return unknown / np.maximum(total, 1)
+
+    def _number_chunks(self, table: Table, positions: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        date_columns = positions[self.layout.of_kind(DATE)]
+        dates = [read_dates(table, *both)[0] for both in zip(date_columns, self.day_first, strict=True)]
+        for rows, block in table.number_chunks(positions[self.layout.of_kind(NUMBER)].tolist()):
+            yield rows, np.hstack([block, *(date_features(moments[rows]) for moments in dates)]) if dates else block
+
+    def _fit_scaler(self, table: Table, positions: np.ndarray, keep_constant: bool) -> None:
+        width = len(self.layout.of_kind(NUMBER)) + N_DATE_FEATURES * len(self.day_first)
+        if not width:
+            return
+        share = max(_SAMPLE_CELLS / width, 1000) / table.n_rows
+        rng = np.random.default_rng(0)  # not a stride, which could fall in step with a cycle in the rows
+        lowest, highest, has_gaps = np.full(width, np.inf), np.full(width, -np.inf), np.zeros(width, bool)
+        sample = []
+        for _, block in self._number_chunks(table, positions):
+            finite = np.isfinite(block)
+            if not finite.all():
+                has_gaps |= np.isnan(block).any(axis=0)
+                block = np.where(finite, block, np.nan)
+            lowest, highest = np.fmin(lowest, np.fmin.reduce(block)), np.fmax(highest, np.fmax.reduce(block))
+            sample.append(block if share >= 1 else block[rng.random(len(block)) < share])
+        self.scaler = Scaler.fit(np.concatenate(sample), lowest, highest, has_gaps, keep_constant)
+
+    def _encode(self, table: Table, positions: np.ndarray, distinct_texts: list[sparse.csr_array]) -> Inputs:
+        filled = self.scaler.width if self.scaler else 0
+        small = [len(known) for known in self.categories if len(known) <= _MOST_DENSE_CATEGORIES]
+        dense = np.zeros((table.n_rows, filled + sum(small)), np.float32)
+        if self.scaler:
+            for rows, block in self._number_chunks(table, positions):
+                self.scaler.scale(block, dense[rows])
+
+        blocks = []
+        for known, column in zip(self.categories, positions[self.layout.of_kind(CATEGORY)], strict=True):
+            codes, texts = table.texts(column)
+            found = known.positions(texts, forgiving=True)[codes]
+            seen = np.flatnonzero(found >= 0)
+            if len(known) <= _MOST_DENSE_CATEGORIES:
+                dense[seen, filled + found[seen]] = 2.0  # the step that a two-valued number makes
+                filled += len(known)
+            else:
+                ones = np.ones(len(seen), np.float32)
+                blocks.append(sparse.csr_array((ones, (seen, found[seen])), (table.n_rows, len(known))))
+        for matrix, column in zip(distinct_texts, positions[self.layout.of_kind(TEXT)], strict=True):
+            blocks.append(matrix[table.texts(column)[0]])
+        return Inputs.of(dense, sparse.hstack(blocks, format="csr") if blocks else None)
+
+
+def _all_numbers(table: Table) -> sparse.csr_array:
+    chunks = table.number_chunks(range(table.n_columns))
+    return sparse.vstack([sparse.csr_array(block) for _, block in chunks], format="csr")
+
+
+def _finite_csr(matrix: Any) -> sparse.csr_array:
+    """A float32 copy in which a missing value is an absent one."""
+    copy = sparse.csr_array(matrix, dtype=np.float32, copy=True)
+    copy.sum_duplicates()
+    np.nan_to_num(copy.data, copy=False)
+    return copy
+
+
+def _sparse_scales(matrix: sparse.csr_array) -> np.ndarray:
+    """Each column's largest value; but weights such as TF-IDF, already near 1, keep their proportions."""
+    largest = np.zeros(matrix.shape[1], np.float32)
+    np.maximum.at(largest, matrix.indices, np.abs(matrix.data))
+    scales = np.where((largest > 1) | ((largest > 0) & (largest < 1e-3)), largest, np.float32(1))
+    return np.where(np.bincount(matrix.indices, minlength=len(scales)) < 2, -scales, scales)

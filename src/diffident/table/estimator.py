@@ -1,0 +1,55 @@
+"""What every estimator that reads tables has in common."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, check_random_state
+
+from diffident.table.encoder import Layout
+
+
+class TableEstimator(BaseEstimator):
+    random_state: Any
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+    def _generator(self) -> np.random.Generator:
+        """scikit-learn's meaning of `random_state`, with NumPy's newer generators accepted too."""
+        if isinstance(self.random_state, np.random.Generator):
+            return self.random_state
+        if isinstance(self.random_state, int | np.integer) and self.random_state >= 0:
+            return np.random.default_rng(self.random_state)
+        return np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _remember_columns(self, layout: Layout) -> None:
+        self.n_features_in_ = layout.n_columns
+        if layout.names:
+            self.feature_names_in_ = np.array(layout.names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name}={value!r} is not one of {', '.join(map(repr, choices))}.")
+
+
+def is_count(value: object, least: int = 1) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and bool(value >= least)
+
+
+def fit_weighted(estimator: Any, X: Any, y: Any, weights: np.ndarray, groups: np.ndarray | None = None) -> Any:
+    """Fit any estimator, passing weights only if they differ, and groups only to our own."""
+    extras: dict[str, Any] = {"groups": groups} if isinstance(estimator, TableEstimator) else {}
+    if np.any(weights != 1):
+        prefix, last = "", estimator
+        while isinstance(last, Pipeline):
+            prefix, last = f"{prefix}{last.steps[-1][0]}__", last.steps[-1][1]
+        extras[f"{prefix}sample_weight"] = weights
+    estimator.fit(X, y, **extras)
+    return estimator

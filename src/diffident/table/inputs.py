@@ -1,0 +1,43 @@
+"""Encoded rows, in the one form that kernels are compiled for."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+
+class Inputs(NamedTuple):
+    """A dense float32 block beside a sparse one in CSR form."""
+
+    dense: np.ndarray
+    starts: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    sparse_width: int
+
+    @classmethod
+    def of(cls, dense: np.ndarray, matrix: Any = None) -> "Inputs":
+        dense = np.require(dense, np.float32, ["C", "W"])
+        if matrix is None:
+            return cls(dense, np.zeros(len(dense) + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), 0)
+        starts = np.require(matrix.indptr, np.int64, ["C", "W"])
+        columns = np.require(matrix.indices, np.int32, ["C", "W"])
+        return cls(dense, starts, columns, np.require(matrix.data, np.float32, ["C", "W"]), matrix.shape[1])
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.dense)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether the sparse block has so many columns, as text does, that a hidden layer on it is costly."""
+        return self.sparse_width > 2000
+
+    @property
+    def matrix(self) -> sparse.csr_array:
+        return sparse.csr_array((self.values, self.columns, self.starts), (self.n_rows, self.sparse_width))
+
+    def take(self, rows: np.ndarray | slice) -> "Inputs":
+        if isinstance(rows, slice) and rows.indices(self.n_rows) == (0, self.n_rows, 1):
+            return self
+        return Inputs.of(self.dense[rows], self.matrix[rows] if self.sparse_width else None)

@@ -1,0 +1,103 @@
+"""Deciding what each column is."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from diffident.table.cells import MISSING_WORDS, is_missing, is_number
+from diffident.table.dates import look_like_dates
+from diffident.table.source import Table, quoted
+from diffident.table.text import tokens
+
+NUMBER, CATEGORY, DATE, TEXT, IGNORE = KINDS = ("number", "category", "date", "text", "ignore")
+IDENTIFIER = "identifier"  # left out like IGNORE, but found and not asked for
+
+ColumnKinds = Mapping[Any, str] | None
+
+_NAMED_AS_IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|index|idx|row|unnamed: 0|)|.*[a-z]I[dD]")
+_FEWEST_ROWS_TO_JUDGE = 20
+
+
+def find_kinds(table: Table, declared: ColumnKinds = None) -> list[str]:
+    """One kind per column: the declared one, or what its type and values show."""
+    if table.is_sparse:
+        if declared:
+            raise ValueError("column_kinds needs a dense array or a data frame; X is a sparse matrix.")
+        return []
+    given = {table.position(column): kind for column, kind in (declared or {}).items()}
+    for kind in given.values():
+        if kind not in KINDS:
+            raise ValueError(f"{kind!r} is not a kind of column. Choose from {quoted(KINDS)}.")
+    n_candidates = table.n_columns - sum(kind == IGNORE for kind in given.values())
+    kinds = [
+        given.get(column) or (NUMBER if table.is_numeric[column] else _kind_of_objects(table, column, n_candidates))
+        for column in range(table.n_columns)
+    ]
+    if table.names and n_candidates > 1 and table.n_rows >= _FEWEST_ROWS_TO_JUDGE:
+        numbers = [column for column, kind in enumerate(kinds) if kind == NUMBER and column not in given]
+        for column in _numbered_identifiers(table, numbers):
+            kinds[column] = IDENTIFIER
+    return kinds
+
+
+def _kind_of_objects(table: Table, column: int, n_candidates: int) -> str:
+    values = table.values(column)
+    if values.dtype.kind == "M":
+        return DATE
+    codes, texts = table.texts(column)
+    declared_category = table.is_categorical(column)
+    if not declared_category and _mostly_numbers(values):
+        return NUMBER
+    if look_like_dates(texts):
+        return DATE
+    sample = [text for text in texts[:500] if text]
+    if not sample:
+        return CATEGORY
+    n_present = table.n_rows - (int(np.sum(codes == texts.index(""))) if "" in texts else 0)
+    mostly_distinct = len(texts) > n_present / 2 and n_present >= _FEWEST_ROWS_TO_JUDGE
+    n_words = np.mean([_count_words(text[:1000]) for text in sample])
+    if n_words >= 4 or (n_words >= 1.5 and (mostly_distinct or n_candidates == 1)):
+        return TEXT
+    if not mostly_distinct:
+        return CATEGORY
+    is_code = np.mean([any(map(str.isdigit, text)) or "@" in text for text in sample]) > 0.5
+    if n_candidates > 1 and (is_code or _NAMED_AS_IDENTIFIER.fullmatch(table.name(column))):
+        return IDENTIFIER if len(texts) > 0.9 * n_present else CATEGORY
+    return TEXT
+
+
+def _count_words(text: str) -> float:
+    """Words between spaces; in scripts without spaces, about one to two characters."""
+    if text.isascii():
+        return len(text.split())
+    unspaced = sum("\u0e00" <= character <= "\u109f" for character in text) / 4  # Thai to Burmese
+    return max(len(text.split()), len(tokens(text)) / 2, unspaced)
+
+
+def _mostly_numbers(values: np.ndarray) -> bool:
+    """Whether objects are numbers but for a stray cell, which is then reported when they are read."""
+    sample = values[:: max(1, len(values) // 2000)]
+    present = [value for value in sample if not is_missing(value)]
+    present = [value for value in present if not (isinstance(value, str) and value.lower() in MISSING_WORDS)]
+    if not present or not all(is_number(value) or isinstance(value, str) for value in present):
+        return False
+    return bool(np.mean([is_number(value) for value in present]) >= 0.95)
+
+
+def _numbered_identifiers(table: Table, columns: list[int]) -> list[int]:
+    """Whole numbers that name rows: called an id and mostly distinct, or a dense run with no repeat."""
+    head = next(table.number_chunks(columns))[1][:200]
+    whole = (head == np.floor(head)).all(axis=0)
+    distinct_share = (np.diff(np.sort(head, axis=0), axis=0) != 0).mean(axis=0)
+    found = []
+    for at in np.flatnonzero(whole & (distinct_share > 0.2)):
+        named = _NAMED_AS_IDENTIFIER.fullmatch(table.name(columns[at]))
+        if not named and (distinct_share[at] < 1 or table.n_rows < 100):
+            continue
+        distinct = np.unique(table.numbers(columns[at]))
+        is_run = len(distinct) == table.n_rows and np.ptp(distinct) < 5 * table.n_rows
+        if is_run or (named and len(distinct) > table.n_rows / 4):
+            found.append(columns[at])
+    return found

@@ -1,0 +1,95 @@
+"""The rows that an estimator learns from, gathered from the arguments of `fit`."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from diffident.table.cells import factorize_texts, is_number
+from diffident.table.copies import find_copies, row_keys
+from diffident.table.encoder import Layout
+from diffident.table.kinds import ColumnKinds, find_kinds
+from diffident.table.labels import as_values, is_present, row_weights
+from diffident.table.source import Table, take_rows
+from diffident.table.splits import group_codes, join_units
+
+
+@dataclass
+class Labelled:
+    """The rows that have a label and some weight. `X` keeps the type that it was given in."""
+
+    X: Any
+    table: Table
+    layout: Layout
+    y: np.ndarray
+    weights: np.ndarray
+    groups: np.ndarray | None
+    positions: np.ndarray  # among the rows given
+
+    @classmethod
+    def gather(
+        cls,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        kinds: ColumnKinds = None,
+        layout: Layout | None = None,
+    ) -> "Labelled":
+        """`layout` is that of an earlier fit, if the columns are to be read as they were then."""
+        table = Table(X)
+        n_rows = table.n_rows
+        y, weights = as_values(y, "y", n_rows), row_weights(sample_weight, n_rows)
+        layout = layout or Layout(table.names, find_kinds(table, kinds), table.n_columns)
+        given = cls(X, table, layout, y, weights, group_codes(groups, n_rows), np.arange(n_rows))
+        usable = is_present(y) & (weights > 0)
+        if not usable.any():
+            raise ValueError("No row has a label: y is NaN or empty in every row that has weight.")
+        _ = given.keys  # reads every cell now, so that a bad one is reported at its own row
+        rows = given.take(np.flatnonzero(usable))
+        if rows.y.dtype == object and all(map(is_number, rows.y.ravel())):
+            rows.y = np.array(rows.y.tolist())  # gaps made them objects, which scikit-learn would refuse
+        return rows
+
+    def take(self, rows: np.ndarray) -> "Labelled":
+        if len(rows) == self.n_rows and np.array_equal(rows, np.arange(self.n_rows)):
+            return self
+        X = take_rows(self.X, rows)
+        groups = None if self.groups is None else self.groups[rows]
+        part = replace(
+            self,
+            X=X,
+            table=Table(X),
+            y=self.y[rows],
+            weights=self.weights[rows],
+            groups=groups,
+            positions=self.positions[rows],
+        )
+        part.keys = self.keys[rows]
+        return part
+
+    @property
+    def n_rows(self) -> int:
+        return self.table.n_rows
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        return row_keys(self.table, self.layout)
+
+    @cached_property
+    def strata(self) -> np.ndarray | None:
+        """A code for each class, if `y` is one column of values that mostly recur."""
+        if self.y.size != self.n_rows or (self.y.dtype.kind == "f" and np.any(self.y != np.round(self.y))):
+            return None
+        codes, texts = factorize_texts(self.y.ravel())
+        return codes if len(texts) <= max(self.n_rows / 3, 20) else None
+
+    @cached_property
+    def copies(self) -> np.ndarray | None:
+        return find_copies(self.table, self.layout, self.keys)
+
+    @cached_property
+    def units(self) -> np.ndarray | None:
+        """A code for each set of rows that must stay on one side of a split: copies and groups."""
+        return join_units(self.copies, self.groups)

@@ -1,0 +1,91 @@
+"""Bringing numbers of any size to a few units around zero."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from diffident.compiled import kernel
+
+# Values keep their spacing up to this many scales from the centre, and are compressed beyond.
+LINEAR_RANGE = 3.0
+_FARTHEST = 1e4
+
+
+@kernel
+def _scale(
+    block: np.ndarray, columns: np.ndarray, centers: np.ndarray, scales: np.ndarray, gaps: np.ndarray, out: np.ndarray
+) -> None:
+    n_scaled = len(columns)
+    for i in range(len(block)):
+        for j in range(n_scaled):
+            z = (block[i, columns[j]] - centers[j]) / scales[j]
+            if abs(z) > LINEAR_RANGE:
+                size = LINEAR_RANGE + np.log(1 + min(abs(z) - LINEAR_RANGE, _FARTHEST))
+                z = size if z > 0 else -size
+            out[i, j] = z if z == z else 0.0
+        for j in range(len(gaps)):
+            out[i, n_scaled + j] = 2.0 if np.isnan(block[i, gaps[j]]) else 0.0
+
+
+@dataclass
+class Scaler:
+    """Output columns: numbers with many values, numbers with two, then a flag per column with gaps."""
+
+    columns: np.ndarray
+    centers: np.ndarray
+    scales: np.ndarray
+    gaps: np.ndarray
+    n_many_valued: int
+
+    @classmethod
+    def fit(
+        cls, sample: np.ndarray, lowest: np.ndarray, highest: np.ndarray, has_gaps: np.ndarray, keep_constant: bool
+    ) -> "Scaler":
+        """Fit to a sample of rows. The other arguments describe every row, so rare values count."""
+        ordered = np.array(sample.T, order="C")
+        ordered[np.isinf(ordered)] = np.nan
+        ordered.sort(axis=1)
+        last = np.maximum((ordered == ordered).sum(axis=1) - 1, 0)
+
+        def span(tail: float) -> tuple[np.ndarray, np.ndarray]:
+            n_trimmed = np.minimum(np.ceil(tail * last).astype(int), last // 4)
+            each = np.arange(len(ordered))
+            return ordered[each, n_trimmed], ordered[each, last - n_trimmed]
+
+        (low, high), (inner_low, inner_high) = span(0.005), span(0.05)
+        # A long tail or a code such as 99999 must not flatten the bulk of the column.
+        reach = np.where(inner_high > inner_low, 3 * (inner_high - inner_low), np.inf)
+        low, high = np.maximum(low, inner_low - reach), np.minimum(high, inner_high + reach)
+        nearly_constant = ~(high > low)
+        low, high = np.where(nearly_constant, lowest, low), np.where(nearly_constant, highest, high)
+        two_valued = ~((ordered > lowest[:, None]) & (ordered < highest[:, None])).any(axis=1)
+
+        # In units of the span, so that squares of huge or tiny values stay finite.
+        varies = highest > lowest
+        low = np.where(np.isfinite(low), low, 0.0)
+        width = np.where(varies, high - low, np.maximum(np.abs(low), 1.0))
+        ordered -= low[:, None]
+        with np.errstate(over="ignore"):
+            ordered /= width[:, None]
+        np.clip(ordered, 0, 1, out=ordered)
+        np.nan_to_num(ordered, copy=False)
+        mean = ordered.sum(axis=1) / (last + 1)
+        variance = np.einsum("ij,ij->i", ordered, ordered) / (last + 1) - mean**2
+        # The floor keeps a column that is nearly always one value from drowning the others.
+        spread = np.where(two_valued, 0.5, np.sqrt(np.maximum(variance, 0.25**2)))
+
+        many_valued = np.flatnonzero(varies & ~two_valued)
+        columns = np.concatenate([many_valued, np.flatnonzero((varies | keep_constant) & two_valued)])
+        gaps = np.flatnonzero(has_gaps & (np.isfinite(lowest) | keep_constant))
+        return cls(columns, (low + mean * width)[columns], (spread * width)[columns], gaps, len(many_valued))
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) + len(self.gaps)
+
+    def scale(self, block: np.ndarray, out: np.ndarray) -> None:
+        """Write a float64 block into the first columns of `out`."""
+        read = np.concatenate([self.columns, self.gaps]).astype(np.uint64)  # the kernel trusts its indices
+        if np.any(read >= block.shape[1]) or not len(self.columns) == len(self.centers) == len(self.scales):
+            raise ValueError("The scaler does not fit the columns: the model is damaged.")
+        _scale(block, self.columns, self.centers, self.scales, self.gaps, out)

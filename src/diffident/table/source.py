@@ -1,0 +1,189 @@
+"""One view of arrays, sparse matrices and data frames."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from diffident.table.cells import CellError, as_number, factorize_texts, loose_index, loosely
+
+MAX_COLUMNS = 100_000
+_CELLS_PER_CHUNK = 1 << 19
+
+
+def find_column(name: str, names: Sequence[str]) -> int:
+    """The position of `name`, forgiving letter case and spaces; ValueError if it is absent."""
+    return find_columns([name], names)[0]
+
+
+def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
+    exact = {name: position for position, name in enumerate(names)}
+    if all(name in exact for name in wanted):
+        return [exact[name] for name in wanted]
+    claimed = set(wanted)
+    loose = {key: at for key, at in loose_index(names).items() if names[at] not in claimed}
+    positions = [exact.get(name, loose.get(loosely(name), -1)) for name in wanted]
+    absent = [name for name, position in zip(wanted, positions, strict=True) if position < 0]
+    if absent:
+        spare = [name for name in names if name not in claimed]
+        near = difflib.get_close_matches(absent[0], spare, n=1)
+        hint = f"Did you mean {near[0]!r}?" if near else f"The columns are {quoted(names)}."
+        raise ValueError(f"There is no column {quoted(absent)}. {hint}")
+    return positions
+
+
+def quoted(values: Sequence[Any], most: int = 8) -> str:
+    shown = ", ".join(repr(value) for value in values[:most])
+    return shown if len(values) <= most else f"{shown} and {len(values) - most} more"
+
+
+def _as_array(X: Any) -> np.ndarray:
+    """`np.asarray`, except that numbers beside strings stay numbers."""
+    if isinstance(X, np.ma.MaskedArray):
+        return np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
+    if isinstance(X, list | tuple) and X and isinstance(X[0], str):
+        return np.array(X, dtype=object)  # a fixed-width array would pad to the longest text
+    array = np.asarray(X)
+    return np.array(X, dtype=object) if array.dtype.kind == "U" else array
+
+
+def series_values(series: "nw.Series[Any]") -> np.ndarray:
+    """Numbers with NaN, datetime64 with NaT, or objects."""
+    dtype = series.dtype
+    if dtype == nw.Duration:
+        return series.to_numpy() / np.timedelta64(1, "s")
+    if dtype == nw.Datetime and getattr(dtype, "time_zone", None):
+        series = series.dt.replace_time_zone(None)  # the hour on the wall is what people act on
+    if dtype in (nw.Datetime, nw.Date):
+        return series.cast(nw.Datetime("us")).to_numpy()
+    if dtype.is_numeric():
+        values = series.to_numpy()
+        if values.dtype != object:
+            return values
+    return np.fromiter(series.to_list(), object, len(series))
+
+
+class Table:
+    """`X` as columns, without copying it. One text or series counts as a table of one column."""
+
+    def __init__(self, X: Any) -> None:
+        self.frame: nw.DataFrame[Any] | None = None
+        self.matrix: Any = None
+        native = X if isinstance(X, np.ndarray) else nw.from_native(X, allow_series=True, pass_through=True)
+        if isinstance(native, nw.LazyFrame):
+            raise TypeError("X is a lazy frame. Call X.collect() first.")
+        if isinstance(native, nw.DataFrame):
+            self.frame = native
+            self.n_rows, self.n_columns = native.shape
+            if not self.n_rows or not self.n_columns:
+                raise ValueError(f"X has {self.n_rows} rows and {self.n_columns} columns; it needs one of each.")
+        else:
+            if not sparse.issparse(X):
+                X = series_values(native) if isinstance(native, nw.Series) else _as_array(X)
+                if X.ndim == 1 and X.dtype.kind in "OUT":
+                    X = X[:, None]
+                elif X.ndim > 2:  # images, for an estimator that takes them
+                    X = X.reshape(len(X), -1)
+            self.matrix = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
+            self.n_rows, self.n_columns = self.matrix.shape
+        self.is_sparse = sparse.issparse(self.matrix)
+        if self.n_columns > MAX_COLUMNS and not self.is_sparse:
+            raise ValueError(f"X has {self.n_columns:,} columns; past {MAX_COLUMNS:,}, pass a sparse matrix.")
+        self._texts: dict[int, tuple[np.ndarray, list[str]]] = {}
+
+    @cached_property
+    def names(self) -> list[str] | None:
+        """None where columns are known by position alone."""
+        if self.frame is None or not all(isinstance(name, str) for name in self.frame.columns):
+            return None
+        return list(self.frame.columns)
+
+    def name(self, column: int) -> str:
+        return self.names[column] if self.names else f"x{column}"
+
+    def position(self, column: str | int) -> int:
+        if isinstance(column, str):
+            return find_column(column, self.names or [self.name(j) for j in range(self.n_columns)])
+        if not 0 <= column < self.n_columns:
+            raise ValueError(f"There is no column {column}: X has {self.n_columns} columns.")
+        return column
+
+    @cached_property
+    def is_numeric(self) -> np.ndarray:
+        """Per column, whether its type is a number type."""
+        if self.frame is None:
+            return np.full(self.n_columns, self.matrix.dtype.kind in "biuf")
+        return np.array([dtype.is_numeric() or dtype == nw.Boolean for dtype in self.frame.schema.values()])
+
+    def is_categorical(self, column: int) -> bool:
+        return self.frame is not None and self._series(column).dtype in (nw.Categorical, nw.Enum)
+
+    def _series(self, column: int) -> "nw.Series[Any]":
+        assert self.frame is not None
+        return self.frame.get_column(self.frame.columns[column])
+
+    def values(self, column: int) -> np.ndarray:
+        return self.matrix[:, column] if self.frame is None else series_values(self._series(column))
+
+    def texts(self, column: int) -> tuple[np.ndarray, list[str]]:
+        """A column as codes and distinct texts; missing is ""."""
+        if column not in self._texts:
+            self._texts[column] = factorize_texts(self.values(column))
+        return self._texts[column]
+
+    def numbers(self, column: int) -> np.ndarray:
+        """A column as float64, reading text where there is any."""
+        if self.is_numeric[column] and (values := self.values(column)).dtype != object:
+            return values.astype(np.float64)
+        codes, texts = self.texts(column)
+        parsed = np.empty(len(texts))
+        for code, text in enumerate(texts):
+            try:
+                parsed[code] = as_number(text)
+            except ValueError:
+                row = int(np.argmax(codes == code))
+                raise CellError(self.name(column), row, text, "where a number is due.") from None
+        return parsed[codes]
+
+    def number_chunks(self, columns: Sequence[int]) -> Iterator[tuple[slice, np.ndarray]]:
+        """Columns as float64 blocks of rows, so that no second copy of a large table is made."""
+        columns = list(columns)
+        source: Any = self.matrix if self.frame is None else self.frame
+        if columns != list(range(self.n_columns)) and self.frame is not None:
+            source = source[:, columns]
+        in_bulk = bool(columns and self.is_numeric[columns].all())
+        if in_bulk and self.frame is not None:
+            in_bulk = source.head(1).to_numpy().dtype != object and not _has_nullable(source)
+        one_by_one = [] if in_bulk else [self.numbers(column) for column in columns]
+        step = max(1, _CELLS_PER_CHUNK // max(1, len(columns)))
+        for start in range(0, self.n_rows, step):
+            rows = slice(start, min(start + step, self.n_rows))
+            if not in_bulk:
+                block = np.reshape([values[rows] for values in one_by_one], (len(columns), rows.stop - start)).T
+            elif self.frame is None:
+                block = source[rows].take(columns, axis=1)
+            else:
+                block = (source if step >= self.n_rows else source[rows]).to_numpy()
+            yield rows, np.require(block, np.float64, ["C", "W"])
+
+
+def _has_nullable(frame: "nw.DataFrame[Any]") -> bool:
+    """Booleans with gaps come out of `to_numpy` as objects, but only in the rows that have a gap."""
+    return any(dtype == nw.Boolean and frame[name].null_count() for name, dtype in frame.schema.items())
+
+
+def take_rows(X: Any, rows: np.ndarray) -> Any:
+    """Rows of `X` by position, in the type that `X` came in."""
+    if isinstance(X, list | tuple):
+        return [X[row] for row in rows]
+    if sparse.issparse(X):
+        return X.tocsr()[rows]
+    native = nw.from_native(X, allow_series=True, pass_through=True)
+    if isinstance(native, nw.DataFrame | nw.Series):
+        return native[rows].to_native()
+    return np.asanyarray(X)[rows]

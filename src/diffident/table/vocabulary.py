@@ -1,0 +1,62 @@
+"""The categories or terms that a model knows, without the text of those that few rows had."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from diffident.table.cells import MISSING_WORDS, loose_index, loosely
+
+MIN_ROWS_AS_TEXT = 5
+# Rare entries are worth a place only where they make up this share of all occurrences.
+_RARE_SHARE = 0.1
+
+
+def digest(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest(), signed=True)
+
+
+@dataclass
+class Vocabulary:
+    """Common entries as text, then rare ones as digests."""
+
+    texts: list[str]
+    digests: np.ndarray
+
+    @classmethod
+    def fit(cls, texts: Sequence[str], n_rows: np.ndarray, most: int) -> tuple["Vocabulary", np.ndarray]:
+        """Keep the commonest of `texts`, each seen in `n_rows` rows. Also return their positions."""
+        fewest = MIN_ROWS_AS_TEXT
+        while fewest > 1 and n_rows[n_rows < fewest].sum() > _RARE_SHARE * n_rows.sum():
+            fewest -= 1
+        # Ties go by spelling, so that the order of rows does not shape the model.
+        ranked = sorted(np.flatnonzero(n_rows >= fewest).tolist(), key=texts.__getitem__)
+        kept = np.array(ranked, np.int64)[np.argsort(-n_rows[ranked], kind="stable")][:most]
+        common = n_rows[kept] >= MIN_ROWS_AS_TEXT
+        digests = np.array([digest(texts[at]) for at in kept[~common]], np.int64)
+        return cls([texts[at] for at in kept[common]], digests), kept
+
+    def __len__(self) -> int:
+        return len(self.texts) + len(self.digests)
+
+    @cached_property
+    def _positions(self) -> dict[str | int, int]:
+        return {key: position for position, key in enumerate([*self.texts, *self.digests.tolist()])}
+
+    @cached_property
+    def _loose_positions(self) -> dict[str, int]:
+        positions = loose_index(self.texts)
+        missing = [position for spelling, position in positions.items() if spelling in MISSING_WORDS]
+        return dict.fromkeys(MISSING_WORDS, missing[0]) | positions if len(missing) == 1 else positions
+
+    def positions(self, texts: Sequence[str], *, forgiving: bool = False) -> np.ndarray:
+        """The position of each text, or -1. `forgiving` falls back on any letter case, or spelling of a gap."""
+        find = self._positions.get
+        found = np.array([find(text, -1) for text in texts], np.int32)
+        for at in np.flatnonzero(found < 0).tolist() if forgiving or len(self.digests) else ():
+            found[at] = find(digest(texts[at]), -1)
+            if forgiving and found[at] < 0:
+                found[at] = self._loose_positions.get(loosely(texts[at]), -1)
+        return found

@@ -1,0 +1,57 @@
+"""Running independent jobs on threads, with BLAS kept out of their way."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+from joblib import effective_n_jobs
+from threadpoolctl import ThreadpoolController
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_lock = threading.Lock()
+_limit = ExitStack()
+_n_holders = 0
+
+
+def map_threads(work: Callable[[Job], Result], jobs: Sequence[Job], n_jobs: int | None) -> list[Result]:
+    """Return `[work(job) for job in jobs]`; `n_jobs` has its scikit-learn meaning."""
+    n_threads = min(effective_n_jobs(n_jobs), len(jobs))
+    if n_threads <= 1:
+        return [work(job) for job in jobs]
+    pool = ThreadPoolExecutor(n_threads)
+    try:
+        return list(pool.map(work, jobs))
+    finally:
+        pool.shutdown(cancel_futures=True)  # after Ctrl-C, start nothing new
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  loads the BLAS that numba calls, so that it is found
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread: our products are too small to share out.
+
+    The limit is process-wide, so the last thread to leave is the one that lifts it.
+    """
+    global _n_holders
+    with _lock:
+        if _n_holders == 0:
+            _limit.enter_context(_blas().limit(limits=1))
+        _n_holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _n_holders -= 1
+            if _n_holders == 0:
+                _limit.close()
