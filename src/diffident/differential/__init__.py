@@ -1,0 +1,1 @@
+"""Differential learning: objectives, discriminators, training and the search for a size."""

@@ -1,0 +1,84 @@
+"""From labelled rows to a trained network: the steps that the classifier and the regressor share."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from diffident.differential.discriminators import DISCRIMINATORS, Size
+from diffident.differential.sizing import search
+from diffident.differential.task import Task
+from diffident.differential.tuning import Tuner, make_folds
+from diffident.progress import progress_bar
+from diffident.table.encoder import Encoder
+from diffident.table.estimator import TableEstimator, check_choice, is_count
+from diffident.table.inputs import Inputs
+from diffident.table.kinds import ColumnKinds
+from diffident.table.labelled import Labelled
+from diffident.table.source import Table
+from diffident.threads import serial_blas
+
+MAX_SIZE = 65_536
+
+
+class NetworkEstimator(TableEstimator):
+    """An encoder followed by a network."""
+
+    discriminator: str
+    size: Any
+    column_kinds: ColumnKinds
+    n_jobs: int | None
+    verbose: int
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "network_")
+
+    def _checked_size(self, n_outputs: int, discriminators: tuple[str, ...] = DISCRIMINATORS) -> Size | str:
+        check_choice("discriminator", self.discriminator, ("auto", *discriminators))
+        size, polynomial = self.size, self.discriminator == "polynomial"
+        if isinstance(size, str) and size == "auto":
+            return size
+        if is_count(size, 0 if polynomial else 1):
+            if size > (50 if polynomial else MAX_SIZE):
+                raise ValueError(f"size={size} is past the limit: degree 50, or {MAX_SIZE:,} units.")
+            return int(size)
+        if polynomial and np.ndim(size) == 1 and all(is_count(degree, 0) and degree <= 50 for degree in size):
+            if len(size) != n_outputs:
+                raise ValueError(f"size has {len(size)} degrees, but y has {n_outputs} classes. Give one for each.")
+            return tuple(int(degree) for degree in size)
+        raise ValueError(
+            f'size={size!r} is neither "auto" nor a positive whole number: hidden units for "mlp", prototypes '
+            'per class for "rbf", and the degree (or a list of one per class) for "polynomial".'
+        )
+
+    def _fit_network(
+        self,
+        rows: Labelled,
+        encoder: Encoder,
+        task: Task,
+        size: Size | str,
+        calibration_weights: np.ndarray | None = None,
+    ) -> None:
+        """Search, train and set the fitted attributes."""
+        rng = self._generator()
+        searching = size == "auto" and self.discriminator not in ("linear", "logistic")
+        with serial_blas(), progress_bar("Training", None, self.verbose) as advance:
+            folds = make_folds(task, rows.units, 1000 if searching else 200, rng)
+            tuner = Tuner(task, folds, rng, self.n_jobs, thorough=searching)
+            trial, self.size_path_ = search(tuner, self.discriminator, size, advance)
+            network, calibration = tuner.finish(trial, calibration_weights)
+        self._remember_columns(rows.layout)
+        self.discriminator_, self.size_, self.regularization_ = trial.discriminator, trial.size, trial.recipe.level
+        self.encoder_, self.network_, self.calibration_ = encoder, network, calibration
+        for step in self.size_path_:
+            step["n_parameters"] += self.n_parameters_ - network.n_parameters
+
+    @property
+    def n_parameters_(self) -> int:
+        """Every stored number that prediction needs, the encoding's included."""
+        parts = self.encoder_, self.network_, self.calibration_
+        return sum(part.n_parameters for part in parts if part)
+
+    def _encode(self, X: Any) -> Inputs:
+        check_is_fitted(self)
+        return self.encoder_.encode(Table(X), type(self).__name__)

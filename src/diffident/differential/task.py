@@ -1,0 +1,90 @@
+"""What a network is asked to learn, and how held-out rows judge it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from diffident.differential.calibration import Calibration
+from diffident.table.encoder import Encoder
+from diffident.table.inputs import Inputs
+
+CLASS_OBJECTIVES = ("cfm", "cross_entropy", "mse")
+
+
+@dataclass
+class Task:
+    """Row i should give `targets[lines[i]]`. For classes, `lines` are the labels and `targets` the gains."""
+
+    inputs: Inputs
+    n_many_valued: int
+    n_numbers: int
+    objective: str  # one of CLASS_OBJECTIVES, or "squared", "bernoulli" or "poisson"
+    targets: np.ndarray
+    lines: np.ndarray
+    weights: np.ndarray
+    costs: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        self.targets = np.require(self.targets, np.float32, ["C", "W"])
+        self.lines = np.require(self.lines, np.int32, ["C", "W"])
+        self.weights = (self.weights / self.weights.mean()).astype(np.float32)
+
+    @classmethod
+    def for_values(
+        cls, encoder: Encoder, inputs: Inputs, objective: str, values: np.ndarray, weights: np.ndarray
+    ) -> "Task":
+        """A task in which each row has its own line of `values`."""
+        return cls(inputs, encoder.n_many_valued, encoder.n_numbers, objective, values, np.arange(len(values)), weights)
+
+    @property
+    def has_classes(self) -> bool:
+        return self.objective in CLASS_OBJECTIVES
+
+    @property
+    def n_outputs(self) -> int:
+        return int(self.targets.shape[1])
+
+    @cached_property
+    def sparse_squared_length(self) -> float:
+        return float(self.inputs.values @ self.inputs.values) / self.inputs.n_rows
+
+    def means(self, outputs: np.ndarray) -> np.ndarray:
+        return output_means(self.objective, outputs)
+
+    def judge(self, outputs: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, float]:
+        """Each row's loss, and the error (or mean cost) of all.
+
+        For classes the loss is half the Brier score plus a smooth count of errors, both after
+        calibration. The plain count is too coarse to tell models apart on a few hundred rows.
+        """
+        lines, weights = self.lines[rows], self.weights[rows]
+        if not self.has_classes:
+            losses = weights * np.mean((self.means(outputs) - self.targets[lines]) ** 2, axis=1)
+            return losses, float(losses.sum() / weights.sum())
+        p = Calibration.fit(outputs, lines, weights, tail=False).probabilities(outputs)
+        each, answers = np.arange(len(rows)), outputs.argmax(axis=1)
+        squares = p * p
+        total = squares.sum(axis=1)
+        if self.costs is None:
+            losses = 1 - squares[each, lines] / total + (1 + total) / 2 - p[each, lines]
+            return weights * losses, float(np.average(answers != lines, weights=weights))
+        losses = np.sum(squares * self.costs[lines], axis=1) / total
+        return weights * losses, float(np.average(self.costs[lines, answers], weights=weights))
+
+
+def output_means(objective: str, outputs: np.ndarray) -> np.ndarray:
+    """What the outputs of a network for numbers predict."""
+    outputs = outputs.astype(np.float64)
+    if objective == "poisson":
+        return np.exp(np.clip(outputs, -30, 30))
+    return expit(outputs) if objective == "bernoulli" else outputs
+
+
+def gains_of(costs: np.ndarray | None, class_shares: np.ndarray) -> np.ndarray:
+    """What each answer saves against the costliest one for that class; about 1 for a typical row."""
+    if costs is None:
+        return np.eye(len(class_shares), dtype=np.float32)
+    gains = costs.max(axis=1, keepdims=True) - costs
+    return gains / max(float(class_shares @ gains.sum(axis=1)), 1e-30)

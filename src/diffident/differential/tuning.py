@@ -1,0 +1,190 @@
+"""Choosing regularisation and when to stop, on held-out rows.
+
+Training goes in rounds, each a whole cycle of the learning rate, so that every round ends with a
+finished model to judge. A round starts from the last one's winner and is twice as long. Early
+rounds race neighbouring recipes; training stops when a round no longer helps.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from diffident.differential.calibration import Calibration, typical_margin
+from diffident.differential.discriminators import Size, start_network
+from diffident.differential.network import LINEAR, Network, Prepared
+from diffident.differential.task import Task
+from diffident.differential.training import N_LEVELS, Recipe, round_course, steps_for, train
+from diffident.table.splits import fold_numbers, shuffled_places
+from diffident.threads import map_threads
+
+_PARTS = 6  # a fold holds out one of these
+_MOST_HELD_OUT = 20_000
+_MOST_ROUNDS = 5
+_LEAST_GAIN = 0.03
+_RESTART_PACE = 0.85
+_HARD_ERROR = 0.12
+_COARSE_FROM = 20_000  # sparse weights; beyond this they are most of the file
+
+
+class Fold(NamedTuple):
+    train: np.ndarray
+    held_out: np.ndarray
+
+
+def make_folds(task: Task, units: np.ndarray | None, n_wanted: int, rng: np.random.Generator) -> list[Fold]:
+    """One to three folds: as many as it takes to judge on about `n_wanted` rows."""
+    n_rows = task.inputs.n_rows
+    strata = task.lines if task.has_classes else None
+    numbers = fold_numbers(shuffled_places(n_rows, units, strata, rng), max(_PARTS, n_rows // _MOST_HELD_OUT))
+    if strata is not None:  # a class of one or two rows needs them all to be learned
+        numbers[np.bincount(strata)[strata] <= 2] = -1
+    n_folds = int(np.clip(round(n_wanted * _PARTS / n_rows), 1, 3))
+    folds = [Fold(np.flatnonzero(numbers != fold), np.flatnonzero(numbers == fold)) for fold in range(n_folds)]
+    everything = np.arange(n_rows)
+    return [fold for fold in folds if len(fold.train) and len(fold.held_out)] or [Fold(everything, everything)]
+
+
+@dataclass
+class Trial:
+    """A network for each fold, trained by one recipe, and how they did on the held-out rows."""
+
+    discriminator: str
+    size: Size
+    recipe: Recipe
+    networks: list[Network]
+    needs: list[np.ndarray]
+    effort: float = 0.0  # of the last round
+    outputs: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    losses: np.ndarray = field(default_factory=lambda: np.empty(0))
+    error: float = np.nan
+
+    @property
+    def loss(self) -> float:
+        return float(np.nan_to_num(self.losses.mean(), nan=np.inf))
+
+    def shortfall(self, other: "Trial") -> float:
+        """By how many standard errors this trial is worse than `other`, row for row."""
+        differences = self.losses - other.losses
+        return float(differences.mean() * np.sqrt(len(differences)) / (differences.std() + 1e-12))
+
+
+class Tuner:
+    def __init__(
+        self, task: Task, folds: list[Fold], rng: np.random.Generator, n_jobs: int | None, thorough: bool = False
+    ) -> None:
+        self.task, self.folds, self.rng, self.n_jobs, self.thorough = task, folds, rng, n_jobs, thorough
+        self.held_out = np.concatenate([fold.held_out for fold in folds])
+        self.first_effort = 4 * min(1.0, 50 / (task.inputs.dense.shape[1] + 1)) ** 0.2  # wide tables fit sooner
+        self._latest: tuple[Network, Prepared] | None = None
+
+    def prepared(self, trial: Trial) -> Prepared:
+        """The inputs as a trial's networks read them. They can be large, so only the latest are kept."""
+        network, latest = trial.networks[0], self._latest
+        if latest and latest[0].knots is network.knots and latest[0].polynomial is network.polynomial:
+            return latest[1]
+        self._latest = latest = None
+        self._latest = network, network.prepare(self.task.inputs)
+        return self._latest[1]
+
+    def start(self, discriminator: str, size: Size) -> Trial:
+        task, inputs = self.task, self.task.inputs
+        if discriminator == "rbf":  # its prototypes come from labels, so each fold needs its own
+            networks = [start_network(task, discriminator, size, fold.train, self.rng) for fold in self.folds]
+        else:
+            networks = [start_network(task, discriminator, size, self.folds[0].train, self.rng)] * len(self.folds)
+        # A first guess for the races to correct: fewer rows per input call for more restraint.
+        rows_per_input = inputs.n_rows / (len(networks[0].used) + inputs.sparse_width + 1)
+        level = sum(rows_per_input < few for few in ((200, 30) if inputs.is_wide else (200, 30, 8)))
+        needs = [np.ones(inputs.n_rows, np.float32)] * len(self.folds)
+        return Trial(discriminator, size, Recipe(level, squash=discriminator == "logistic"), networks, needs)
+
+    def race(self, start: Trial, recipes: Sequence[Recipe], effort: float) -> Trial:
+        """Train on from `start` for one round by each recipe, and return the best."""
+        prepared, n_folds = self.prepared(start), len(self.folds)
+        seeds = self.rng.integers(1 << 62, size=n_folds)  # shared, so that recipes see the same batches
+
+        def train_fold(job: tuple[Recipe, int]) -> tuple[Network, np.ndarray, np.ndarray]:
+            recipe, at = job
+            network, need = self._round(start, at, recipe, self.folds[at].train, effort, seeds[at])
+            return network, need, network.evaluate(prepared, self.folds[at].held_out)[0]
+
+        results = map_threads(train_fold, [(recipe, at) for recipe in recipes for at in range(n_folds)], self.n_jobs)
+        trials = []
+        for at, recipe in enumerate(recipes):
+            networks, needs, outputs = zip(*results[at * n_folds : (at + 1) * n_folds], strict=True)
+            trial = replace(start, recipe=recipe, networks=list(networks), needs=list(needs), effort=effort)
+            trial.outputs = np.concatenate(outputs)
+            trial.losses, trial.error = self.task.judge(trial.outputs, self.held_out)
+            trials.append(trial)
+        return min(trials, key=lambda trial: trial.loss)
+
+    def _round(
+        self, start: Trial, at: int, recipe: Recipe, rows: np.ndarray, effort: float, seed: int
+    ) -> tuple[Network, np.ndarray]:
+        network, need = start.networks[at].copy(), start.needs[at].copy()
+        steps = round_course(self.task, recipe, steps_for(effort, len(rows)), _RESTART_PACE if start.effort else 1.0)
+        train(self.task, network, self.prepared(start), rows, recipe, steps, need, np.random.default_rng(seed))
+        return network, need
+
+    def _is_text(self, trial: Trial) -> bool:
+        """A linear model on thousands of sparse terms, which settles within a few passes."""
+        return trial.networks[0].kind == LINEAR and self.task.inputs.is_wide
+
+    def tune(self, start: Trial) -> Trial:
+        """Rounds of doubling length, until one no longer helps."""
+        is_text = self._is_text(start)
+        is_linear = start.networks[0].kind == LINEAR and not is_text
+        careful = (self.thorough or is_linear) and not is_text
+        has_cheap_steps = is_linear and len(start.networks[0].used) <= max(self.task.inputs.dense.shape[1], 50)
+        effort = self.first_effort * (5 if has_cheap_steps else 0.6 if is_text else 1)
+        best = self.race(start, [start.recipe, *_neighbours(start.recipe, [1])], effort)
+        for number in range(1, 2 if is_text else _MOST_ROUNDS):
+            effort *= 2
+            recipes = [best.recipe]
+            if careful and number <= 2:
+                recipes += _neighbours(best.recipe, [1] if best.recipe.level > start.recipe.level else [-1, 1])
+            # Counting pays where many rows cannot be got right: wrong labels, or too simple a model.
+            is_hard = is_linear or (best.error > _HARD_ERROR and not is_text)
+            if self.task.objective == "cfm" and is_hard and number <= 1 + careful:
+                recipes.append(replace(best.recipe, counting=not best.recipe.counting))
+            trial = self.race(best, recipes, effort)
+            helped = trial.loss < (1 - _LEAST_GAIN) * best.loss and best.shortfall(trial) > 1
+            best = min(best, trial, key=lambda trial: trial.loss)
+            if not helped and number > careful:
+                break
+        return best
+
+    def finish(self, trial: Trial, calibration_weights: np.ndarray | None = None) -> tuple[Network, Calibration | None]:
+        """Train on for one more round with the held-out rows added, and calibrate.
+
+        `calibration_weights` are given where the task's weights or costs tilt the decision.
+        """
+        task, rows = self.task, np.arange(self.task.inputs.n_rows)
+        effort = max(0.75 * trial.effort, (3 if self.thorough or self._is_text(trial) else 2) * self.first_effort)
+        network = self._round(trial, 0, trial.recipe, rows, effort, int(self.rng.integers(1 << 62)))[0]
+        _coarsen(network)
+        if not task.has_classes:
+            return network, None
+        tilted = calibration_weights is not None
+        weights = task.weights if calibration_weights is None else calibration_weights
+        calibration = Calibration.fit(trial.outputs, task.lines[self.held_out], weights[self.held_out], offsets=tilted)
+        # No rows are left that this network has not seen. It differs from the judged one mostly in
+        # the scale of its outputs, which the rows that both were trained on reveal.
+        both, prepared = self.rng.permutation(self.folds[0].train)[:1000], self.prepared(trial)
+        judged, final = (typical_margin(net.evaluate(prepared, both)[0]) for net in (trial.networks[0], network))
+        calibration.scale *= final / judged
+        return network, calibration
+
+
+def _neighbours(recipe: Recipe, steps: list[int]) -> list[Recipe]:
+    return [replace(recipe, level=recipe.level + step) for step in steps if 0 <= recipe.level + step < N_LEVELS]
+
+
+def _coarsen(network: Network) -> None:
+    """Round many sparse weights to 255 levels, which the model file then holds in a byte each."""
+    weights = network.weights.sparse
+    if weights.size > _COARSE_FROM and weights.any():
+        step = np.float32(2.0 ** np.ceil(np.log2(np.abs(weights).max() / 127)))
+        weights[:] = np.round(weights / step) * step + np.float32(0)
