@@ -1,0 +1,1 @@
+"""Promises on the error of accepted rows. Arrays in, plain data out."""
