@@ -1,0 +1,1 @@
+"""Adaptive confidence: learning the errors of any predictor."""

@@ -1,0 +1,104 @@
+"""The learner that weighs evidence: the predictor's own score, second opinions and patterns of error."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diffident.confidence.candidates import Candidate, Gatherer
+from diffident.confidence.cases import CLASSES, Answers, Cases, Said
+from diffident.confidence.crossfit import CrossFitter
+from diffident.confidence.measures import Measure
+from diffident.confidence.scores import Reading, ScoreReader
+from diffident.confidence.stack import MARGIN, SCORE, Stack, Weigher
+from diffident.table.encoder import Encoder
+from diffident.table.inputs import Inputs
+from diffident.table.labelled import Labelled
+
+# With fewer errors than this (or right answers), nothing can be shown to beat the predictor's own score.
+_FEWEST_ERRORS = 8
+_CLEARLY_BETTER = 0.8  # a second opinion's error, as a share of the predictor's
+
+
+@dataclass
+class Auto:
+    answers: Answers
+    score_reader: ScoreReader | None
+    names: list[str]
+    evidence: list[Any]  # for each name; None for those that come from the scores
+    stack: Stack
+    units: np.ndarray
+    second_opinion: dict[str, Any] | None
+
+    @classmethod
+    def fit(
+        cls,
+        rows: Labelled,
+        encoder: Encoder,
+        inputs: Inputs,
+        strangeness: np.ndarray,
+        said: Said,
+        classes: Any,
+        measure: Measure,
+        errors: np.ndarray,
+        is_probability: bool,
+        fitter: CrossFitter,
+        advance: Callable[[], None],
+    ) -> tuple["Auto", np.ndarray]:
+        """Also return each row's held-out expected error."""
+        wants_numbers = not callable(measure.error) and (measure.error != "failure" or measure.tolerance > 0)
+        answers = Answers.fit(rows.y, said, classes, wants_numbers)
+        reader = None if said.scores is None else ScoreReader.fit(said.scores, errors.shape[1] > 1)
+        cases = Cases(inputs, strangeness, said, answers)
+        readings = _read_scores(reader, cases)
+
+        weights = rows.weights / rows.weights.mean()
+        units = np.ones(errors.shape[1]) if is_probability else np.average(errors, axis=0, weights=weights) + 1e-300
+        n_telling = min(errors.sum(), (1 - errors).sum()) if is_probability else np.count_nonzero(errors)
+        candidates: dict[str, Candidate] = {}
+        if n_telling >= (_FEWEST_ERRORS if reader else 3):
+            gatherer = Gatherer(cases, encoder, rows.y, errors / units, weights, is_probability, measure, fitter)
+            for candidate in gatherer.candidates():
+                candidates[candidate.name], readings[candidate.name] = candidate, candidate.reading
+                advance()
+        else:
+            readings.pop(MARGIN, None)
+
+        sizes = {name: candidate.n_numbers for name, candidate in candidates.items()}
+        codes, labels = (cases.codes, answers.codes(rows.y)) if answers.kind == CLASSES else (None, None)
+        names, stack, held_out = Weigher(
+            readings, sizes, errors / units, weights, rows.units, is_probability, codes, labels
+        ).weigh()
+        evidence = [candidates[name].finish() if name in candidates else None for name in names]
+        better = _better_opinion(list(candidates.values()), errors.mean(axis=1))
+        return cls(answers, reader, names, evidence, stack, units, better), held_out * units
+
+    def expected(self, inputs: Inputs, strangeness: np.ndarray, said: Said) -> np.ndarray:
+        cases = Cases(inputs, strangeness, said, self.answers)
+        own = _read_scores(self.score_reader, cases)
+        readings = [
+            each.read(cases) if each else own[name] for name, each in zip(self.names, self.evidence, strict=True)
+        ]
+        return self.stack(readings, cases.codes if len(self.stack.pool) else None, inputs.n_rows) * self.units
+
+
+def _read_scores(reader: ScoreReader | None, cases: Cases) -> dict[str, Reading]:
+    """The predictor's sureness alone, and its other views; they also become inputs for models of the errors."""
+    if reader is None:
+        return {}
+    columns, log_p = reader.read(cases)
+    cases.sureness = columns[:, :, 0] / 3
+    return {SCORE: Reading(columns[:, :, :1], log_p), MARGIN: Reading(columns[:, :, 1:])}
+
+
+def _better_opinion(candidates: list[Candidate], errors: np.ndarray) -> dict[str, Any] | None:
+    """The second opinion that would make clearly fewer errors than the predictor, if there is one."""
+    opinions = {each.name: each.opinion_errors for each in candidates if each.opinion_errors is not None}
+    if not opinions:
+        return None
+    name = min(opinions, key=lambda name: opinions[name].mean())
+    gains = errors - opinions[name]
+    if opinions[name].mean() > _CLEARLY_BETTER * errors.mean() or gains.sum() < 3 * np.sqrt(gains @ gains):
+        return None
+    return {"evidence": name, "error": float(opinions[name].mean()), "predictor_error": float(errors.mean())}

@@ -1,0 +1,187 @@
+"""Gathering the evidence that suits a predictor, read on rows that it was not fitted to."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import nnls
+
+from diffident.confidence.cases import CLASSES, LABELS, NUMBERS, Cases
+from diffident.confidence.crossfit import MOST_TREE_OUTPUTS, CrossFit, CrossFitter
+from diffident.confidence.evidence import (
+    AnswerRecord,
+    Blend,
+    ClassOpinion,
+    Distance,
+    ErrorPattern,
+    LabelOpinion,
+    ResidualForm,
+    Residuals,
+    Rival,
+)
+from diffident.confidence.measures import Measure
+from diffident.confidence.scores import Reading
+from diffident.differential.task import Task, gains_of
+from diffident.table.encoder import Encoder
+from diffident.table.inputs import Inputs
+from diffident.table.labels import as_numbers
+
+_FEWEST_ROWS_FOR_MODELS = 30
+
+
+class Candidate(NamedTuple):
+    name: str
+    reading: Reading
+    finish: Callable[[], Any]  # makes the evidence that reads new rows
+    n_numbers: int = 0
+    opinion_errors: np.ndarray | None = None  # its errors if it stood in for the predictor
+
+
+@dataclass
+class Gatherer:
+    cases: Cases
+    encoder: Encoder
+    y: np.ndarray
+    errors: np.ndarray  # sizes are in units of their mean
+    weights: np.ndarray
+    is_probability: bool
+    measure: Measure
+    fitter: CrossFitter
+
+    def candidates(self) -> Iterator[Candidate]:
+        cases, kind = self.cases, self.cases.answers.kind
+        if cases.inputs.n_rows < _FEWEST_ROWS_FOR_MODELS or len(self.fitter.folds) < 2:
+            return
+        has_inputs = cases.inputs.dense.shape[1] + cases.inputs.sparse_width > 0
+        yield Candidate("distance", Distance().read(cases), Distance)
+        if kind == CLASSES:
+            yield self._answer_record()
+        if kind == CLASSES and has_inputs and len(cases.answers.classes) > 1:
+            yield from self._class_opinions()
+        if kind == LABELS and has_inputs:
+            yield from self._label_opinions()
+        if cases.told.dense.shape[1] + cases.told.sparse_width == 0:
+            return
+        if kind == NUMBERS:
+            yield self._residuals()
+        if kind != NUMBERS or callable(self.measure.error):
+            yield from self._error_patterns()
+
+    def _task(self, inputs: Inputs, objective: str, values: np.ndarray) -> Task:
+        return Task.for_values(self.encoder, inputs, objective, values, self.weights)
+
+    def _models(self, task: Task, n_units: int) -> Iterator[tuple[str, CrossFit]]:
+        """A net and trees, as far as the inputs allow. `n_units` of 0 asks for no net among dense inputs."""
+        inputs = task.inputs
+        if inputs.is_wide and (task.n_outputs > 8 or inputs.dense.shape[1] == 0):
+            yield "net", self.fitter.net(task, "linear", 1)
+        elif inputs.sparse_width or n_units:
+            yield "net", self.fitter.net(task, "mlp", 16 if inputs.is_wide else n_units or 16)
+        if task.n_outputs <= MOST_TREE_OUTPUTS:
+            yield "trees", self.fitter.trees(task)
+
+    def _answer_record(self) -> Candidate:
+        codes, errors = self.cases.codes, self.errors[:, 0]
+
+        def record(rows: np.ndarray | slice) -> AnswerRecord:
+            return AnswerRecord.fit(codes[rows], errors[rows], self.weights[rows], len(self.cases.answers.classes))
+
+        held_out = np.empty(len(codes))
+        for fold in self.fitter.folds:
+            held_out[fold.held_out] = record(fold.train).log_rates[codes[fold.held_out]]
+        return Candidate("answer", Reading(held_out[:, None, None]), lambda: record(slice(None)))
+
+    def _class_opinions(self) -> Iterator[Candidate]:
+        cases, encoder = self.cases, self.encoder
+        labels, n_classes = cases.answers.codes(self.y), len(cases.answers.classes)
+        gains = gains_of(None, np.ones(n_classes))
+        task = Task(
+            cases.inputs, encoder.n_many_valued, encoder.n_numbers, "cross_entropy", gains, labels, self.weights
+        )
+
+        def candidate(name: str, fit: CrossFit) -> Candidate:
+            reading = ClassOpinion.reading(fit.outputs, fit.calibration, cases)
+            assert reading.log_p is not None
+            wrong = reading.log_p.argmax(axis=1) != labels if self.measure.error == "failure" else None
+            return Candidate(name, reading, lambda: ClassOpinion(fit.finish()), fit.n_numbers, wrong)
+
+        for name, fit in self._models(task, 96 if n_classes > 3 else 32):
+            yield candidate(name, fit)
+        per_class = min(16, len(labels) // (15 * n_classes), 300 // n_classes)
+        if per_class and not cases.inputs.sparse_width:
+            yield candidate("prototypes", self.fitter.net(task, "rbf", per_class))
+
+    def _label_opinions(self) -> Iterator[Candidate]:
+        truth, per_output = as_numbers(self.y, "y"), self.measure.per_output
+
+        def candidate(name: str, fit: CrossFit) -> Candidate:
+            reading = LabelOpinion.reading(fit.outputs, per_output, self.cases)
+            wrong = None if callable(self.measure.error) else self.measure(truth, fit.outputs > 0).mean(axis=1)
+            return Candidate(name, reading, lambda: LabelOpinion(fit.finish(), per_output), fit.n_numbers, wrong)
+
+        for name, fit in self._models(self._task(self.cases.inputs, "bernoulli", truth), 32):
+            yield candidate(name, fit)
+
+    def _error_patterns(self) -> Iterator[Candidate]:
+        def candidate(name: str, fit: CrossFit) -> Candidate:
+            return Candidate(
+                f"error {name}", ErrorPattern.reading(fit.outputs), lambda: ErrorPattern(fit.finish()), fit.n_numbers
+            )
+
+        task = self._task(self.cases.told, "bernoulli" if self.is_probability else "poisson", self.errors)
+        # With classes, the nets above have already drawn the smooth boundaries.
+        for name, fit in self._models(task, 0 if self.cases.answers.kind == CLASSES else 16):
+            yield candidate(name, fit)
+
+    def _residuals(self) -> Candidate:
+        cases, measure = self.cases, self.measure
+        truth = as_numbers(self.y, "y").reshape(cases.numbers.shape)
+        residuals = truth - cases.numbers
+        scales = _typical_size(residuals)
+        targets = np.clip(residuals / scales, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
+        mean_fits = [fit for _, fit in self._models(self._task(cases.told, "squared", targets / 2), 64)]
+        foreseen = [fit.outputs for fit in mean_fits]
+        center, scale = truth.mean(axis=0), truth.std(axis=0) + 1e-300
+        rival = None
+        if cases.inputs.dense.shape[1] and not cases.inputs.is_wide:
+            rival = self.fitter.net(self._task(cases.inputs, "squared", (truth - center) / scale), "mlp", 64)
+            foreseen.append((rival.outputs * scale + center - cases.numbers) / scales)
+        outputs = np.stack(foreseen, dtype=np.float64)
+        mean_weights = np.array([nnls(outputs[:, :, j].T, targets[:, j])[0] for j in range(len(scales))]).T
+        means = np.sum(mean_weights[:, None] * outputs, axis=0)
+
+        left = residuals - means * scales
+        spread_scales = _typical_size(left)
+        spreads = np.minimum(np.abs(left) / spread_scales, _LARGEST_RESIDUAL)
+        spread_fits = [fit for _, fit in self._models(self._task(cases.told, "poisson", spreads), 16)]
+        spread_weights = np.full((len(spread_fits), len(scales)), 1 / len(spread_fits))
+        log_spreads = np.mean([fit.outputs for fit in spread_fits], axis=0)
+
+        power = 1 if measure.error == "absolute" or callable(measure.error) else 2
+        form = ResidualForm(scales, spread_scales, power, float(measure.tolerance), measure.per_output)
+        if callable(measure.error):
+            form.per_output = self.errors.shape[1] == len(scales)
+
+        def finish() -> Residuals:
+            used = Rival(rival.finish(), center, scale, mean_weights[-1]) if rival and mean_weights[-1].any() else None
+            return Residuals(
+                _blend(mean_fits, mean_weights[: len(mean_fits)]), used, _blend(spread_fits, spread_weights), form
+            )
+
+        corrected = None if callable(measure.error) else measure.of_differences(left).mean(axis=1)
+        return Candidate("residuals", form.reading(means, log_spreads), finish, 0, corrected)
+
+
+_LARGEST_RESIDUAL = 30  # in typical sizes; one wild target must not steer the nets
+
+
+def _typical_size(residuals: np.ndarray) -> np.ndarray:
+    sizes = np.abs(residuals)
+    typical = np.minimum(sizes, np.quantile(sizes, 0.99, axis=0, method="lower") * 3).mean(axis=0)
+    return np.where(typical > 0, typical, sizes.mean(axis=0) + 1e-12)
+
+
+def _blend(fits: list[CrossFit], weights: np.ndarray) -> Blend:
+    useful = np.flatnonzero(weights.any(axis=1))
+    return Blend([fits[at].finish() for at in useful], weights[useful])

@@ -1,0 +1,156 @@
+"""What a predictor said about some rows, in the forms that evidence reads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from diffident.table.cells import as_answer, factorize_texts, is_number
+from diffident.table.encoder import Encoder
+from diffident.table.inputs import Inputs
+from diffident.table.kinds import CATEGORY, NUMBER, TEXT, find_kinds
+from diffident.table.labels import as_numbers, as_values
+from diffident.table.source import Table
+from diffident.table.vocabulary import digest
+
+# What the predictor's answers are.
+CLASSES, LABELS, NUMBERS, OPEN = "classes", "labels", "numbers", "open"
+_MOST_CLASSES = 1000
+
+
+class Said(NamedTuple):
+    """A predictor's answers and scores, as checked arrays."""
+
+    prediction: np.ndarray | None
+    scores: np.ndarray | None  # rows by columns
+
+    @classmethod
+    def of(cls, prediction: Any, scores: Any, n_rows: int) -> "Said":
+        if prediction is not None:
+            prediction = as_values(prediction, "prediction", n_rows)
+        if scores is not None:
+            try:
+                scores = as_values(scores, "scores", n_rows).astype(np.float64).reshape(n_rows, -1)
+            except TypeError as error:
+                raise ValueError(f"scores must be numbers: {error}.") from None
+        return cls(prediction, scores)
+
+    def take(self, rows: np.ndarray | slice) -> "Said":
+        return Said(*(None if values is None else values[rows] for values in self))
+
+
+def _digests(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Codes and a digest for each distinct label, so that no label is stored as text."""
+    codes, texts = factorize_texts(labels.ravel())
+    return codes, np.array([digest(as_answer(text)) for text in texts], np.int64)
+
+
+@dataclass
+class Answers:
+    """The kind of a predictor's answers, and how to read them."""
+
+    kind: str
+    n_outputs: int
+    n_scores: int
+    classes: np.ndarray  # digests; the first `n_scores` own the columns of per-class scores
+    encoder: Encoder  # of the answers as columns of a table
+
+    @classmethod
+    def fit(cls, y: np.ndarray, said: Said, classes: Any, wants_numbers: bool) -> "Answers":
+        prediction = said.prediction
+        assert prediction is not None
+        columns = prediction.reshape(len(prediction), -1)
+        n_outputs, n_scores = columns.shape[1], 0 if said.scores is None else said.scores.shape[1]
+        kind, known = _kind_of(y, columns, classes is not None, wants_numbers), np.empty(0, np.int64)
+        if kind == CLASSES:
+            known = _class_digests(y, prediction, n_scores, classes)
+        table = Table(columns)
+        kinds = [NUMBER if kind in (NUMBERS, LABELS) else CATEGORY] * n_outputs
+        if kind == OPEN:
+            kinds = [TEXT if found == TEXT else NUMBER if found == NUMBER else CATEGORY for found in find_kinds(table)]
+        return cls(kind, n_outputs, n_scores, known, Encoder.fit_encode(table, kinds)[0])
+
+    def codes(self, labels: np.ndarray) -> np.ndarray:
+        """Positions among the classes; -1 for a label that is not one."""
+        codes, digests = _digests(labels)
+        position = {key: at for at, key in enumerate(self.classes.tolist())}
+        return np.array([position.get(key, -1) for key in digests.tolist()])[codes]
+
+    def check(self, said: Said) -> None:
+        if said.prediction is None:
+            raise ValueError('prediction= is needed: with learner="auto", the module weighs the answer too.')
+        if said.prediction.size != self.n_outputs * len(said.prediction):
+            raise ValueError(f"prediction has shape {said.prediction.shape}; in fit it had {self.n_outputs} per row.")
+        n_scores = 0 if said.scores is None else said.scores.shape[1]
+        if self.n_scores and n_scores != self.n_scores:
+            raise ValueError(f"scores= has {n_scores} columns, but the module was fitted with {self.n_scores}.")
+
+
+def _kind_of(y: np.ndarray, answers: np.ndarray, has_classes: bool, wants_numbers: bool) -> str:
+    if y.size != answers.size:
+        return OPEN
+    sample = np.concatenate([y.ravel()[:2000].astype(object), answers.ravel()[:2000].astype(object)])
+    numeric = all(map(is_number, sample))
+    if answers.shape[1] > 1 and numeric and not wants_numbers and np.isin(np.append(y, answers), [0, 1]).all():
+        return LABELS
+    if wants_numbers:
+        return NUMBERS
+    if answers.shape[1] == 1:
+        n_distinct = len(factorize_texts(y.ravel())[1])
+        whole = not numeric or all(value != value or float(value).is_integer() for value in sample)
+        if has_classes or (whole and n_distinct <= min(_MOST_CLASSES, max(len(y) / 4, 10))):
+            return CLASSES
+    return NUMBERS if numeric and all(value == value for value in sample) else OPEN
+
+
+def _class_digests(y: np.ndarray, prediction: np.ndarray, n_scores: int, classes: Any) -> np.ndarray:
+    """The scores' classes in their order, then any other labels in `y`."""
+    if classes is None and n_scores > 1:
+        seen = sorted(
+            {*y.ravel().tolist(), *prediction.ravel().tolist()},
+            key=lambda c: (isinstance(c, str), c if is_number(c) else str(c)),
+        )
+        is_index = all(is_number(label) and label in range(n_scores) for label in seen)
+        if len(seen) != n_scores and not is_index:
+            raise ValueError(
+                f"scores has {n_scores} columns, and the rows show {len(seen)} classes. "
+                "Say which class each column is for with classes=, such as classes=model.classes_."
+            )
+        classes = list(range(n_scores)) if is_index else seen
+    given = [] if classes is None else _digests(as_values(classes, "classes"))[1].tolist()
+    if n_scores > 1 and len(given) != n_scores:
+        raise ValueError(f"scores has {n_scores} columns, but classes= names {len(given)} distinct classes.")
+    return np.array(list(dict.fromkeys(given + _digests(y)[1].tolist())), np.int64)
+
+
+@dataclass
+class Cases:
+    """Encoded rows with what was said about them. Each form is computed when first asked for."""
+
+    inputs: Inputs
+    strangeness: np.ndarray  # the measures of `Novelty`
+    said: Said
+    answers: Answers
+    sureness: np.ndarray | None = None  # a few columns from the predictor's scores, set once they are read
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        assert self.said.prediction is not None
+        return self.answers.codes(self.said.prediction)
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        assert self.said.prediction is not None
+        return as_numbers(self.said.prediction, "prediction").reshape(self.inputs.n_rows, -1)
+
+    @cached_property
+    def told(self) -> Inputs:
+        """The inputs, then the answer and the sureness."""
+        assert self.said.prediction is not None
+        answer = self.answers.encoder.encode(Table(self.said.prediction.reshape(self.inputs.n_rows, -1)))
+        sureness = np.empty((self.inputs.n_rows, 0)) if self.sureness is None else self.sureness
+        dense = np.hstack([self.inputs.dense, answer.dense, sureness], dtype=np.float32)
+        blocks = [part.matrix for part in (self.inputs, answer) if part.sparse_width]
+        return Inputs.of(dense, sparse.hstack(blocks, format="csr") if blocks else None)

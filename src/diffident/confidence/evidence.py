@@ -1,0 +1,153 @@
+"""The pieces of evidence on whether an answer is wrong. Each turns `Cases` into a `Reading`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, logit
+
+from diffident.confidence.cases import Cases
+from diffident.confidence.crossfit import Fitted, per_class
+from diffident.confidence.scores import Reading, all_right_odds, answer_odds, compress
+from diffident.differential.calibration import Calibration
+
+
+@dataclass
+class AnswerRecord:
+    """How often each answer has been wrong, as a logarithm; the last entry is for unknown answers."""
+
+    log_rates: np.ndarray
+
+    @classmethod
+    def fit(cls, codes: np.ndarray, errors: np.ndarray, weights: np.ndarray, n_classes: int) -> "AnswerRecord":
+        codes, mean = codes % (n_classes + 1), np.average(errors, weights=weights) + 1e-9
+        totals, sizes = (np.bincount(codes, values, n_classes + 1) for values in (errors * weights, weights))
+        prior = min(2 / mean, 200)  # rows' worth of the overall rate: about two errors
+        return cls(np.log((totals + prior * mean) / (sizes + prior)))
+
+    def read(self, cases: Cases) -> Reading:
+        return Reading(self.log_rates[cases.codes][:, None, None])
+
+
+@dataclass
+class Distance:
+    """How unlike the training rows a row is."""
+
+    def read(self, cases: Cases) -> Reading:
+        return Reading(np.stack([np.log1p(cases.strangeness[:, 0]), cases.strangeness[:, 3]], axis=1)[:, None])
+
+
+@dataclass
+class ClassOpinion:
+    """The odds that a second model, which learned the classes from the inputs, gives to the answer."""
+
+    fitted: Fitted
+
+    @staticmethod
+    def reading(outputs: np.ndarray, calibration: Calibration | None, cases: Cases) -> Reading:
+        assert calibration is not None
+        log_p = np.log(np.maximum(calibration.probabilities(per_class(outputs)), 1e-300))
+        return Reading(compress(answer_odds(log_p, cases.codes)[0])[:, None, None], compress(log_p))
+
+    def read(self, cases: Cases) -> Reading:
+        return self.reading(self.fitted.model.outputs(cases.inputs), self.fitted.calibration, cases)
+
+
+@dataclass
+class LabelOpinion:
+    """The same for answers that are sets of labels."""
+
+    fitted: Fitted
+    per_output: bool
+
+    @staticmethod
+    def reading(outputs: np.ndarray, per_output: bool, cases: Cases) -> Reading:
+        odds = outputs * (2 * cases.numbers - 1)
+        return Reading(compress(odds if per_output else all_right_odds(odds))[:, :, None])
+
+    def read(self, cases: Cases) -> Reading:
+        return self.reading(self.fitted.model.outputs(cases.inputs), self.per_output, cases)
+
+
+@dataclass
+class ErrorPattern:
+    """A model of the errors themselves, from the inputs, the answer and the scores."""
+
+    fitted: Fitted
+
+    @staticmethod
+    def reading(outputs: np.ndarray) -> Reading:
+        return Reading(compress(outputs.astype(np.float64))[:, :, None])
+
+    def read(self, cases: Cases) -> Reading:
+        return self.reading(self.fitted.model.outputs(cases.told))
+
+
+@dataclass
+class Blend:
+    """A weighted sum of models, with a weight for each model and output."""
+
+    parts: list[Fitted]
+    weights: np.ndarray
+
+    def outputs(self, cases: Cases) -> np.ndarray:
+        total = np.zeros((cases.inputs.n_rows, self.weights.shape[1]))
+        for part, weights in zip(self.parts, self.weights, strict=True):
+            total += weights * part.model.outputs(cases.told)
+        return total
+
+
+@dataclass
+class Rival:
+    """A net that learned the target from the inputs alone; its distance from the prediction foresees the residual."""
+
+    fitted: Fitted
+    center: np.ndarray
+    scale: np.ndarray
+    weights: np.ndarray  # per output
+
+    def residuals(self, cases: Cases) -> np.ndarray:
+        return self.weights * (self.fitted.model.outputs(cases.inputs) * self.scale + self.center - cases.numbers)
+
+
+@dataclass
+class ResidualForm:
+    """From a residual's mean and spread to the error that they imply."""
+
+    scales: np.ndarray  # per output: the unit of the mean
+    spread_scales: np.ndarray
+    power: float  # 1 for absolute errors, 2 for squares and distances
+    tolerance: float
+    per_output: bool
+
+    def reading(self, means: np.ndarray, log_spreads: np.ndarray) -> Reading:
+        bias = np.abs(means) * self.scales
+        spread = np.exp(np.clip(log_spreads, -12, 12)) * self.spread_scales
+        # Close to E|bias + noise| for noise with that mean absolute size, and to the root mean square.
+        size = np.hypot(bias, spread if self.power == 1 else 1.3 * spread)
+        if not self.per_output:
+            bias, spread, size = (
+                np.linalg.norm(each, self.power, axis=1, keepdims=True) for each in (bias, spread, size)
+            )
+        views = [np.log(size), np.log(spread)]
+        if self.tolerance:
+            width = 0.72 * spread  # of the logistic distribution with that mean absolute size
+            beyond = expit((bias - self.tolerance) / width) + expit((-bias - self.tolerance) / width)
+            views.append(compress(logit(np.clip(beyond, 1e-15, 1 - 1e-15))))
+        return Reading(np.stack(views, axis=2))
+
+
+@dataclass
+class Residuals:
+    """The signed residual that other models foresee, and the spread around it.
+
+    A model of the error's size alone would have to learn a fold at every change of sign.
+    """
+
+    mean: Blend
+    rival: Rival | None
+    log_spread: Blend
+    form: ResidualForm
+
+    def read(self, cases: Cases) -> Reading:
+        means = self.mean.outputs(cases) + (self.rival.residuals(cases) / self.form.scales if self.rival else 0)
+        return self.form.reading(means, self.log_spread.outputs(cases))

@@ -1,0 +1,134 @@
+"""Learners that see only the inputs, as in the paper: counts, a net, or any scikit-learn estimator."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone, is_classifier
+from sklearn.pipeline import Pipeline
+
+from diffident.confidence.crossfit import CrossFitter
+from diffident.differential.network import Network
+from diffident.differential.task import Task, output_means
+from diffident.table.encoder import Encoder
+from diffident.table.estimator import TableEstimator, fit_weighted
+from diffident.table.inputs import Inputs
+from diffident.table.labelled import Labelled
+
+
+@dataclass
+class Counts:
+    """The mean error over the earlier times that the same input was seen: n1 / n2 for failures.
+
+    An input never seen gets the mean error of all rows. Inputs are known by their hashes alone.
+    """
+
+    keys: np.ndarray
+    means: np.ndarray  # a row per key, then one for unseen inputs
+
+    @classmethod
+    def fit(cls, keys: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> tuple["Counts", np.ndarray]:
+        """Also return each row's expected error had it not been counted."""
+        distinct, codes = np.unique(keys, return_inverse=True)
+        weighted, overall = errors * weights[:, None], np.average(errors, axis=0, weights=weights)
+        totals = np.column_stack([np.bincount(codes, column) for column in weighted.T])
+        sizes = np.bincount(codes, weights)[:, None]
+        others = sizes[codes] - weights[:, None]
+        held_out = np.where(others > 1e-12, (totals[codes] - weighted) / np.maximum(others, 1e-12), overall)
+        return cls(distinct, np.vstack([totals / sizes, overall])), held_out
+
+    def expected(self, keys: np.ndarray) -> np.ndarray:
+        at = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        return self.means[np.where(self.keys[at] == keys, at, -1)]
+
+
+@dataclass
+class Net:
+    """A net trained on the errors, with a logistic output for failures and an exponential one for sizes."""
+
+    network: Network
+    objective: str
+    factors: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        encoder: Encoder,
+        inputs: Inputs,
+        errors: np.ndarray,
+        weights: np.ndarray,
+        is_probability: bool,
+        fitter: CrossFitter,
+    ) -> tuple["Net", np.ndarray]:
+        objective = "bernoulli" if is_probability else "poisson"
+        units = np.ones(errors.shape[1]) if is_probability else errors.mean(axis=0) + 1e-300
+        task = Task.for_values(encoder, inputs, objective, errors / units, weights)
+        cross_fit = fitter.net(task, "mlp", 8 if inputs.is_wide else 32)
+        network = cross_fit.finish().model
+        assert isinstance(network, Network)
+        net = cls(network, objective, units)
+        network.weights.output[:, np.ptp(errors, axis=0) == 0] = 0  # nothing to learn but the rate
+        # Move the last bias until the mean is right: early stopping leaves it a little off.
+        outputs, bias = network.outputs(inputs), network.weights.output_bias
+        wanted = (weights @ (errors / units) + 0.5 * weights.mean()) / (weights.sum() + weights.mean())
+        shift = np.zeros(len(wanted))
+        for _ in range(20):
+            found = np.average(task.means(outputs + shift), axis=0, weights=weights)
+            shift += np.log(wanted / found) + (np.log((1 - found + 1e-12) / (1 - wanted)) if is_probability else 0)
+        bias += shift.astype(np.float32)
+        return net, task.means(cross_fit.outputs) * units
+
+    def expected(self, inputs: Inputs) -> np.ndarray:
+        return output_means(self.objective, self.network.outputs(inputs)) * self.factors
+
+
+@dataclass
+class Foreign:
+    """A clone of the user's estimator for each output; a number stands in where errors never varied."""
+
+    estimators: list[Any]
+    takes_raw: bool
+    is_probability: bool
+
+    @classmethod
+    def fit(cls, estimator: Any, rows: Labelled, inputs: Inputs, errors: np.ndarray, is_probability: bool) -> "Foreign":
+        if is_classifier(estimator) and not (is_probability and hasattr(estimator, "predict_proba")):
+            raise ValueError(
+                f"learner={type(estimator).__name__}() is a classifier, so it needs errors of 0 or 1 and a "
+                "predict_proba method. For other errors, use a regressor."
+            )
+        parts = [estimator, *estimator.get_params().values()]
+        table = rows.table
+        takes_raw = (
+            any(isinstance(part, Pipeline | TableEstimator) for part in parts)
+            or table.is_sparse
+            or (
+                table.is_numeric.all()
+                and all(np.isfinite(block).all() for _, block in table.number_chunks(range(table.n_columns)))
+            )
+        )
+        learner = cls([], bool(takes_raw), is_probability)
+        X = learner._given(rows.X, inputs)
+        for column in errors.T:
+            if np.ptp(column) == 0:
+                learner.estimators.append((column.sum() + 0.5) / (len(column) + 1) if is_probability else column[0])
+            else:
+                target = column.astype(int) if is_classifier(estimator) else column
+                learner.estimators.append(fit_weighted(clone(estimator), X, target, rows.weights))
+        return learner
+
+    def _given(self, X: Any, inputs: Inputs) -> Any:
+        """Pipelines and plain numbers get X as it is; other estimators get it encoded."""
+        if self.takes_raw:
+            return X
+        return sparse.hstack([inputs.dense, inputs.matrix], format="csr") if inputs.sparse_width else inputs.dense
+
+    def expected(self, X: Any, inputs: Inputs) -> np.ndarray:
+        given, expected = self._given(X, inputs), np.empty((inputs.n_rows, len(self.estimators)))
+        for output, each in enumerate(self.estimators):
+            if isinstance(each, float):
+                expected[:, output] = each
+            else:
+                expected[:, output] = each.predict_proba(given)[:, 1] if is_classifier(each) else each.predict(given)
+        return np.clip(expected, 0, 1 if self.is_probability else None)

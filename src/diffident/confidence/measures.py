@@ -1,0 +1,87 @@
+"""The errors that a module can learn: the four methods of Schmidhuber (1991), or the user's own."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diffident.table.cells import as_answer, factorize_texts
+from diffident.table.labels import as_numbers
+
+ERRORS = ("failure", "absolute", "squared", "half_squared")
+
+
+@dataclass
+class UnsavedFunction:
+    """Stands in for a user's error function after loading, since a model file holds no code."""
+
+    name: str
+
+    def __call__(self, y: Any, prediction: Any) -> np.ndarray:
+        raise ValueError(
+            f"The error function {self.name} is not in the model file, which holds no code. "
+            f"Give it back with module.set_params(error={self.name})."
+        )
+
+
+@dataclass
+class Measure:
+    error: str | Callable[[Any, Any], Any]
+    per_output: bool
+    tolerance: float
+
+    def __post_init__(self) -> None:
+        if not callable(self.error) and self.error not in ERRORS:
+            raise ValueError(f"error={self.error!r} is not a function f(y, prediction) or one of {ERRORS}.")
+        if not isinstance(self.tolerance, int | float | np.number) or not 0 <= self.tolerance < math.inf:
+            raise ValueError(f"tolerance={self.tolerance!r} must be a finite number, 0 or more.")
+        if self.tolerance and self.error != "failure":
+            raise ValueError('tolerance says how near a match is no failure, so it needs error="failure".')
+
+    def __call__(self, y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+        """Errors as rows by outputs, with one column unless `per_output`."""
+        if callable(self.error):
+            each = _call(self.error, y, prediction)
+            return each if self.per_output else each.sum(axis=1, keepdims=True)
+        if y.size != prediction.size:
+            raise ValueError(f"y has shape {y.shape} and prediction has shape {prediction.shape}; they must match.")
+        y, prediction = y.reshape(len(y), -1), prediction.reshape(len(y), -1)
+        if self.error == "failure" and not self.tolerance:
+            wrong = differ(y, prediction)
+            return np.asarray(wrong if self.per_output else wrong.any(axis=1, keepdims=True), np.float64)
+        return self.of_differences(as_numbers(y, "y") - as_numbers(prediction, "prediction"))
+
+    def of_differences(self, differences: np.ndarray) -> np.ndarray:
+        each = np.abs(differences) if self.error == "absolute" else differences**2
+        total = each if self.per_output else each.sum(axis=1, keepdims=True)
+        if self.error == "failure":  # the margin keeps 1.1 - 1.0 within a tolerance of 0.1
+            return (np.sqrt(total) > self.tolerance * (1 + 1e-9)).astype(np.float64)
+        return total / 2 if self.error == "half_squared" else total
+
+
+def differ(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+    """Where answers are not the truth. The number 7 and the text "7" agree; no answer is a wrong one."""
+    if y.dtype.kind in "biuf" and prediction.dtype.kind in "biuf":
+        return y != prediction
+    (y_codes, y_texts), (codes, texts) = factorize_texts(y.ravel()), factorize_texts(prediction.ravel())
+    truths, answers = (np.array(list(map(as_answer, some)), dtype=object) for some in (y_texts, texts))
+    return (truths[y_codes] != answers[codes]).reshape(y.shape)
+
+
+def _call(function: Callable[[Any, Any], Any], y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+    """Call it on whole arrays; a function that only takes one row is then called on each."""
+    try:
+        errors = np.asarray(function(y, prediction), dtype=np.float64)
+    except (TypeError, ValueError, AttributeError):
+        errors = np.empty(0)
+    if errors.shape[:1] != (len(y),):
+        errors = np.array([function(*pair) for pair in zip(y, prediction, strict=True)], dtype=np.float64)
+    errors = errors.reshape(len(y), -1)
+    if not (valid := np.isfinite(errors) & (errors >= 0)).all():
+        row = int(valid.all(axis=1).argmin())
+        raise ValueError(
+            f"The error function gave {errors[row].tolist()} in row {row}; errors are finite and 0 or more."
+        )
+    return errors

@@ -1,0 +1,290 @@
+"""The confidence module: it learns any predictor's errors from inputs, predictions and truths."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from diffident.confidence.auto import Auto
+from diffident.confidence.cases import Said
+from diffident.confidence.crossfit import CrossFitter
+from diffident.confidence.learners import Counts, Foreign, Net
+from diffident.confidence.measures import Measure
+from diffident.confidence.novelty import Novelty
+from diffident.confidence.relations import find_relations
+from diffident.guarantee.certificate import Certificate, Plan, certify_related
+from diffident.progress import progress_bar
+from diffident.table.copies import row_keys
+from diffident.table.encoder import Encoder
+from diffident.table.estimator import TableEstimator, check_choice
+from diffident.table.kinds import ColumnKinds
+from diffident.table.labelled import Labelled
+from diffident.table.labels import as_values
+from diffident.table.source import Table
+from diffident.threads import serial_blas
+
+MOST_ROWS = 100_000  # more are sampled: a module gains little from them
+_CELLS_PER_CHUNK = 2_000_000
+
+
+class SecondOpinionWarning(UserWarning):
+    """A model that the module trained as evidence makes clearly fewer errors than the predictor."""
+
+
+class ConfidenceModule(TableEstimator):
+    """Predicts the error of each of a predictor's answers. It never sees the predictor itself.
+
+    The rows given to `fit` must be new to the predictor, and those given to `certify` new to both.
+
+    Parameters
+    ----------
+    error : "failure", "absolute", "squared", "half_squared", or a function f(y, prediction)
+        What to predict. Sizes are summed over outputs. A function may take arrays or one row.
+    per_output : bool
+        Give one column for each output.
+    tolerance : float
+        With "failure", a prediction within this distance (Euclidean, over outputs) is no failure.
+    learner : "auto", "counts", "net", or a scikit-learn estimator
+        "auto" weighs the answer, the scores and second opinions. The others see only X.
+    column_kinds, random_state, n_jobs, verbose : as in `DifferentialClassifier`
+
+    Attributes
+    ----------
+    evidence_ : the names of the evidence that "auto" kept, in the order in which it was added
+    second_opinion_ : None, or the evidence that predicts better than the predictor, with both errors
+    mean_error_ : of the rows given to `fit`
+    certificate_ : None until `certify`
+    """
+
+    def __init__(
+        self,
+        *,
+        error: Any = "failure",
+        per_output: bool = False,
+        tolerance: float = 0.0,
+        learner: Any = "auto",
+        column_kinds: ColumnKinds = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.error = error
+        self.per_output = per_output
+        self.tolerance = tolerance
+        self.learner = learner
+        self.column_kinds = column_kinds
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        prediction: Any = None,
+        scores: Any = None,
+        classes: Any = None,
+    ) -> Self:
+        """Learn from the rows that have a truth.
+
+        `scores` is optional, and higher is surer: one number per row, or one column per class in the
+        order of `classes` (sorted, if not given), or one column per output. `X` may be None.
+        """
+        rows, said = self._gather(X, y, sample_weight, groups, prediction, scores)
+        self.fit_rows(rows, said, classes)
+        self.warn_of_second_opinion()
+        return self
+
+    def _gather(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, prediction: Any, scores: Any, *, as_fitted: bool = False
+    ) -> tuple[Labelled, Said]:
+        if prediction is None:
+            raise ValueError("prediction= is needed: pass the predictor's answers for these rows.")
+        X = _or_blank(X, prediction)
+        layout = self.layout_ if as_fitted else None
+        rows = Labelled.gather(X, y, sample_weight, groups, self.column_kinds, layout)
+        return rows, Said.of(prediction, scores, Table(X).n_rows).take(rows.positions)
+
+    def fit_rows(self, rows: Labelled, said: Said, classes: Any) -> tuple[Labelled, np.ndarray, np.ndarray | None]:
+        """`fit` for the wrappers. Return the rows used, their errors, and their held-out expected errors."""
+        if not hasattr(self.learner, "fit"):
+            check_choice("learner", self.learner, ("auto", "counts", "net"))
+        measure, rng = self._measure(), self._generator()
+        seen_keys = np.unique(rows.keys)
+        if rows.n_rows > MOST_ROWS and self.learner == "auto":
+            sample = np.sort(rng.choice(rows.n_rows, MOST_ROWS, replace=False))
+            rows, said = rows.take(sample), said.take(sample)
+        assert said.prediction is not None
+        errors = measure(rows.y, said.prediction)
+        is_probability = self.error == "failure" or (callable(self.error) and bool(np.isin(errors, [0, 1]).all()))
+
+        encoder, novelty, held_out = None, None, None
+        learner: Counts | Net | Foreign | Auto
+        with serial_blas(), progress_bar("Learning where it is wrong", None, self.verbose) as advance:
+            if self.learner == "counts":
+                learner, held_out = Counts.fit(rows.keys, errors, rows.weights)
+            else:
+                encoder, inputs = Encoder.fit_encode(rows.table, rows.layout.kinds)
+                unknown = encoder.unknown_shares(rows.table, inputs)
+                novelty = Novelty.fit(inputs, unknown, encoder.timeless_columns(inputs), rng)
+                fitter = CrossFitter.of(rows.units, errors, rng, self.n_jobs)
+                if self.learner == "net":
+                    learner, held_out = Net.fit(encoder, inputs, errors, rows.weights, is_probability, fitter)
+                elif self.learner == "auto":
+                    strangeness = novelty.measures(inputs, unknown)
+                    learner, held_out = Auto.fit(
+                        rows,
+                        encoder,
+                        inputs,
+                        strangeness,
+                        said,
+                        classes,
+                        measure,
+                        errors,
+                        is_probability,
+                        fitter,
+                        advance,
+                    )
+                else:
+                    learner = Foreign.fit(self.learner, rows, inputs, errors, is_probability)
+
+        self._remember_columns(rows.layout)
+        self.layout_, self.encoder_, self.novelty_, self.learner_ = rows.layout, encoder, novelty, learner
+        self.is_probability_ = is_probability
+        mean_errors = np.average(errors, axis=0, weights=rows.weights)
+        self.mean_error_ = mean_errors if self.per_output else float(mean_errors[0])
+        # What a row unlike any seen is taken to risk: a coin's toss, or an error among the largest.
+        high = np.full(errors.shape[1], 0.5) if is_probability else np.quantile(errors, 0.99, axis=0)
+        self.unsafe_error_ = np.maximum(high, mean_errors if is_probability else 2 * mean_errors)
+        can_plan = held_out is not None and is_probability and errors.shape[1] == 1
+        self.plan_ = Plan.of(held_out[:, 0], errors[:, 0]) if can_plan and held_out is not None else None
+        self.certificate_: Certificate | None = None
+        self.log_columns_: dict[str, Any] | None = None  # set by `diffident fit --prediction`
+        self._seen_keys = seen_keys
+        return rows, errors, held_out
+
+    def _measure(self) -> Measure:
+        return Measure(self.error, bool(self.per_output), self.tolerance)
+
+    @property
+    def evidence_(self) -> list[str]:
+        return list(self.learner_.names) if isinstance(self.learner_, Auto) else []
+
+    @property
+    def second_opinion_(self) -> dict[str, Any] | None:
+        return self.learner_.second_opinion if isinstance(self.learner_, Auto) else None
+
+    def warn_of_second_opinion(self) -> None:
+        if better := self.second_opinion_:
+            message = (
+                f"A second opinion ({better['evidence']}) has a mean error of {better['error']:.3g} on held-out rows, "
+                f"against the predictor's {better['predictor_error']:.3g}. A better predictor is within reach."
+            )
+            warnings.warn(message, SecondOpinionWarning, stacklevel=3)
+
+    def predict(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
+        """The expected error of each answer; for "failure", the probability that it is wrong."""
+        check_is_fitted(self, "learner_")
+        X = _or_blank(X, prediction)
+        table = Table(X)
+        expected = self._expected(X, table, Said.of(prediction, scores, table.n_rows))
+        return expected if self.per_output else expected[:, 0]
+
+    def _expected(self, X: Any, table: Table, said: Said) -> np.ndarray:
+        learner = self.learner_
+        if isinstance(learner, Counts):
+            return learner.expected(row_keys(table, self.layout_))
+        assert self.encoder_
+        assert self.novelty_
+        if isinstance(learner, Auto):
+            learner.answers.check(said)
+        inputs = self.encoder_.encode(table, type(self).__name__)
+        strangeness = self.novelty_.measures(inputs, self.encoder_.unknown_shares(table, inputs))
+        if isinstance(learner, Auto):
+            step = max(1, _CELLS_PER_CHUNK // (inputs.dense.shape[1] + 4 * len(learner.answers.classes) + 20))
+            chunks = [slice(start, start + step) for start in range(0, table.n_rows, step)]
+            expected = np.concatenate(
+                [learner.expected(inputs.take(at), strangeness[at], said.take(at)) for at in chunks]
+            )
+        else:
+            expected = learner.expected(inputs) if isinstance(learner, Net) else learner.expected(X, inputs)
+        return np.maximum(expected, self.novelty_.alarm(strangeness)[:, None] * self.unsafe_error_)
+
+    def measure_errors(self, y: Any, prediction: Any) -> np.ndarray:
+        """The real errors, in the terms that `predict` estimates them in."""
+        y = as_values(y, "y")
+        errors = self._measure()(y, as_values(prediction, "prediction", len(y)))
+        return errors if self.per_output else errors[:, 0]
+
+    def certify(
+        self,
+        X: Any,
+        y: Any,
+        max_error: float = 0.02,
+        confidence_level: float = 0.95,
+        groups: Any = None,
+        *,
+        prediction: Any = None,
+        scores: Any = None,
+        bound: float | None = None,
+    ) -> Certificate:
+        """Certify a threshold on a random sample of rows that nothing was fitted on. Sets `certificate_`.
+
+        Errors other than failures need `bound`, the largest that they can be.
+        """
+        check_is_fitted(self, "learner_")
+        rows, said = self._gather(X, y, None, groups, prediction, scores, as_fitted=True)
+        expected, errors = self.judge_rows(rows, said)
+        return self.certify_rows(rows, expected, errors, max_error, confidence_level, bound=bound)
+
+    def judge_rows(self, rows: Labelled, said: Said) -> tuple[np.ndarray, np.ndarray]:
+        """The expected and the real error of each row, for a promise on them."""
+        assert said.prediction is not None
+        expected = self._expected(rows.X, rows.table, said)
+        if expected.shape[1] > 1:
+            raise ValueError("A promise covers whole rows. Certify a module with per_output=False.")
+        return expected[:, 0], self._measure()(rows.y, said.prediction)[:, 0]
+
+    def certify_rows(
+        self,
+        rows: Labelled,
+        expected: np.ndarray,
+        errors: np.ndarray,
+        max_error: float,
+        confidence_level: float,
+        *,
+        bound: float | None = None,
+    ) -> Certificate:
+        """`certify` for the wrappers. `rows` are in time order, if they have one."""
+        relations = find_relations(rows, expected, errors, getattr(self, "_seen_keys", np.empty(0, np.uint64)))
+        self.certificate_ = certify_related(
+            expected, errors, max_error, confidence_level, relations, bound=bound, plan=self.plan_
+        )
+        return self.certificate_
+
+    def note_seen(self, keys: np.ndarray) -> None:
+        """Rows that the predictor was trained on, which must not count when certifying either."""
+        self._seen_keys = np.union1d(self._seen_keys, keys)
+
+    def accept(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
+        """True where the promise covers the answer."""
+        certificate = self.require_certificate()
+        return certificate.accepts(self.predict(X, prediction=prediction, scores=scores).ravel())
+
+    def require_certificate(self) -> Certificate:
+        check_is_fitted(self, "learner_")
+        if self.certificate_ is None:
+            raise ValueError(
+                "There is no certificate, so nothing can be accepted. Call certify on labelled rows that "
+                "were not used in fitting, or give the wrapper a max_error before fit."
+            )
+        return self.certificate_
+
+
+def _or_blank(X: Any, prediction: Any) -> Any:
+    """A log with no inputs is a table with one constant column."""
+    return np.zeros((len(prediction), 1)) if X is None and prediction is not None else X

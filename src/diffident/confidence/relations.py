@@ -1,0 +1,31 @@
+"""Finding what makes certifying rows less than a fresh, independent sample."""
+
+import numpy as np
+
+from diffident.guarantee.dependence import rows_per_independent_row
+from diffident.guarantee.tally import Relations
+from diffident.table.copies import repeats_are_expected
+from diffident.table.labelled import Labelled
+
+
+def order_inflation(rows: Labelled, expected: np.ndarray, errors: np.ndarray) -> float:
+    """Rows per independent row, beyond what sorting by class, by difficulty or by a known unit explains."""
+    difficulty = np.searchsorted(np.quantile(expected, 1 - 0.75 ** np.arange(1, 16)), expected)
+    explanations = [difficulty] if rows.strata is None else [difficulty, rows.strata]
+    if rows.units is not None:  # runs within a unit are allowed for already
+        one_each = np.sort(np.unique(rows.units, return_index=True)[1])
+        errors, explanations = errors[one_each], [codes[one_each] for codes in explanations]
+    return rows_per_independent_row(errors, *explanations)
+
+
+def find_relations(rows: Labelled, expected: np.ndarray, errors: np.ndarray, seen_keys: np.ndarray) -> Relations:
+    _, first = np.unique(rows.keys, return_index=True)
+    fresh = np.zeros(rows.n_rows, bool)
+    fresh[first] = ~np.isin(rows.keys[first], seen_keys)
+    counts_once = not fresh.all() and not repeats_are_expected(rows.table, rows.layout, first)
+    if counts_once and not fresh.any():
+        raise ValueError(
+            "Every one of these rows was used in fitting, so they cannot vouch for the model. "
+            "Certify on labelled rows that it has not seen."
+        )
+    return Relations(rows.groups, fresh if counts_once else None, order_inflation(rows, expected, errors))

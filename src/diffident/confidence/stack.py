@@ -1,0 +1,148 @@
+"""Weighing evidence: a small linear model over the pieces that pay on held-out rows."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from diffident.confidence.link import Line, LineFit, fit_line, mean_of
+from diffident.confidence.scores import Reading, answer_odds, compress
+from diffident.differential.calibration import fit_softmax_weights
+
+SCORE, MARGIN = "score", "margin"
+_POOL_CELLS = 300_000
+
+
+def _features(
+    readings: list[Reading], pool: np.ndarray, codes: np.ndarray | None, n_rows: int, n_outputs: int
+) -> np.ndarray:
+    """Outputs by rows by features. The last is the answer's odds when all opinions on the class are pooled."""
+    blocks = [np.broadcast_to(reading.columns, (n_rows, n_outputs, reading.columns.shape[2])) for reading in readings]
+    if len(pool):
+        assert codes is not None
+        opinions = [reading.log_p for reading in readings if reading.log_p is not None]
+        pooled = np.einsum("o,onk->nk", pool, opinions)
+        blocks.append(compress(answer_odds(pooled, codes)[0])[:, None, None])
+    return np.concatenate([np.empty((n_rows, n_outputs, 0)), *blocks], axis=2).transpose(1, 0, 2)
+
+
+def _hinges(scores: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """The part of each score that falls between each pair of knots; positive slopes keep the order."""
+    return np.clip(scores[:, None], np.append(-np.inf, knots), np.append(knots, np.inf))
+
+
+@dataclass
+class Head:
+    """From features to one output's expected error."""
+
+    line: Line
+    knots: np.ndarray
+    bend: Line  # a rising piecewise-linear map of the line's score
+    factor: float  # for sizes: their unit, corrected so that the means agree
+
+    def __call__(self, features: np.ndarray, is_probability: bool) -> np.ndarray:
+        return self.factor * mean_of(self.bend(_hinges(self.line(features), self.knots)), is_probability)
+
+
+@dataclass
+class Stack:
+    pool: np.ndarray
+    heads: list[Head]
+    is_probability: bool
+
+    def __call__(self, readings: list[Reading], codes: np.ndarray | None, n_rows: int) -> np.ndarray:
+        features = _features(readings, self.pool, codes, n_rows, len(self.heads))
+        return np.column_stack(
+            [head(each, self.is_probability) for head, each in zip(self.heads, features, strict=True)]
+        )
+
+
+class _Attempt(NamedTuple):
+    names: list[str]
+    pool: np.ndarray
+    features: np.ndarray
+    fits: list[LineFit]
+    losses: np.ndarray
+
+
+@dataclass
+class Weigher:
+    """Starts from the predictor's own score, and adds evidence only while held-out rows show a gain."""
+
+    readings: dict[str, Reading]
+    sizes: dict[str, int]  # the numbers that each piece would add to the file
+    errors: np.ndarray
+    weights: np.ndarray
+    units: np.ndarray | None
+    is_probability: bool
+    codes: np.ndarray | None
+    labels: np.ndarray | None
+
+    def _attempt(self, names: list[str]) -> _Attempt:
+        readings = [self.readings[name] for name in names]
+        opinions = [reading.log_p for reading in readings if reading.log_p is not None]
+        pool = np.empty(0)
+        if len(opinions) > 1 and self.labels is not None:
+            some = slice(max(_POOL_CELLS // opinions[0].shape[1], 2000))
+            stacked = np.stack([log_p[some].T for log_p in opinions])
+            pool = fit_softmax_weights(
+                stacked, self.labels[some], self.weights[some], np.full(len(stacked), 1 / len(stacked))
+            )
+        features = _features(readings, pool, self.codes, *self.errors.shape)
+        prior = np.zeros(features.shape[2])
+        if names == [SCORE]:
+            prior[0] = -1.0  # until errors show otherwise, a surer answer is a safer one
+        fits = [
+            fit_line(each, errors, self.weights, self.is_probability, prior)
+            for each, errors in zip(features, self.errors.T, strict=True)
+        ]
+        return _Attempt(names, pool, features, fits, np.sum([fit.losses for fit in fits], axis=0))
+
+    def _price(self, name: str) -> float:
+        """The share of the loss that a piece must remove: more for one that would swell the file."""
+        return min(0.003 + self.sizes.get(name, 0) / 2_000_000, 0.1)
+
+    def _pays(self, before: np.ndarray, after: np.ndarray, least_share: float) -> bool:
+        gains = before - after if self.units is None else np.bincount(self.units, before - after)
+        noise = np.sqrt(gains @ gains)
+        # Of many candidates on few rows, one will look good by luck.
+        doubt = 1.6 if len(before) < 1000 else 1.0
+        floor = np.sum(before if self.is_probability else self.weights * self.errors.shape[1]) * least_share
+        return bool(gains.sum() > max(doubt * noise, floor, 2.0))
+
+    def weigh(self) -> tuple[list[str], Stack, np.ndarray]:
+        """The evidence kept, the stack over it, and each row's held-out expected error."""
+        best = self._attempt([SCORE] if SCORE in self.readings else [])
+        while others := [name for name in self.readings if name not in best.names]:
+            attempts = [self._attempt([*best.names, name]) for name in others]
+            paying = [each for each in attempts if self._pays(best.losses, each.losses, self._price(each.names[-1]))]
+            if not paying:
+                break
+            best = min(paying, key=lambda each: each.losses.sum())
+        heads, held_out = zip(*map(self._head, best.features, best.fits, self.errors.T), strict=True)
+        return best.names, Stack(best.pool, list(heads), self.is_probability), np.column_stack(held_out)
+
+    def _head(self, features: np.ndarray, fit: LineFit, errors: np.ndarray) -> tuple[Head, np.ndarray]:
+        """Bend the line's score where a straight one is miscalibrated."""
+        head, held_out = Head(fit.line, np.empty(0), Line(np.ones(1), 0.0), 1.0), fit.held_out_scores
+        scores = fit.line(features)
+        for n_knots in (4, 2, 1):
+            # Knots go where the errors are, as well as where the rows are.
+            order = np.argsort(scores)
+            mass = np.cumsum(errors[order] / (errors.mean() + 1e-12) + 1)
+            knots = np.unique(
+                scores[order][np.searchsorted(mass, mass[-1] * np.arange(1, n_knots + 1) / (n_knots + 1))]
+            )
+            hinges = _hinges(scores, knots)
+            bent = fit_line(hinges, errors, self.weights, self.is_probability, hinges.std(axis=0))
+            straight = fit_line(scores[:, None], errors, self.weights, self.is_probability, scores.std(keepdims=True))
+            slopes = np.where(hinges.std(axis=0) > 1e-9, bent.line.slopes, 1.0)
+            if slopes.min() > 0.02 and self._pays(straight.losses, bent.losses, 0.0):
+                idle = (slopes - bent.line.slopes) @ hinges[0]  # stretches that no row fell in keep slope 1
+                head.knots, head.bend = knots, Line(slopes, bent.line.intercept - float(idle))
+                held_out = head.bend(_hinges(held_out, knots))
+                break
+        expected = mean_of(held_out, self.is_probability)
+        if not self.is_probability and errors.any():
+            head.factor = float(errors @ self.weights / (head(features, False) @ self.weights))
+        return head, expected * head.factor

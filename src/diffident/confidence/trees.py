@@ -1,0 +1,106 @@
+"""Boosted trees as evidence. LightGBM grows them; they are kept as arrays, a tenth the size of its text."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diffident.compiled import kernel
+from diffident.table.inputs import Inputs
+
+_MOST_SPARSE_COLUMNS = 100
+
+
+@kernel
+def _walk(
+    x: np.ndarray,
+    roots: np.ndarray,
+    outputs: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    jumps: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for first in range(0, len(x), 64):  # a few rows at a time through all trees, so both stay in cache
+        for tree in range(len(roots)):
+            for i in range(first, min(first + 64, len(x))):
+                node = np.int64(roots[tree])
+                while jumps[node]:
+                    node += 1 if x[i, columns[node]] <= values[node] else jumps[node]
+                out[i, outputs[tree]] += values[node]
+
+
+def common_sparse_columns(inputs: Inputs) -> np.ndarray:
+    counts = np.bincount(inputs.columns, minlength=inputs.sparse_width)
+    return np.sort(np.argsort(-counts, kind="stable")[:_MOST_SPARSE_COLUMNS])
+
+
+def tree_inputs(inputs: Inputs, sparse_columns: np.ndarray) -> np.ndarray:
+    """The dense block, and the few sparse columns that are common enough to split on."""
+    if not len(sparse_columns):
+        return inputs.dense
+    return np.hstack([inputs.dense, inputs.matrix[:, sparse_columns].toarray()])
+
+
+@dataclass
+class Trees:
+    """Nodes in depth-first order. A split's left child is the next node, and its right child is `jumps` on.
+
+    `values` holds a split's threshold, or a leaf's value; a leaf's jump is 0.
+    """
+
+    sparse_columns: np.ndarray
+    n_outputs: int
+    roots: np.ndarray
+    tree_outputs: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    jumps: np.ndarray
+
+    def __post_init__(self) -> None:
+        """The kernel does not check its indices, and these arrays may have come from a file."""
+        n_nodes = len(self.values)
+        ranges = [
+            (self.roots, n_nodes),
+            (self.tree_outputs, self.n_outputs),
+            (np.arange(n_nodes) + self.jumps, n_nodes),
+        ]
+        sizes_fit = len(self.columns) == n_nodes and len(self.roots) == len(self.tree_outputs)
+        if not sizes_fit or any(np.any((values < 0) | (values >= end)) for values, end in ranges):
+            raise ValueError("The trees' arrays do not fit each other: the model is damaged.")
+        self._n_columns = int(self.columns.astype(np.uint32).max()) + 1
+
+    @classmethod
+    def from_boosters(cls, boosters: list[Any], sparse_columns: np.ndarray) -> "Trees":
+        """The outputs of all boosters, side by side."""
+        nodes: list[list[float]] = []
+
+        def add(node: dict[str, Any]) -> None:
+            if "leaf_value" in node:
+                nodes.append([0, node["leaf_value"], 0])
+                return
+            at = len(nodes)
+            nodes.append([node["split_feature"], node["threshold"], 0])
+            add(node["left_child"])
+            nodes[at][2] = len(nodes) - at
+            add(node["right_child"])
+
+        roots, outputs, n_outputs = [], [], 0
+        for booster in boosters:
+            per_round = booster.num_model_per_iteration()
+            for number, tree in enumerate(booster.dump_model()["tree_info"]):
+                roots.append(len(nodes))
+                outputs.append(n_outputs + number % per_round)
+                add(tree["tree_structure"])
+            n_outputs += per_round
+        columns, values, jumps = np.array(nodes).T
+        arrays = np.array(roots, np.int32), np.array(outputs, np.int32), columns.astype(np.int32)
+        return cls(sparse_columns, n_outputs, *arrays, values.astype(np.float32), jumps.astype(np.uint8))
+
+    def outputs(self, inputs: Inputs) -> np.ndarray:
+        out = np.zeros((inputs.n_rows, self.n_outputs))
+        x = tree_inputs(inputs, self.sparse_columns)
+        if x.shape[1] < self._n_columns:
+            raise ValueError("The trees read more columns than the inputs have: the model is damaged.")
+        _walk(x, self.roots, self.tree_outputs, self.columns, self.values, self.jumps, out)
+        return out

@@ -1,0 +1,1 @@
+"""Predictors paired with a confidence module and a certificate."""

@@ -1,0 +1,328 @@
+"""What the wrappers share: fitting a predictor and a module side by side, and certifying the pair."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.validation import check_is_fitted
+
+from diffident.confidence.cases import Said
+from diffident.confidence.module import ConfidenceModule
+from diffident.confidence.relations import order_inflation
+from diffident.differential.fitting import NetworkEstimator
+from diffident.guarantee.bounds import check_confidence_level, check_fraction
+from diffident.guarantee.certificate import Certificate, check_max_error
+from diffident.models.assessment import Judged, assess
+from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
+from diffident.models.holdout import Split, split_rows, time_order
+from diffident.progress import progress_bar
+from diffident.table.estimator import TableEstimator, fit_weighted, is_count
+from diffident.table.kinds import IDENTIFIER, IGNORE
+from diffident.table.labelled import Labelled
+from diffident.table.leaks import leaking_columns
+from diffident.table.source import Table, quoted, take_rows
+from diffident.table.splits import fold_numbers
+from diffident.threads import map_threads
+
+# From here on, one fit that leaves out the module's rows loses less than cross-fitting costs.
+_ROWS_FOR_ONE_FOLD = 200_000
+_ROWS_LEFT_OUT = 50_000
+
+
+class ConfidentModel(TableEstimator):
+    """Subclasses say what the default predictor and module are, and how to ask a predictor."""
+
+    _has_classes = False
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        module: ConfidenceModule | None = None,
+        max_error: float | None = None,
+        confidence_level: float = 0.95,
+        cv: int = 5,
+        holdout: float = 0.25,
+        group_column: str | int | None = None,
+        time_column: str | int | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.module = module
+        self.max_error = max_error
+        self.confidence_level = confidence_level
+        self.cv = cv
+        self.holdout = holdout
+        self.group_column = group_column
+        self.time_column = time_column
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _default_estimator(self) -> NetworkEstimator:
+        raise NotImplementedError
+
+    def _adapted(self, module: ConfidenceModule) -> ConfidenceModule:
+        return module
+
+    def _checked_target(self, y: Any) -> Any:
+        return y
+
+    def _ask(self, estimator: Any, X: Any, classes: np.ndarray | None) -> Said:
+        """The predictor's answers, and its scores with a column for each of `classes`."""
+        return Said(np.asarray(estimator.predict(X)), None)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if hasattr(unwrapped(self.estimator), "__sklearn_tags__"):
+            given = get_tags(self.estimator).input_tags
+            tags.input_tags.allow_nan, tags.input_tags.sparse = given.allow_nan, given.sparse
+            tags.input_tags.string = given.string
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "module_")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the predictor and its module; with `max_error`, hold rows out and certify on them."""
+        estimator, module = self._parts()
+        rows, n_given = self._gather(X, y, sample_weight, groups, module)
+        order = None if self.time_column is None else time_order(rows.table, self.time_column)
+        rng = self._generator()
+        while True:
+            holdout = 0.0 if self.max_error is None else self.holdout
+            split = split_rows(rows, order, holdout, self._has_classes and not self._is_frozen, rng)
+            fitted, judged, volatile = self._fit_pair(estimator, module, rows, split)
+            expected = judged.errors * 0 if judged.expected is None else judged.expected
+            if order is not None or order_inflation(judged.rows, expected, judged.errors) == 1:
+                break
+            order = np.arange(rows.n_rows)  # errors run together in row order: start again, respecting it
+
+        self._remember_columns(rows.layout)
+        self.estimator_, self.module_ = fitted, module
+        self.fingerprint_ = Fingerprint.of(unwrapped(fitted), volatile)
+        self.assessment_ = self._facts_of(rows, n_given, split)
+        if self.max_error is None:
+            self._assess(judged)
+        else:
+            self._certify_rows(rows.take(split.certifying), self.max_error, self.confidence_level, split.lent)
+        if leaks := self.assessment_["leaks"]:
+            warnings.warn(
+                f"{quoted(leaks)} alone gives the target away. Will it be known at prediction time?", stacklevel=2
+            )
+        module.warn_of_second_opinion()
+        return self
+
+    @property
+    def _is_frozen(self) -> bool:
+        return isinstance(self.estimator, FrozenEstimator)
+
+    def _parts(self) -> tuple[Any, ConfidenceModule]:
+        """Unfitted copies of the predictor and the module, after checking the parameters."""
+        check_confidence_level(self.confidence_level)
+        check_fraction("holdout", self.holdout, "To certify on a quarter of the rows, pass holdout=0.25.")
+        if not is_count(self.cv, 2):
+            raise ValueError(
+                f"cv={self.cv!r} is not a number of folds, 2 or more. "
+                "For groups or time, use group_column or time_column."
+            )
+        if self.estimator is not None and not hasattr(self.estimator, "predict"):
+            raise TypeError(f"estimator={self.estimator!r} has no predict method.")
+        estimator = self._default_estimator() if self.estimator is None else clone(self.estimator)
+        module = self._adapted(ConfidenceModule() if self.module is None else clone(self.module))
+        if self.max_error is not None:
+            self._check_promise(module, self.max_error)
+
+        ignored = {column: IGNORE for column in (self.group_column, self.time_column) if column is not None}
+        if isinstance(estimator, NetworkEstimator) and module.column_kinds is None:
+            module.column_kinds = estimator.column_kinds
+        rng = self._generator()
+        for part in (estimator, module):
+            if isinstance(part, NetworkEstimator | ConfidenceModule):
+                part.column_kinds = {**ignored, **(part.column_kinds or {})} or None
+                part.random_state = int(rng.integers(1 << 31)) if part.random_state is None else part.random_state
+                part.n_jobs, part.verbose = part.n_jobs or self.n_jobs, part.verbose or self.verbose
+        return estimator, module
+
+    def _check_promise(self, module: ConfidenceModule, max_error: float) -> None:
+        if module.per_output:
+            raise ValueError("A promise covers whole rows. Use a module with per_output=False.")
+        if not callable(module.error) and module.error != "failure":
+            raise ValueError(
+                f"The mean {module.error} error has no upper bound, so it cannot be promised. Give a tolerance: "
+                "max_error is then the share of accepted predictions that may miss by more."
+            )
+        check_max_error(max_error)
+
+    def _gather(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, module: ConfidenceModule
+    ) -> tuple[Labelled, int]:
+        table = Table(X)
+        if self.group_column is not None:
+            if groups is not None:
+                raise ValueError("Both groups= and group_column are given. Use one.")
+            groups = table.values(table.position(self.group_column))
+        layout = getattr(module, "layout_", None)
+        return Labelled.gather(
+            X, self._checked_target(y), sample_weight, groups, module.column_kinds, layout
+        ), table.n_rows
+
+    def _fit_pair(
+        self, estimator: Any, module: ConfidenceModule, rows: Labelled, split: Split
+    ) -> tuple[Any, Judged, list[str]]:
+        """Fit `module` in place. Return the fitted predictor, the rows that judged it, and its volatile attributes."""
+        n_fitting = len(split.fitting)
+        is_large = n_fitting >= _ROWS_FOR_ONE_FOLD
+        left_out = split.places >= np.quantile(split.places, 1 - _ROWS_LEFT_OUT / n_fitting) if is_large else None
+        if self._is_frozen:
+            fitted, asked = estimator, np.ones(n_fitting, bool)
+        elif left_out is not None and not left_out.all():
+            fitted, asked = _fit_on(clone(estimator), split.part(rows, ~left_out)), left_out
+        else:
+            fitted, asked = _fit_on(clone(estimator), split.part(rows, np.ones(n_fitting, bool))), None
+
+        classes = self._classes_of(fitted)
+        before = snapshot(unwrapped(fitted))
+        said = self._ask(fitted, take_rows(rows.X, split.fitting[slice(10) if asked is None else asked]), classes)
+        volatile = changed_attributes(before, snapshot(unwrapped(fitted)))
+        if asked is None:
+            asked, said = self._cross_fit(estimator, fitted, rows, split)
+        judging, errors, held_out = module.fit_rows(split.part(rows, asked), said, classes)
+        module.note_seen(rows.keys[np.setdiff1d(split.fitting, split.certifying)])
+        expected = None if held_out is None else held_out.mean(axis=1)
+        return fitted, Judged(judging, expected, errors.mean(axis=1)), volatile
+
+    def _classes_of(self, fitted: Any) -> np.ndarray | None:
+        return None
+
+    def _cross_fit(self, estimator: Any, fitted: Any, rows: Labelled, split: Split) -> tuple[np.ndarray, Said]:
+        """Which fitting rows got an answer from a predictor that did not see them, and those answers."""
+        classes, fold_of_row = self._classes_of(fitted), fold_numbers(split.places, self.cv)
+
+        def can_train(fold: int) -> bool:
+            others = split.fitting[fold_of_row != fold]
+            if rows.strata is None or not self._has_classes:
+                return len(others) > 0
+            return len(np.unique(rows.strata[others])) > 1
+
+        folds = list(filter(can_train, range(fold_of_row.max() + 1)))
+        if not folds:
+            raise ValueError(
+                f"{len(split.fitting)} sample(s) are too few to cross-fit: no row or group can be left out "
+                "with enough to train on remaining. Give more labelled rows, or more groups."
+            )
+        with progress_bar("Testing it on rows left out", len(folds), self.verbose) as advance:
+
+            def answer(fold: int) -> Said:
+                others = split.part(rows, fold_of_row != fold)
+                model = _fit_on(self._for_fold(estimator, fitted, others), others)
+                said = self._ask(model, take_rows(rows.X, split.fitting[fold_of_row == fold]), classes)
+                advance()
+                return said
+
+            answers = map_threads(answer, folds, self.n_jobs)
+        positions = np.concatenate([np.flatnonzero(fold_of_row == fold) for fold in folds])
+        said = Said(*(None if parts[0] is None else np.concatenate(parts) for parts in zip(*answers, strict=True)))
+        return np.isin(fold_of_row, folds), said.take(np.argsort(positions))
+
+    def _for_fold(self, estimator: Any, fitted: Any, rows: Labelled) -> Any:
+        """An unfitted copy; our own estimators take the final model's kind and size, so the search runs once."""
+        if not isinstance(fitted, NetworkEstimator):
+            return clone(estimator)
+        return clone(estimator).set_params(discriminator=fitted.discriminator_, size=fitted.size_, verbose=0, n_jobs=1)
+
+    def _facts_of(self, rows: Labelled, n_given: int, split: Split) -> dict[str, Any]:
+        return {
+            "n_rows": n_given,
+            "n_unlabelled": n_given - rows.n_rows,
+            "n_fitting": len(split.fitting),
+            "n_copies": 0 if rows.copies is None else rows.n_rows - int(rows.copies.max()) - 1,
+            "ordered": split.is_ordered,
+            "identifiers": [rows.table.name(column) for column in rows.layout.of_kind(IDENTIFIER)],
+            "leaks": leaking_columns(rows) if rows.table.names else [],
+        }
+
+    def _assess(self, judged: Judged) -> None:
+        found = assess(judged, self.module_.certificate_, self.module_.is_probability_, self._has_classes)
+        self.assessment_ = {**getattr(self, "assessment_", {}), **found}
+
+    def _said(self, X: Any) -> Said:
+        check_is_fitted(self)
+        return self._ask(self.estimator_, X, self._classes_of(self.estimator_))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The predictor's answer for every row, accepted or not."""
+        check_is_fitted(self)
+        return np.asarray(self.estimator_.predict(X))
+
+    def predict_error(self, X: Any) -> np.ndarray:
+        """The expected error of each answer."""
+        return self.predict_with_error(X)[1]
+
+    def predict_with_error(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """`predict` and `predict_error`, asking the predictor once."""
+        prediction, scores = self._said(X)
+        assert prediction is not None
+        return prediction, self.module_.predict(X, prediction=prediction, scores=scores)
+
+    def measure_errors(self, X: Any, y: Any) -> np.ndarray:
+        """The real error of each answer, in the terms of `predict_error`."""
+        prediction = self.predict(X)
+        return self.module_.measure_errors(y, prediction)
+
+    def certify(
+        self, X: Any, y: Any, max_error: float | None = None, confidence_level: float | None = None, groups: Any = None
+    ) -> Certificate:
+        """Certify on a random sample of rows that had no part in fitting. Returns and sets `certificate_`.
+
+        Each call spends the confidence level anew: do not repeat it until a result pleases.
+        """
+        check_is_fitted(self)
+        max_error = self.max_error if max_error is None else max_error
+        if max_error is None:
+            raise ValueError("certify needs max_error, here or in the constructor: 0.02 allows 2% errors.")
+        self._check_promise(self.module_, max_error)
+        rows = self._gather(X, y, None, groups, self.module_)[0]
+        if self.time_column is not None:
+            rows = rows.take(time_order(rows.table, self.time_column))
+        level = self.confidence_level if confidence_level is None else confidence_level
+        return self._certify_rows(rows, max_error, level, np.zeros(rows.n_rows, bool))
+
+    def _certify_rows(self, rows: Labelled, max_error: float, confidence_level: float, lent: np.ndarray) -> Certificate:
+        expected, errors = self.module_.judge_rows(rows, self._said(rows.X))
+        errors[lent] = 1  # had these rows been kept from fitting, their class would be unknown
+        certificate = self.module_.certify_rows(rows, expected, errors, max_error, confidence_level)
+        self.fingerprint_ = Fingerprint.of(unwrapped(self.estimator_), self.fingerprint_.volatile)
+        self._assess(Judged(rows, expected, errors))
+        return certificate
+
+    @property
+    def certificate_(self) -> Certificate | None:
+        """None before certifying, and after any change to the predictor."""
+        if self.module_.certificate_ is None or not self.fingerprint_.matches(unwrapped(self.estimator_)):
+            return None
+        return self.module_.certificate_
+
+    def accept(self, X: Any) -> np.ndarray:
+        """True where the promise covers the answer."""
+        check_is_fitted(self)
+        certificate = self.module_.require_certificate()
+        if self.certificate_ is None:
+            raise ValueError(
+                "The estimator has changed since it was certified, which voids the certificate. "
+                "Fit again, or certify it anew on fresh rows."
+            )
+        return certificate.accepts(self.predict_error(X))
+
+
+def unwrapped(estimator: Any) -> Any:
+    return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+
+
+def _fit_on(estimator: Any, rows: Labelled) -> Any:
+    return fit_weighted(estimator, rows.X, rows.y, rows.weights, rows.groups)

@@ -1,0 +1,119 @@
+"""A classifier with the chance that each answer is wrong, and a promise on those it accepts."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from diffident.confidence.cases import Said
+from diffident.differential.classifier import DifferentialClassifier
+from diffident.models.base import ConfidentModel, unwrapped
+from diffident.table.labelled import Labelled
+from diffident.table.labels import as_column, as_values, class_codes, find_classes, is_present
+
+
+def _estimator_has(method: str) -> Any:
+    return lambda self: self.estimator is None or hasattr(getattr(self, "estimator_", self.estimator), method)
+
+
+class ConfidentClassifier(ClassifierMixin, ConfidentModel):
+    """A classifier paired with a confidence module.
+
+    Parameters
+    ----------
+    estimator : a classifier, or None for `DifferentialClassifier()`
+        It is cloned and cross-fitted, and gets X exactly as given. A `FrozenEstimator` is left as
+        it is; the rows given to `fit` must then be new to it.
+    module : a `ConfidenceModule`, or None for the default one
+    max_error : float, optional
+        If given, `fit` holds rows out and certifies this error among accepted rows.
+    confidence_level : the probability that the promise is true
+    cv : the number of folds
+    holdout : the share of rows held out to certify on
+    group_column, time_column : name or position of a column of X, optional
+        A group's rows stay together and do not count as independent. With a time, the latest rows
+        certify. Neither column is an input to our own estimator or the module.
+    random_state, n_jobs, verbose : as in scikit-learn; our own estimator and the module inherit them
+
+    Attributes
+    ----------
+    estimator_, module_ : the fitted pair
+    certificate_ : a `Certificate`; None before certifying, and after any change to the estimator
+    classes_ : the classes that it can answer
+    """
+
+    _has_classes = True
+
+    @property
+    def classes_(self) -> Any:
+        return self.estimator_.classes_
+
+    def _default_estimator(self) -> DifferentialClassifier:
+        return DifferentialClassifier()
+
+    def _checked_target(self, y: Any) -> np.ndarray:
+        y = as_values(y, "y")
+        if y.ndim == 2 and y.shape[1] > 1:
+            if self.estimator is None:
+                raise ValueError(
+                    "y has several columns. For several labels per row, wrap a classifier that handles them."
+                )
+            return y
+        y = as_column(y, "y")
+        find_classes(y[is_present(y)])  # refuses continuous targets before any time is spent
+        return y
+
+    def _classes_of(self, fitted: Any) -> np.ndarray | None:
+        classes = getattr(fitted, "classes_", None)
+        return None if classes is None or np.ndim(classes[0]) else np.asarray(classes)
+
+    def _ask(self, estimator: Any, X: Any, classes: np.ndarray | None) -> Said:
+        scores: np.ndarray | None
+        if isinstance(own := unwrapped(estimator), DifferentialClassifier):
+            prediction, scores = own.predict_with_proba(X)
+        else:
+            prediction, scores = as_values(estimator.predict(X), "prediction"), _scores(estimator, X)
+        if prediction.ndim == 2 and prediction.shape[1] == 1:
+            prediction = prediction[:, 0]
+        if scores is None or prediction.ndim == 2:
+            return Said(prediction, scores)
+        if scores.ndim == 1:
+            scores = np.column_stack([-scores, scores])
+        if classes is None or scores.shape[1] != len(estimator.classes_):
+            return Said(prediction, scores.max(axis=1, keepdims=True))
+        if len(estimator.classes_) == len(classes):
+            return Said(prediction, scores)
+        # A fold that lacked a class gives it the lowest score.
+        aligned = np.full((len(scores), len(classes)), min(0.0, scores.min()))
+        aligned[:, class_codes(np.asarray(estimator.classes_), classes)] = scores
+        return Said(prediction, aligned)
+
+    def _for_fold(self, estimator: Any, fitted: Any, rows: Labelled) -> Any:
+        copy = super()._for_fold(estimator, fitted, rows)
+        if isinstance(copy, DifferentialClassifier):  # settings given per class follow the fold's classes
+            present = np.unique(class_codes(rows.y, fitted.classes_))
+            if copy.cost_matrix is not None:
+                copy.cost_matrix = np.asarray(copy.cost_matrix)[np.ix_(present, present)]
+            if isinstance(copy.size, tuple):
+                copy.size = tuple(copy.size[at] for at in present)
+        return copy
+
+    @available_if(_estimator_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Any:
+        """The estimator's own probabilities. For the chance that the answer is wrong, use `predict_error`."""
+        check_is_fitted(self)
+        return self.estimator_.predict_proba(X)
+
+
+def _scores(estimator: Any, X: Any) -> np.ndarray | None:
+    for method in ("predict_proba", "decision_function"):
+        if hasattr(estimator, method):
+            scores = getattr(estimator, method)(X)
+            if isinstance(scores, list):  # one array per label, over that label's own classes
+                return np.column_stack(
+                    [each @ (known == 1) for each, known in zip(scores, estimator.classes_, strict=True)]
+                )
+            return np.asarray(scores, np.float64)
+    return None

@@ -1,0 +1,102 @@
+"""Telling whether an estimator is still the one that was certified.
+
+A hash of its pickle would not do: pickles of equal objects differ in padding and in which strings
+are shared. This walks the same state and hashes values alone.
+"""
+
+import hashlib
+import types
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_NOT_STATE = {"_sklearn_version", "_increments", "_seen_keys", "assessment_"}
+_PLAIN = (str, bytes, int, float, complex, type(None), np.generic, np.dtype, range, slice)
+
+
+class _Walk:
+    def __init__(self, skipped: list[str]) -> None:
+        self.skipped = set(skipped)
+        self.by_path: dict[str, bytes] = {}
+        self._open: set[int] = set()
+
+    def digest(self, value: Any, path: str | None) -> bytes:
+        """`path` names the attributes of estimators, however nested; other parts have None."""
+        if isinstance(value, _PLAIN):
+            return repr(value.item() if isinstance(value, np.generic) else value).encode(errors="replace")
+        if isinstance(value, type | types.ModuleType | types.BuiltinFunctionType | np.ufunc):
+            return value.__name__.encode()
+        if id(value) in self._open:
+            return b"cycle"
+        self._open.add(id(value))
+        try:
+            return hashlib.blake2b(b"\0".join(self._parts(value, path)), digest_size=16).digest()
+        finally:
+            self._open.remove(id(value))
+
+    def _parts(self, value: Any, path: str | None) -> list[bytes]:
+        if isinstance(value, np.ndarray):
+            if value.dtype.names:
+                return [self.digest(value[name], None) for name in value.dtype.names]
+            if value.dtype.kind in "OT":
+                return [self.digest(value.tolist(), None)]
+            checksum = zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+            return [f"{value.dtype.str}{value.shape}{checksum}".encode()]
+        if isinstance(value, list | tuple):
+            return [self.digest(item, None if path is None else f"{path}[{at}]") for at, item in enumerate(value)]
+        if isinstance(value, set | frozenset):
+            return sorted(self.digest(item, None) for item in value)
+        if isinstance(value, dict):
+            return sorted(self.digest(key, None) + b":" + self.digest(item, None) for key, item in value.items())
+        if isinstance(value, types.FunctionType):
+            return [value.__qualname__.encode()]
+        if hasattr(value, "__dataclass_fields__"):  # without what its properties have cached
+            return [self.digest(getattr(value, name), None) for name in value.__dataclass_fields__]
+        if hasattr(value, "model_to_string"):  # LightGBM's settings read differently after a pickle; its trees do not
+            return [value.model_to_string().partition("end of trees")[0].encode()]
+        if (hasattr(value, "predict") and hasattr(value, "__dict__")) or hasattr(value, "get_params"):
+            return self._attributes(value, path)
+        try:
+            reduced = value.__reduce_ex__(4)
+        except TypeError:  # a lock or a connection: no part of what the model computes
+            return [type(value).__name__.encode()]
+        if isinstance(reduced, str):
+            return [reduced.encode()]
+        return [self.digest(list(part) if at > 1 and part else part, None) for at, part in enumerate(reduced[1:5])]
+
+    def _attributes(self, estimator: Any, path: str | None) -> list[bytes]:
+        parts = [type(estimator).__name__.encode()]
+        for name, item in sorted(vars(estimator).items()):
+            inner = None if path is None else f"{path}.{name}"
+            if name not in _NOT_STATE and inner not in self.skipped:
+                parts.append(name.encode() + self.digest(item, inner))
+                if inner is not None:
+                    self.by_path[inner] = parts[-1]
+        return parts
+
+
+@dataclass
+class Fingerprint:
+    digest: str
+    volatile: list[str]  # attributes that merely predicting changes, such as a cache or a call counter
+
+    @classmethod
+    def of(cls, estimator: Any, volatile: list[str]) -> "Fingerprint":
+        return cls(_Walk(volatile).digest(estimator, "").hex(), volatile)
+
+    def matches(self, estimator: Any) -> bool:
+        return Fingerprint.of(estimator, self.volatile) == self
+
+
+def snapshot(estimator: Any) -> dict[str, bytes]:
+    walk = _Walk([])
+    walk.digest(estimator, "")
+    return walk.by_path
+
+
+def changed_attributes(before: dict[str, bytes], after: dict[str, bytes]) -> list[str]:
+    """The innermost attributes that differ between two snapshots."""
+    changed = [path for path in {*before, *after} if before.get(path) != after.get(path)]
+    return sorted(path for path in changed if not any(other.startswith((f"{path}.", f"{path}[")) for other in changed))

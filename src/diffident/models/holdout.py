@@ -1,0 +1,81 @@
+"""Deciding which rows fit the model, which certify it, and how the first are folded."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from diffident.table.dates import read_dates
+from diffident.table.kinds import NUMBER, find_kinds
+from diffident.table.labelled import Labelled
+from diffident.table.source import Table
+from diffident.table.splits import fold_numbers, shuffled_places
+
+_N_STRETCHES = 60
+
+
+@dataclass
+class Split:
+    """Row positions, in time order where there is one."""
+
+    fitting: np.ndarray
+    certifying: np.ndarray
+    places: np.ndarray  # of the fitting rows, from 0 to 1; any interval of them can be left out
+    lent: np.ndarray  # for each certifying row, whether it is a fitting row too
+    is_ordered: bool
+
+    def part(self, rows: Labelled, chosen: np.ndarray) -> Labelled:
+        """Some fitting rows. In order, stretches become groups, so that later splits keep neighbours together."""
+        part = rows.take(self.fitting[chosen])
+        if not self.is_ordered:
+            return part
+        return replace(part, groups=fold_numbers(self.places[chosen], _N_STRETCHES))
+
+
+def time_order(table: Table, column: str | int) -> np.ndarray:
+    position = table.position(column)
+    is_number = table.is_numeric[position] or find_kinds(Table(table.values(position)[:, None])) == [NUMBER]
+    times: Any = table.numbers(position) if is_number else read_dates(table, position)[0]
+    if (missing := times != times).any():
+        raise ValueError(f"The time column {column!r} is empty in {missing.sum():,} rows. Fill it, or drop those rows.")
+    return np.argsort(times, kind="stable")
+
+
+def _places_in_order(rows: Labelled, order: np.ndarray, strata: np.ndarray | None) -> np.ndarray:
+    """How far through the order each row's unit begins, from 0 to 1."""
+    places = np.empty(rows.n_rows)
+    places[order] = np.arange(rows.n_rows) / rows.n_rows
+    if strata is not None and np.count_nonzero(np.diff(strata[order])) <= strata.max():
+        for stratum in range(strata.max() + 1):  # sorted by class: the last rows are those of each class
+            members = order[strata[order] == stratum]
+            places[members] = np.arange(len(members)) / max(len(members), 1)
+    if rows.units is None:
+        return places
+    first = np.ones(rows.units.max() + 1)
+    np.minimum.at(first, rows.units, places)
+    return first[rows.units]
+
+
+def split_rows(
+    rows: Labelled, order: np.ndarray | None, holdout: float, keep_classes: bool, rng: np.random.Generator
+) -> Split:
+    """Hold out a random share of the units, or the last ones if `order` is given.
+
+    With `keep_classes`, a class that fell wholly among the certifying rows is lent to fitting, so
+    that it can be predicted.
+    """
+    strata = rows.strata if keep_classes else None
+    if order is None:
+        places = shuffled_places(rows.n_rows, rows.units, strata, rng)
+    else:
+        places = _places_in_order(rows, order, strata)
+    held = np.zeros(rows.n_rows, bool)
+    if holdout:
+        distinct = np.unique(places)
+        if len(distinct) < 2:
+            raise ValueError("The rows are all one group, or copies of one row, so none can be held out to certify on.")
+        held = places >= distinct[np.clip(round(len(distinct) * (1 - holdout)), 1, len(distinct) - 1)]
+    lent = np.zeros(rows.n_rows, bool) if strata is None else ~np.isin(strata, strata[~held])
+    sequence = np.arange(rows.n_rows) if order is None else order
+    fitting, certifying = sequence[(~held | lent)[sequence]], sequence[held[sequence]]
+    return Split(fitting, certifying, places[fitting], lent[certifying], order is not None)

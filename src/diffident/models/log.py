@@ -1,0 +1,54 @@
+"""A log of another system's predictions, treated as a frozen predictor that reads them from its columns."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
+
+from diffident.confidence.cases import Said
+from diffident.confidence.module import ConfidenceModule
+from diffident.models.base import ConfidentModel, unwrapped
+from diffident.table.kinds import IGNORE
+from diffident.table.source import Table
+
+
+class LogReader(BaseEstimator):
+    def __init__(self, prediction: str, score: str | None, is_numeric: bool) -> None:
+        self.prediction, self.score, self.is_numeric = prediction, score, is_numeric
+
+    def fit(self, X: Any, y: Any) -> "LogReader":
+        """There is nothing to learn, but scikit-learn freezes only what has this method."""
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def read(self, X: Any) -> Said:
+        table = Table(X)
+        answers = table.position(self.prediction)
+        scores = None if self.score is None else table.numbers(table.position(self.score))[:, None]
+        return Said(table.numbers(answers) if self.is_numeric else table.values(answers), scores)
+
+    def predict(self, X: Any) -> np.ndarray | None:
+        return self.read(X).prediction
+
+
+class ConfidentLog(ConfidentModel):
+    """Fits and certifies a module as the wrappers do. The module alone is kept: it remembers the columns."""
+
+    def _ask(self, estimator: Any, X: Any, classes: np.ndarray | None) -> Said:
+        reader: LogReader = unwrapped(estimator)
+        return reader.read(X)
+
+    @property
+    def _has_classes(self) -> bool:  # type: ignore[override]
+        return not unwrapped(self.estimator).is_numeric
+
+
+def fit_log(X: Any, y: Any, reader: LogReader, module: ConfidenceModule, **settings: Any) -> ConfidentLog:
+    told = [column for column in (reader.prediction, reader.score) if column is not None]
+    module.column_kinds = {**(module.column_kinds or {}), **dict.fromkeys(told, IGNORE)}
+    model = ConfidentLog(FrozenEstimator(reader), module=module, **settings).fit(X, y)
+    model.module_.log_columns_ = reader.get_params()
+    return model

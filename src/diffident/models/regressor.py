@@ -1,0 +1,71 @@
+"""A regressor with the expected error of each prediction."""
+
+from typing import Any
+
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+
+from diffident.confidence.module import ConfidenceModule
+from diffident.differential.regressor import NetRegressor
+from diffident.models.base import ConfidentModel
+
+
+class ConfidentRegressor(RegressorMixin, ConfidentModel):
+    """A regressor paired with a confidence module.
+
+    Parameters
+    ----------
+    estimator : a regressor, or None for `NetRegressor()`; treated as in `ConfidentClassifier`
+    tolerance : float, optional
+        Without it, `predict_error` is the expected absolute error, summed over outputs. With it,
+        the probability of missing by more (in Euclidean distance), which `max_error` then bounds.
+    module : a `ConfidenceModule`, for another error or for one per output
+
+    The other parameters and the attributes are those of `ConfidentClassifier`.
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        tolerance: float | None = None,
+        module: ConfidenceModule | None = None,
+        max_error: float | None = None,
+        confidence_level: float = 0.95,
+        cv: int = 5,
+        holdout: float = 0.25,
+        group_column: str | int | None = None,
+        time_column: str | int | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            estimator,
+            module=module,
+            max_error=max_error,
+            confidence_level=confidence_level,
+            cv=cv,
+            holdout=holdout,
+            group_column=group_column,
+            time_column=time_column,
+            random_state=random_state,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
+        self.tolerance = tolerance
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _default_estimator(self) -> NetRegressor:
+        return NetRegressor()
+
+    def _adapted(self, module: ConfidenceModule) -> ConfidenceModule:
+        if self.tolerance is not None:
+            return module.set_params(error="failure", tolerance=self.tolerance)
+        if module.error == "failure" and not module.tolerance:  # no number is ever matched exactly
+            return module.set_params(error="absolute")
+        return module
