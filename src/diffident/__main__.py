@@ -1,0 +1,3 @@
+from diffident.cli import main
+
+main(prog_name="diffident")

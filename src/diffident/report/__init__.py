@@ -1,0 +1,1 @@
+"""Summaries as plain data, and their rendering."""

@@ -1,0 +1,1 @@
+"""Files: data in and out, and the model file."""

@@ -1,0 +1,46 @@
+"""Writing a file whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+PathLike = str | os.PathLike[str]
+
+
+def check_destination(path: PathLike, *inputs: PathLike) -> None:
+    """Refuse, before any work is done, a destination that cannot or must not be written."""
+    path = Path(path)
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Give the name of a file to write.")
+    if not path.resolve().parent.is_dir():
+        raise ValueError(f"The folder {path.parent} does not exist. Create it, or write somewhere else.")
+    if path.exists() and any(path.samefile(each) for each in inputs):
+        raise ValueError(f"{path} is an input file, and inputs are never replaced. Choose another name.")
+    if not os.access(path if path.exists() else path.resolve().parent, os.W_OK):
+        raise ValueError(f"There is no permission to write {path}.")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` only once it is complete."""
+    check_destination(path)
+    if Path(path).exists() and not Path(path).is_file():  # a pipe or a device cannot be swapped
+        with open(path, "wb") as stream:
+            yield stream
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
+    try:
+        with open(draft, "xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
