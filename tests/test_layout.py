@@ -1,0 +1,16 @@
+import ast
+from pathlib import Path
+
+import diffident
+
+LAYERS = ["__version__", "compiled", "progress", "threads", "metrics", "table", "differential", "guarantee"]
+LAYERS += ["confidence", "models", "store", "report", "cli", "torch", "__main__", "__init__"]
+
+
+def test_a_layer_imports_only_from_those_before_it():
+    package = Path(diffident.__file__).parent
+    for path in package.rglob("*.py"):
+        layer = LAYERS.index(path.relative_to(package).parts[0].removesuffix(".py"))
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("diffident"):
+                assert LAYERS.index(f"{node.module}.{node.names[0].name}".split(".")[1]) <= layer, (path, node.module)
