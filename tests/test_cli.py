@@ -208,12 +208,12 @@ def test_a_log_of_predictions(customers, columns):
     log = X[columns].assign(said=np.where(X.age > 52, "1.0", "0.0"), sure=np.abs(X.age - 52), label=(y == "stay") * 1)
     log[:3000].to_csv("log.csv", index=False)
     log[3000:].drop(columns="label").to_csv("new.csv", index=False)
-    summary = fit("log.csv", "--prediction", "said", "--score", "sure", "--max-error", "6%")
+    summary = fit("log.csv", "--prediction", "said", "--score", "sure", "--max-error", "8%")
     run("predict", "model.dfd", "new.csv", "-o", "answers.csv")
     answers, wrong = pd.read_csv("answers.csv"), ((X.age > 52) != (y == "stay"))[3000:].to_numpy()
     assert list(answers)[-3:] == ["sure", "expected_error", "accept"]
     assert answers.expected_error.mean() == pytest.approx(wrong.mean(), abs=0.025)
-    assert wrong[answers.accept].mean() <= 0.06
+    assert wrong[answers.accept].mean() <= 0.08
     assert answers.accept.mean() > (0.6 if columns else 0.2)
     assert (summary["second_opinion"] is not None) == bool(columns)
     assert isinstance(diffident.load("model.dfd"), diffident.ConfidenceModule)

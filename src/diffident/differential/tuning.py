@@ -76,7 +76,7 @@ class Tuner:
     ) -> None:
         self.task, self.folds, self.rng, self.n_jobs, self.thorough = task, folds, rng, n_jobs, thorough
         self.held_out = np.concatenate([fold.held_out for fold in folds])
-        self.first_effort = 4 * min(1.0, 50 / (task.inputs.dense.shape[1] + 1)) ** 0.2  # wide tables fit sooner
+        self.first_effort = 4 * min(1.0, 50 / (task.inputs.dense.shape[1] + 1)) ** 0.25  # wide tables fit sooner
         self._latest: tuple[Network, Prepared] | None = None
 
     def prepared(self, trial: Trial) -> Prepared:
@@ -132,22 +132,41 @@ class Tuner:
         """A linear model on thousands of sparse terms, which settles within a few passes."""
         return trial.networks[0].kind == LINEAR and self.task.inputs.is_wide
 
+    def _has_wrong_labels(self, trial: Trial) -> bool:
+        """Whether errors are nearly as common among the surest rows as elsewhere, which overlap does not cause."""
+        if not self.task.has_classes or self.task.costs is not None:
+            return False
+        top_two = np.partition(trial.outputs, -2, axis=1)[:, -2:]
+        surest = np.argsort(top_two[:, 0] - top_two[:, 1])[: len(top_two) // 3 + 1]
+        floor = np.mean(trial.outputs[surest].argmax(axis=1) != self.task.lines[self.held_out[surest]])
+        return bool(floor > max(0.04, 0.4 * trial.error))
+
     def tune(self, start: Trial) -> Trial:
         """Rounds of doubling length, until one no longer helps."""
-        is_text = self._is_text(start)
-        is_linear = start.networks[0].kind == LINEAR and not is_text
-        careful = (self.thorough or is_linear) and not is_text
-        has_cheap_steps = is_linear and len(start.networks[0].used) <= max(self.task.inputs.dense.shape[1], 50)
-        effort = self.first_effort * (5 if has_cheap_steps else 0.6 if is_text else 1)
+        if self._is_text(start):
+            first = self.race(start, [start.recipe, *_neighbours(start.recipe, [1])], 0.6 * self.first_effort)
+            return min(first, self.race(first, [first.recipe], 2 * first.effort), key=lambda trial: trial.loss)
+
+        n_rows, n_dense = self.task.inputs.dense.shape
+        is_linear, can_count = start.networks[0].kind == LINEAR, self.task.objective == "cfm"
+        has_cheap_steps = is_linear and len(start.networks[0].used) <= max(n_dense, 50)
+        effort = self.first_effort * (5 if has_cheap_steps else 1)
         best = self.race(start, [start.recipe, *_neighbours(start.recipe, [1])], effort)
-        for number in range(1, 2 if is_text else _MOST_ROUNDS):
+        is_noisy = self._has_wrong_labels(best)
+        if is_noisy and can_count:  # start again: what it has memorised of them would stay
+            best = self.race(start, [replace(best.recipe, counting=True)], effort)
+        careful = self.thorough or is_linear or is_noisy
+        # On a few thousand images, the fourth round alone would cost more than all the others gained.
+        n_rounds = 3 if n_dense > 256 and n_rows < 20_000 and not careful else _MOST_ROUNDS
+
+        for number in range(1, n_rounds):
             effort *= 2
-            recipes = [best.recipe]
-            if careful and number <= 2:
-                recipes += _neighbours(best.recipe, [1] if best.recipe.level > start.recipe.level else [-1, 1])
-            # Counting pays where many rows cannot be got right: wrong labels, or too simple a model.
-            is_hard = is_linear or (best.error > _HARD_ERROR and not is_text)
-            if self.task.objective == "cfm" and is_hard and number <= 1 + careful:
+            recipes, is_rising = [best.recipe], best.recipe.level > start.recipe.level
+            is_hard = self.task.has_classes and best.error > _HARD_ERROR
+            if number <= 2 and (careful or (is_hard and is_rising)):
+                recipes += _neighbours(best.recipe, [1] if is_rising else [-1, 1])
+            # Counting also pays where the model is too simple to get every row right.
+            if can_count and (is_linear or (is_hard and not is_noisy)) and number <= 1 + careful:
                 recipes.append(replace(best.recipe, counting=not best.recipe.counting))
             trial = self.race(best, recipes, effort)
             helped = trial.loss < (1 - _LEAST_GAIN) * best.loss and best.shortfall(trial) > 1
@@ -162,7 +181,9 @@ class Tuner:
         `calibration_weights` are given where the task's weights or costs tilt the decision.
         """
         task, rows = self.task, np.arange(self.task.inputs.n_rows)
-        effort = max(0.75 * trial.effort, (3 if self.thorough or self._is_text(trial) else 2) * self.first_effort)
+        effort = max(
+            0.75 * trial.effort, (4 if self._is_text(trial) else 3 if self.thorough else 2) * self.first_effort
+        )
         network = self._round(trial, 0, trial.recipe, rows, effort, int(self.rng.integers(1 << 62)))[0]
         _coarsen(network)
         if not task.has_classes:

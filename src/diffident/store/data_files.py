@@ -83,7 +83,7 @@ def _read_text(path: Path, wanted: Sequence[str]) -> DataFile:
     text = io.TextIOWrapper(io.BytesIO(content), encoding, newline=None).read().lstrip("\ufeff")
     del content
     end = text.find("\n", _SAMPLE_CHARACTERS)
-    dialect = clevercsv.Detector().detect(text[: end if end > 0 else None], delimiters=list(",;\t|"))
+    dialect = clevercsv.Detector().detect(text[: end if end > 0 else None].replace("\0", ""), delimiters=list(",;\t|"))
     separator = (dialect and dialect.delimiter) or ","
 
     csv.field_size_limit(1 << 30)

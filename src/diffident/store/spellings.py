@@ -22,7 +22,7 @@ class NumberColumn:
         self.present = text.is_not_null()
         self.with_point = self.with_comma = self.plain
         if self.plain.null_count() > text.null_count():
-            bare = text.str.strip_chars()
+            bare = text.str.normalize("NFKC").str.strip_chars()
             self.present = ~bare.str.to_lowercase().is_in(list(MISSING_WORDS)).fill_null(True)
             self.with_point, self.with_comma = (_read(bare, comma).set(~self.present, None) for comma in (False, True))
         elif text.head(1000).str.contains(".", literal=True).any():
@@ -68,7 +68,11 @@ class NumberColumn:
 
 def _read(text: pl.Series, comma: bool) -> pl.Series:
     is_percent = text.str.ends_with("%")
-    bare = text.str.replace_all("\u2212", "-").str.replace(r"^\((.*)\)$", "-${1}").str.replace(r"\s*[%\p{Sc}]\s*", "")
+    bare = (
+        text.str.replace_all("\u2212", "-")
+        .str.replace(r"^\((.*)\)$|^(.*\d)-$", "-${1}${2}")
+        .str.replace(r"\s*[%\p{Sc}]\s*", "")
+    )
     bare = bare.str.replace_all(rf"{_SPACES}(\d{{3}})", "${1}")
     fits = bare.str.contains(_COMMA_FORM if comma else _POINT_FORM) | bare.str.contains(r"(?i)^[+-]?inf(inity)?$")
     bare = bare.str.replace_all("." if comma else ",", "", literal=True).str.replace(",", ".", literal=True)

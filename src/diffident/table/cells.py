@@ -3,6 +3,7 @@
 import math
 import numbers
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -45,7 +46,7 @@ def is_number(value: object) -> bool:
 def as_text(value: Any) -> str:
     """One spelling for a value, whichever library read it: 7, 7.0 and " 7" agree. Missing is ""."""
     if isinstance(value, str):
-        return str(value).strip()
+        return unicodedata.normalize("NFKC", str(value)).strip()
     if is_missing(value):
         return ""
     if isinstance(value, bool | np.bool_):
@@ -97,7 +98,7 @@ def factorize_texts(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
 
 def loosely(text: str) -> str:
     """The form in which names and categories are compared when no exact match exists."""
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
 
 
 def loose_index(texts: Iterable[str]) -> dict[str, int]:

@@ -13,7 +13,7 @@ from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
 from diffident.table.scaling import Scaler
 from diffident.table.source import Table, find_columns
 from diffident.table.text import TextEncoder
-from diffident.table.vocabulary import Vocabulary
+from diffident.table.vocabulary import Vocabulary, merge_slips
 
 MAX_CATEGORIES = 200_000
 _MOST_DENSE_CATEGORIES = 64  # more go to the sparse block, where a row costs one look-up
@@ -67,7 +67,7 @@ class Encoder:
         categories = []
         for column in layout.of_kind(CATEGORY):
             codes, texts = table.texts(column)
-            categories.append(Vocabulary.fit(texts, np.bincount(codes), MAX_CATEGORIES)[0])
+            categories.append(Vocabulary.fit(texts, merge_slips(texts, np.bincount(codes)), MAX_CATEGORIES)[0])
         fitted_texts = [TextEncoder.fit_encode(table.texts(column)[1]) for column in layout.of_kind(TEXT)]
         day_first = [read_dates(table, column)[1] for column in layout.of_kind(DATE)]
         encoder = cls(layout, None, day_first, categories, [text for text, _ in fitted_texts])

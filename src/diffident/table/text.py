@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -24,7 +23,7 @@ MAX_WORDS, MAX_PIECES = 50_000, 50_000
 
 
 def tokens(text: str) -> list[str]:
-    return _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
+    return _TOKEN.findall(text.casefold())
 
 
 def _count(documents: Sequence[list[str]]) -> tuple[sparse.csr_array, list[str]]:
@@ -36,10 +35,15 @@ def _count(documents: Sequence[list[str]]) -> tuple[sparse.csr_array, list[str]]
 
 
 def _count_terms(texts: Sequence[str]) -> list[tuple[sparse.csr_array, list[str]]]:
-    """Counts of words with word pairs, and of pieces. A word is cut up once, however common."""
+    """Counts of words with word pairs, and of pieces.
+
+    The first and the last word pair up with nothing. A word is cut up once, however common it is.
+    """
     documents = [tokens(text) for text in texts]
     word_counts, words = _count(documents)
-    pair_counts, pairs = _count([list(map(" ".join, itertools.pairwise(document))) for document in documents])
+    pair_counts, pairs = _count(
+        [list(map(" ".join, itertools.pairwise(["", *document, ""]))) for document in documents]
+    )
     pieces_of_words, pieces = _count([_pieces(word) for word in words])
     phrase_counts = sparse.hstack([word_counts, pair_counts], format="csr")
     phrase_counts.sum_duplicates()

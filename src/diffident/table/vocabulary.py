@@ -18,6 +18,19 @@ def digest(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest(), signed=True)
 
 
+def merge_slips(texts: Sequence[str], n_rows: np.ndarray) -> np.ndarray:
+    """Move the rows of a stray spelling, such as "london" among "London", to the usual one.
+
+    Spellings that are both common, such as the codes "a" and "A", stay apart.
+    """
+    merged, usual = n_rows.copy(), dict[str, int]()
+    for at in np.argsort(-n_rows, kind="stable").tolist():
+        main = usual.setdefault(loosely(texts[at]), at)
+        if n_rows[at] < min(MIN_ROWS_AS_TEXT, n_rows[main] / 2):
+            merged[main], merged[at] = merged[main] + n_rows[at], 0
+    return merged
+
+
 @dataclass
 class Vocabulary:
     """Common entries as text, then rare ones as digests."""
