@@ -1,4 +1,4 @@
-"""Expected errors of frozen regressors and multi-label models, against LightGBM fitted to the errors (NannyML's method)."""
+"""Frozen regressors against LightGBM fitted to their errors (NannyML's method), and frozen multi-label models."""
 
 import numpy as np
 from common import ratio, show

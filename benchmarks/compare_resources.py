@@ -10,9 +10,9 @@ from common import show
 
 LARGE_FIT = """
 import json, resource, time, warnings
+import lightgbm
 import numpy as np
 from diffident import ConfidentClassifier, DifferentialClassifier
-from lightgbm import LGBMClassifier
 
 def peak():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
@@ -51,7 +51,7 @@ def run(options):
         'DifferentialClassifier(discriminator="mlp", size=100)',
         "DifferentialClassifier()",
         "ConfidentClassifier(max_error=0.05)",
-        "LGBMClassifier(verbose=-1)",
+        "lightgbm.LGBMClassifier(verbose=-1)",
     ]
     show("`fit` on 1,000,000 × 50 float32", {f"`{model}`": measure(LARGE_FIT.format(model=model)) for model in models})
     with tempfile.TemporaryDirectory() as cache:

@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 
 from diffident.differential import objectives
 from diffident.differential.descent import backward, output_gradient, sparse_step
-from diffident.differential.discriminators import DISCRIMINATORS, start_network
+from diffident.differential.discriminators import DISCRIMINATORS, start_network, without_curves
 from diffident.differential.network import MASK_PERIOD, Weights, forward
 from diffident.differential.task import Task
 from diffident.differential.training import Recipe, round_course
@@ -101,7 +101,7 @@ def test_every_weight_gradient_matches_finite_differences(rng, discriminator, ob
     network = start_network(task, discriminator, 2 if discriminator != "mlp" else 5, rows, rng)
     for array in network.weights:
         array[:] = 0.5 * rng.normal(size=array.shape)
-    prepared, squash = network.prepare(task.inputs), discriminator == "logistic"
+    prepared, squash = network.prepare(task.inputs, for_many_passes=True), discriminator == "logistic"
     mask = ((rng.random(2 * MASK_PERIOD) > 0.2) / 0.8).astype(np.float32)
     x, g = np.empty((60, len(network.used)), np.float32), np.empty((60, 3), np.float32)
     hidden, slope = np.empty((2, 60, network.n_units), np.float32)
@@ -114,7 +114,7 @@ def test_every_weight_gradient_matches_finite_differences(rng, discriminator, ob
 
     total_loss()
     gradient = Weights(*map(np.zeros_like, network.weights))
-    a_gradient = backward(*shared[:3], *shared[4:], compiled_gradient(g, *settings), gradient)
+    a_gradient = backward(*shared[:3], prepared.places, *shared[6:], compiled_gradient(g, *settings), gradient)
     # With running sums too large to change, AdaGrad's step is a fixed multiple of the gradient.
     sums = np.full((7, 1), 1e16, np.float32)
     sparse_step(gradient.sparse, prepared.inputs, rows, mask, rows * 7, a_gradient, sums, np.float32(-1e8))
@@ -128,3 +128,17 @@ def test_every_weight_gradient_matches_finite_differences(rng, discriminator, ob
             numeric[index] = (above - total_loss()) / 0.006
             array[index] = original
         np.testing.assert_allclose(analytic, numeric, atol=0.01 * np.abs(numeric).max(initial=0) + 0.003)
+
+
+@given(st.integers(0, 1000), st.integers(20, 60_000))
+def test_curves_interpolate_between_their_knots(seed, n_rows):
+    rng = np.random.default_rng(seed)
+    columns = np.column_stack([rng.normal(size=n_rows), rng.integers(3, size=n_rows)])
+    task = Task(Inputs.of(columns), 2, 2, "cfm", np.eye(2), np.arange(n_rows) % 2, np.ones(n_rows))
+    network = start_network(task, "mlp", 2, np.arange(n_rows), rng)
+    curves = network.weights.curves
+    curves[:] = rng.normal(size=curves.shape)
+    x = 2 * rng.normal(size=(50, 2))
+    bends = [np.interp(v, k[k < np.inf], c[k < np.inf]) for v, k, c in zip(x.T, network.knots, curves, strict=True)]
+    expected = without_curves(network).outputs(Inputs.of(x + np.transpose(bends)))
+    np.testing.assert_allclose(network.outputs(Inputs.of(x)), expected, atol=0.02)

@@ -15,6 +15,7 @@ from diffident.table.encoder import Encoder
 from diffident.table.estimator import TableEstimator, fit_weighted
 from diffident.table.inputs import Inputs
 from diffident.table.labelled import Labelled
+from diffident.table.source import Table
 
 
 @dataclass
@@ -109,7 +110,7 @@ class Foreign:
             )
         )
         learner = cls([], bool(takes_raw), is_probability)
-        X = learner._given(rows.X, inputs)
+        X = learner._given(table, inputs)
         for column in errors.T:
             if np.ptp(column) == 0:
                 learner.estimators.append((column.sum() + 0.5) / (len(column) + 1) if is_probability else column[0])
@@ -118,14 +119,14 @@ class Foreign:
                 learner.estimators.append(fit_weighted(clone(estimator), X, target, rows.weights))
         return learner
 
-    def _given(self, X: Any, inputs: Inputs) -> Any:
+    def _given(self, table: Table, inputs: Inputs) -> Any:
         """Pipelines and plain numbers get X as it is; other estimators get it encoded."""
         if self.takes_raw:
-            return X
+            return table.as_given()
         return sparse.hstack([inputs.dense, inputs.matrix], format="csr") if inputs.sparse_width else inputs.dense
 
-    def expected(self, X: Any, inputs: Inputs) -> np.ndarray:
-        given, expected = self._given(X, inputs), np.empty((inputs.n_rows, len(self.estimators)))
+    def expected(self, table: Table, inputs: Inputs) -> np.ndarray:
+        given, expected = self._given(table, inputs), np.empty((inputs.n_rows, len(self.estimators)))
         for output, each in enumerate(self.estimators):
             if isinstance(each, float):
                 expected[:, output] = each

@@ -104,10 +104,10 @@ class ConfidenceModule(TableEstimator):
     ) -> tuple[Labelled, Said]:
         if prediction is None:
             raise ValueError("prediction= is needed: pass the predictor's answers for these rows.")
-        X = _or_blank(X, prediction)
+        table = Table(_or_blank(X, prediction))
         layout = self.layout_ if as_fitted else None
-        rows = Labelled.gather(X, y, sample_weight, groups, self.column_kinds, layout)
-        return rows, Said.of(prediction, scores, Table(X).n_rows).take(rows.positions)
+        rows = Labelled.gather(table, y, sample_weight, groups, self.column_kinds, layout)
+        return rows, Said.of(prediction, scores, table.n_rows).take(rows.positions)
 
     def fit_rows(self, rows: Labelled, said: Said, classes: Any) -> tuple[Labelled, np.ndarray, np.ndarray | None]:
         """`fit` for the wrappers. Return the rows used, their errors, and their held-out expected errors."""
@@ -189,12 +189,11 @@ class ConfidenceModule(TableEstimator):
     def predict(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
         """The expected error of each answer; for "failure", the probability that it is wrong."""
         check_is_fitted(self, "learner_")
-        X = _or_blank(X, prediction)
-        table = Table(X)
-        expected = self._expected(X, table, Said.of(prediction, scores, table.n_rows))
+        table = Table.of(_or_blank(X, prediction))
+        expected = self._expected(table, Said.of(prediction, scores, table.n_rows))
         return expected if self.per_output else expected[:, 0]
 
-    def _expected(self, X: Any, table: Table, said: Said) -> np.ndarray:
+    def _expected(self, table: Table, said: Said) -> np.ndarray:
         learner = self.learner_
         if isinstance(learner, Counts):
             return learner.expected(row_keys(table, self.layout_))
@@ -211,7 +210,7 @@ class ConfidenceModule(TableEstimator):
                 [learner.expected(inputs.take(at), strangeness[at], said.take(at)) for at in chunks]
             )
         else:
-            expected = learner.expected(inputs) if isinstance(learner, Net) else learner.expected(X, inputs)
+            expected = learner.expected(inputs) if isinstance(learner, Net) else learner.expected(table, inputs)
         return np.maximum(expected, self.novelty_.alarm(strangeness)[:, None] * self.unsafe_error_)
 
     def measure_errors(self, y: Any, prediction: Any) -> np.ndarray:
@@ -244,7 +243,7 @@ class ConfidenceModule(TableEstimator):
     def judge_rows(self, rows: Labelled, said: Said) -> tuple[np.ndarray, np.ndarray]:
         """The expected and the real error of each row, for a promise on them."""
         assert said.prediction is not None
-        expected = self._expected(rows.X, rows.table, said)
+        expected = self._expected(rows.table, said)
         if expected.shape[1] > 1:
             raise ValueError("A promise covers whole rows. Certify a module with per_output=False.")
         return expected[:, 0], self._measure()(rows.y, said.prediction)[:, 0]

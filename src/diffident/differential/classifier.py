@@ -110,7 +110,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         if is_first:
             encoder, inputs = Encoder.fit_encode(rows.table, rows.layout.kinds, keep_constant=True)
         else:
-            encoder, inputs = self.encoder_, self._encode(rows.X)
+            encoder, inputs = self.encoder_, self._encode(rows.table)
         task = self._task(rows, known, encoder, inputs)
         increments = getattr(self, "_increments", None) or Increments(self._generator())
         if is_first:

@@ -16,6 +16,7 @@ from diffident.differential.network import (
     entry_buffers,
     forward,
     kept_entries,
+    locate_on_curves,
 )
 from diffident.differential.objectives import ONE, ZERO, exponentiate, replace_by_gradient
 from diffident.table.inputs import Inputs
@@ -86,7 +87,6 @@ def backward(
     weights: Weights,
     used: np.ndarray,
     places: np.ndarray,
-    rows: np.ndarray,
     mask: np.ndarray,
     mask_starts: np.ndarray,
     x: np.ndarray,
@@ -126,9 +126,9 @@ def backward(
             for k in range(n_knots):
                 curves[j, k] = 0
         for i in range(n_rows):
-            row, kept = rows[i], mask[mask_starts[i] :]
+            kept = mask[mask_starts[i] :]
             for j in range(n_curves):
-                place, pull = places[row, used[j]], x_gradient[i, j] * kept[j]
+                place, pull = places[i, used[j]], x_gradient[i, j] * kept[j]
                 segment = np.uint32(place >> FRACTION_BITS)
                 upper = pull * np.float32(place & FRACTION_MASK) * FRACTION_STEP
                 curves[j, segment] += pull - upper
@@ -208,8 +208,9 @@ def descend(
     kind: int,
     weights: Weights,
     used: np.ndarray,
+    knots: np.ndarray,
     inputs: Inputs,
-    places: np.ndarray,
+    known_places: np.ndarray,
     order: np.ndarray,
     targets: np.ndarray,
     lines: np.ndarray,
@@ -238,6 +239,7 @@ def descend(
     hidden = np.empty((batch_size, n_units), dense.dtype)
     slope = np.empty((batch_size, n_units), dense.dtype)
     g = np.empty((batch_size, n_outputs), dense.dtype)
+    places = np.empty((batch_size, len(knots)), np.uint16)
     boosts = np.empty(batch_size, dense.dtype)
     chosen, rows = np.empty(batch_size, np.int64), np.empty(batch_size, np.int64)
     mask_starts, batch_lines = np.empty(batch_size, np.int64), np.empty(batch_size, np.int64)
@@ -256,6 +258,7 @@ def descend(
             seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
             mask_starts[i] = (seed >> 16) & (MASK_PERIOD - 1)
 
+        locate_on_curves(inputs.dense, rows, knots, known_places, places)
         forward(kind, weights, used, inputs, places, rows, mask, mask_starts, x, hidden, slope, g, batch_size < 0)
         output_gradient(g, targets, batch_lines, objective, course.q[step], course.width, squash)
         for i in range(batch_size):
@@ -267,7 +270,7 @@ def descend(
             earlier = need[chosen[i]]
             need[chosen[i]] = max(size * weight, _HALF * earlier)  # one easy visit may be luck
             total_need += need[chosen[i]] - earlier
-        a_gradient = backward(kind, weights, used, places, rows, mask, mask_starts, x, hidden, slope, g, gradient)
+        a_gradient = backward(kind, weights, used, places, mask, mask_starts, x, hidden, slope, g, gradient)
 
         pace = course.pace[step]
         for part in range(SPARSE):

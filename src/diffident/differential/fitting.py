@@ -81,4 +81,4 @@ class NetworkEstimator(TableEstimator):
 
     def _encode(self, X: Any) -> Inputs:
         check_is_fitted(self)
-        return self.encoder_.encode(Table(X), type(self).__name__)
+        return self.encoder_.encode(Table.of(X), type(self).__name__)

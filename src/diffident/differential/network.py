@@ -35,6 +35,7 @@ FRACTION_STEP = np.float32(1 / FRACTION_MASK)
 
 MASK_PERIOD = 1 << 13
 _ROWS_PER_CALL = 256
+_MOST_KNOWN_PLACES = 10_000_000  # looking them up is faster, but takes half as much memory as the inputs
 
 
 class Weights(NamedTuple):
@@ -49,18 +50,33 @@ class Weights(NamedTuple):
 
 
 @kernel
-def locate_on_curves(dense: np.ndarray, knots: np.ndarray, places: np.ndarray) -> None:
-    """Fill `places` for the first columns of `dense`. Rows of `knots` rise, padded with infinity."""
+def locate_on_curves(
+    dense: np.ndarray, rows: np.ndarray, knots: np.ndarray, known: np.ndarray, places: np.ndarray
+) -> None:
+    """Fill `places` for the first columns of `rows`: from `known` if it is not empty, or else by search.
+
+    Rows of `knots` rise, and are padded with infinity.
+    """
     n_curves, n_knots = knots.shape
-    for i in range(len(dense)):
+    for i in range(len(rows)):
+        row = rows[i]
+        if len(known):
+            for j in range(n_curves):
+                places[i, j] = known[row, j]
+            continue
         for j in range(n_curves):
-            value = dense[i, j]
-            segment = np.int32(0)
-            for k in range(1, n_knots - 1):
-                segment += np.int32(knots[j, k] <= value)
-            fraction = (value - knots[j, segment]) / (knots[j, segment + 1] - knots[j, segment])
-            fraction = min(max(fraction, ZERO), ONE)
-            places[i, j] = (segment << FRACTION_BITS) + int(fraction * FRACTION_MASK)
+            places[i, j] = 0
+        span = n_knots - 1
+        while span > 1:  # bisection of all columns in step, so that no branch depends on a value
+            half = np.uint32(span // 2)
+            for j in range(n_curves):
+                places[i, j] += half * np.uint32(knots[j, places[i, j] + half] <= dense[row, j])
+            span -= span // 2
+        for j in range(n_curves):
+            segment = np.uint32(places[i, j])
+            low, high = knots[j, segment], knots[j, segment + np.uint32(1)]
+            fraction = min(max((dense[row, j] - low) / (high - low), ZERO), ONE)
+            places[i, j] = (segment << FRACTION_BITS) + (int(fraction * FRACTION_MASK) & FRACTION_MASK)
 
 
 @kernel
@@ -125,7 +141,7 @@ def forward(
 ) -> None:
     """Fill `g` for `rows`, and `x`, `hidden` and `slope` for the backward pass.
 
-    `used` lists the dense columns that the network reads, in rising order.
+    `places` are those of the batch. `used` lists the dense columns that the network reads, in rising order.
     Input dropout multiplies row i by a stretch of `mask` that begins at `mask_starts[i]`.
     """
     curves, dense, bias, output, output_bias, sparse = weights
@@ -142,7 +158,7 @@ def forward(
             for j in range(n_dense):
                 x_i[j] = given[used[j]] * kept[j]
         for j in range(len(curves)):
-            place = places[row, used[j]]
+            place = places[i, used[j]]
             segment, fraction = np.uint32(place >> FRACTION_BITS), np.float32(place & FRACTION_MASK) * FRACTION_STEP
             low, high = curves[j, segment], curves[j, segment + np.uint32(1)]
             x_i[j] += (low + fraction * (high - low)) * kept[j]
@@ -184,7 +200,10 @@ def forward(
 
 
 class Prepared(NamedTuple):
-    """Inputs as one network reads them: expanded if it is a polynomial, and placed on its curves."""
+    """Inputs as one network reads them: expanded if it is a polynomial, and placed on its curves.
+
+    `places` is empty where they are to be found batch by batch.
+    """
 
     inputs: Inputs
     places: np.ndarray
@@ -217,18 +236,20 @@ class Network:
     def copy(self) -> "Network":
         return replace(self, weights=Weights(*(array.copy() for array in self.weights)))
 
-    def prepare(self, inputs: Inputs) -> Prepared:
+    def prepare(self, inputs: Inputs, *, for_many_passes: bool = False) -> Prepared:
         if self.polynomial:
             inputs = inputs._replace(dense=self.polynomial.expand(inputs.dense))
-        places = np.empty((inputs.n_rows, len(self.knots)), np.uint16)
-        locate_on_curves(inputs.dense, self.knots, places)
+        places = np.empty((0, len(self.knots)), np.uint16)
+        if for_many_passes and 0 < inputs.n_rows * len(self.knots) <= _MOST_KNOWN_PLACES:
+            unknown, places = places, np.empty((inputs.n_rows, len(self.knots)), np.uint16)
+            locate_on_curves(inputs.dense, np.arange(inputs.n_rows), self.knots, unknown, places)
         return Prepared(inputs, places)
 
     def outputs(self, inputs: Inputs) -> np.ndarray:
         """The discriminants of every row. Each row's are the same to the bit in any batch."""
         self._check_shapes(inputs)
-        step = max(1, (1 << 22) // (len(self.weights.dense) + 1))  # bounds what `prepare` allocates
-        if inputs.n_rows <= step:
+        step = max(1, (1 << 22) // (len(self.used) + 1))  # bounds the terms that a polynomial expands at once
+        if not self.polynomial or inputs.n_rows <= step:
             return self.evaluate(self.prepare(inputs), np.arange(inputs.n_rows), row_by_row=True)[0]
         starts = range(0, inputs.n_rows, step)
         return np.concatenate([self.outputs(inputs.take(slice(start, start + step))) for start in starts])
@@ -257,9 +278,11 @@ class Network:
         x = np.empty((step, len(self.weights.dense)), np.float32)
         hidden, slope = np.empty((2, step, self.n_units), np.float32)
         mask, mask_starts = np.ones(max(MASK_PERIOD, x.shape[1]), np.float32), np.zeros(step, np.int64)
+        inputs, places = prepared.inputs, np.empty((step, len(self.knots)), np.uint16)
         for start in range(0, len(rows), step):
             batch = rows[start : start + step]
             n = len(batch)
             buffers = x[:n], hidden[:n], slope[:n], g[start : start + n]
-            forward(self.kind, self.weights, self.used, *prepared, batch, mask, mask_starts, *buffers, row_by_row)
+            locate_on_curves(inputs.dense, batch, self.knots, prepared.places, places)
+            forward(self.kind, self.weights, self.used, inputs, places, batch, mask, mask_starts, *buffers, row_by_row)
         return g, hidden

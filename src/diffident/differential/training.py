@@ -133,6 +133,7 @@ def train(
         network.kind,
         network.weights,
         network.used,
+        network.knots,
         *prepared,
         order,
         task.targets,

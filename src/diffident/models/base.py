@@ -12,7 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 from diffident.confidence.cases import Said
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.relations import order_inflation
+from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.fitting import NetworkEstimator
+from diffident.differential.regressor import NetRegressor
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
 from diffident.guarantee.certificate import Certificate, check_max_error
 from diffident.models.assessment import Judged, assess
@@ -23,7 +25,7 @@ from diffident.table.estimator import TableEstimator, fit_weighted, is_count
 from diffident.table.kinds import IDENTIFIER, IGNORE
 from diffident.table.labelled import Labelled
 from diffident.table.leaks import leaking_columns
-from diffident.table.source import Table, quoted, take_rows
+from diffident.table.source import Table, quoted
 from diffident.table.splits import fold_numbers
 from diffident.threads import map_threads
 
@@ -73,9 +75,9 @@ class ConfidentModel(TableEstimator):
     def _checked_target(self, y: Any) -> Any:
         return y
 
-    def _ask(self, estimator: Any, X: Any, classes: np.ndarray | None) -> Said:
+    def _ask(self, estimator: Any, table: Table, classes: np.ndarray | None) -> Said:
         """The predictor's answers, and its scores with a column for each of `classes`."""
-        return Said(np.asarray(estimator.predict(X)), None)
+        return Said(np.asarray(estimator.predict(input_for(estimator, table))), None)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -169,7 +171,7 @@ class ConfidentModel(TableEstimator):
             groups = table.values(table.position(self.group_column))
         layout = getattr(module, "layout_", None)
         return Labelled.gather(
-            X, self._checked_target(y), sample_weight, groups, module.column_kinds, layout
+            table, self._checked_target(y), sample_weight, groups, module.column_kinds, layout
         ), table.n_rows
 
     def _fit_pair(
@@ -188,7 +190,7 @@ class ConfidentModel(TableEstimator):
 
         classes = self._classes_of(fitted)
         before = snapshot(unwrapped(fitted))
-        said = self._ask(fitted, take_rows(rows.X, split.fitting[slice(10) if asked is None else asked]), classes)
+        said = self._ask(fitted, rows.table.take(split.fitting[slice(10) if asked is None else asked]), classes)
         volatile = changed_attributes(before, snapshot(unwrapped(fitted)))
         if asked is None:
             asked, said = self._cross_fit(estimator, fitted, rows, split)
@@ -221,7 +223,7 @@ class ConfidentModel(TableEstimator):
             def answer(fold: int) -> Said:
                 others = split.part(rows, fold_of_row != fold)
                 model = _fit_on(self._for_fold(estimator, fitted, others), others)
-                said = self._ask(model, take_rows(rows.X, split.fitting[fold_of_row == fold]), classes)
+                said = self._ask(model, rows.table.take(split.fitting[fold_of_row == fold]), classes)
                 advance()
                 return said
 
@@ -251,9 +253,8 @@ class ConfidentModel(TableEstimator):
         found = assess(judged, self.module_.certificate_, self.module_.is_probability_, self._has_classes)
         self.assessment_ = {**getattr(self, "assessment_", {}), **found}
 
-    def _said(self, X: Any) -> Said:
-        check_is_fitted(self)
-        return self._ask(self.estimator_, X, self._classes_of(self.estimator_))
+    def _said(self, table: Table) -> Said:
+        return self._ask(self.estimator_, table, self._classes_of(self.estimator_))
 
     def predict(self, X: Any) -> np.ndarray:
         """The predictor's answer for every row, accepted or not."""
@@ -266,9 +267,11 @@ class ConfidentModel(TableEstimator):
 
     def predict_with_error(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """`predict` and `predict_error`, asking the predictor once."""
-        prediction, scores = self._said(X)
+        check_is_fitted(self)
+        table = Table(X)
+        prediction, scores = self._said(table)
         assert prediction is not None
-        return prediction, self.module_.predict(X, prediction=prediction, scores=scores)
+        return prediction, self.module_.predict(table, prediction=prediction, scores=scores)
 
     def measure_errors(self, X: Any, y: Any) -> np.ndarray:
         """The real error of each answer, in the terms of `predict_error`."""
@@ -294,7 +297,7 @@ class ConfidentModel(TableEstimator):
         return self._certify_rows(rows, max_error, level, np.zeros(rows.n_rows, bool))
 
     def _certify_rows(self, rows: Labelled, max_error: float, confidence_level: float, lent: np.ndarray) -> Certificate:
-        expected, errors = self.module_.judge_rows(rows, self._said(rows.X))
+        expected, errors = self.module_.judge_rows(rows, self._said(rows.table))
         errors[lent] = 1  # had these rows been kept from fitting, their class would be unknown
         certificate = self.module_.certify_rows(rows, expected, errors, max_error, confidence_level)
         self.fingerprint_ = Fingerprint.of(unwrapped(self.estimator_), self.fingerprint_.volatile)
@@ -324,5 +327,10 @@ def unwrapped(estimator: Any) -> Any:
     return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
 
 
+def input_for(estimator: Any, table: Table) -> Any:
+    """Our own estimators read the table that is already open; any other gets X as the user passed it."""
+    return table if type(unwrapped(estimator)) in (DifferentialClassifier, NetRegressor) else table.as_given()
+
+
 def _fit_on(estimator: Any, rows: Labelled) -> Any:
-    return fit_weighted(estimator, rows.X, rows.y, rows.weights, rows.groups)
+    return fit_weighted(estimator, input_for(estimator, rows.table), rows.y, rows.weights, rows.groups)

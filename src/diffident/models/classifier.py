@@ -9,9 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.cases import Said
 from diffident.differential.classifier import DifferentialClassifier
-from diffident.models.base import ConfidentModel, unwrapped
+from diffident.models.base import ConfidentModel, input_for, unwrapped
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_column, as_values, class_codes, find_classes, is_present
+from diffident.table.source import Table
 
 
 def _estimator_has(method: str) -> Any:
@@ -69,7 +70,8 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
         classes = getattr(fitted, "classes_", None)
         return None if classes is None or np.ndim(classes[0]) else np.asarray(classes)
 
-    def _ask(self, estimator: Any, X: Any, classes: np.ndarray | None) -> Said:
+    def _ask(self, estimator: Any, table: Table, classes: np.ndarray | None) -> Said:
+        X = input_for(estimator, table)
         scores: np.ndarray | None
         if isinstance(own := unwrapped(estimator), DifferentialClassifier):
             prediction, scores = own.predict_with_proba(X)

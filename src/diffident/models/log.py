@@ -25,7 +25,7 @@ class LogReader(BaseEstimator):
         return True
 
     def read(self, X: Any) -> Said:
-        table = Table(X)
+        table = Table.of(X)
         answers = table.position(self.prediction)
         scores = None if self.score is None else table.numbers(table.position(self.score))[:, None]
         return Said(table.numbers(answers) if self.is_numeric else table.values(answers), scores)
@@ -37,9 +37,9 @@ class LogReader(BaseEstimator):
 class ConfidentLog(ConfidentModel):
     """Fits and certifies a module as the wrappers do. The module alone is kept: it remembers the columns."""
 
-    def _ask(self, estimator: Any, X: Any, classes: np.ndarray | None) -> Said:
+    def _ask(self, estimator: Any, table: Table, classes: np.ndarray | None) -> Said:
         reader: LogReader = unwrapped(estimator)
-        return reader.read(X)
+        return reader.read(table)
 
     @property
     def _has_classes(self) -> bool:  # type: ignore[override]

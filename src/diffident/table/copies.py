@@ -25,9 +25,7 @@ def _mix(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
 def row_keys(table: Table, layout: Layout) -> np.ndarray:
     """A 64-bit hash of each row, over the columns that a model reads: identifiers do not count."""
     if not layout.kinds:
-        from scipy.sparse import csr_array
-
-        matrix = csr_array(table.matrix if table.frame is None else table.frame.to_numpy())
+        matrix = table.sparse_rows()
         mixed = _mix(matrix.data.astype(np.float64), matrix.indices) * (matrix.data != 0)
         return np.diff(np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed)])[matrix.indptr])
     positions = layout.locate(table)

@@ -78,7 +78,7 @@ class Encoder:
     def encode(self, table: Table, owner: str = "diffident") -> Inputs:
         positions = self.layout.locate(table, owner)
         if self.sparse_scales is not None:
-            matrix = _finite_csr(table.matrix if table.is_sparse else _all_numbers(table))
+            matrix = _finite_csr(table.sparse_rows())
             matrix.data /= np.abs(self.sparse_scales[matrix.indices])
             np.clip(matrix.data, -10, 10, out=matrix.data)
             return Inputs.of(np.empty((table.n_rows, 0)), matrix)
@@ -167,11 +167,6 @@ class Encoder:
         for matrix, column in zip(distinct_texts, positions[self.layout.of_kind(TEXT)], strict=True):
             blocks.append(matrix[table.texts(column)[0]])
         return Inputs.of(dense, sparse.hstack(blocks, format="csr") if blocks else None)
-
-
-def _all_numbers(table: Table) -> sparse.csr_array:
-    chunks = table.number_chunks(range(table.n_columns))
-    return sparse.vstack([sparse.csr_array(block) for _, block in chunks], format="csr")
 
 
 def _finite_csr(matrix: Any) -> sparse.csr_array:

@@ -11,15 +11,14 @@ from diffident.table.copies import find_copies, row_keys
 from diffident.table.encoder import Layout
 from diffident.table.kinds import ColumnKinds, find_kinds
 from diffident.table.labels import as_values, is_present, row_weights
-from diffident.table.source import Table, take_rows
+from diffident.table.source import Table
 from diffident.table.splits import group_codes, join_units
 
 
 @dataclass
 class Labelled:
-    """The rows that have a label and some weight. `X` keeps the type that it was given in."""
+    """The rows that have a label and some weight."""
 
-    X: Any
     table: Table
     layout: Layout
     y: np.ndarray
@@ -38,11 +37,11 @@ class Labelled:
         layout: Layout | None = None,
     ) -> "Labelled":
         """`layout` is that of an earlier fit, if the columns are to be read as they were then."""
-        table = Table(X)
+        table = Table.of(X)
         n_rows = table.n_rows
         y, weights = as_values(y, "y", n_rows), row_weights(sample_weight, n_rows)
         layout = layout or Layout(table.names, find_kinds(table, kinds), table.n_columns)
-        given = cls(X, table, layout, y, weights, group_codes(groups, n_rows), np.arange(n_rows))
+        given = cls(table, layout, y, weights, group_codes(groups, n_rows), np.arange(n_rows))
         usable = is_present(y) & (weights > 0)
         if not usable.any():
             raise ValueError("No row has a label: y is NaN or empty in every row that has weight.")
@@ -55,12 +54,10 @@ class Labelled:
     def take(self, rows: np.ndarray) -> "Labelled":
         if len(rows) == self.n_rows and np.array_equal(rows, np.arange(self.n_rows)):
             return self
-        X = take_rows(self.X, rows)
         groups = None if self.groups is None else self.groups[rows]
         part = replace(
             self,
-            X=X,
-            table=Table(X),
+            table=self.table.take(rows),
             y=self.y[rows],
             weights=self.weights[rows],
             groups=groups,

@@ -1,5 +1,6 @@
 """One view of arrays, sparse matrices and data frames."""
 
+import copy
 import difflib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -74,6 +75,8 @@ class Table:
     def __init__(self, X: Any) -> None:
         self.frame: nw.DataFrame[Any] | None = None
         self.matrix: Any = None
+        self._given = X
+        self._rows: np.ndarray | None = None  # of `frame` or `matrix`, if not all
         native = X if isinstance(X, np.ndarray) else nw.from_native(X, allow_series=True, pass_through=True)
         if isinstance(native, nw.LazyFrame):
             raise TypeError("X is a lazy frame. Call X.collect() first.")
@@ -95,6 +98,22 @@ class Table:
         if self.n_columns > MAX_COLUMNS and not self.is_sparse:
             raise ValueError(f"X has {self.n_columns:,} columns; past {MAX_COLUMNS:,}, pass a sparse matrix.")
         self._texts: dict[int, tuple[np.ndarray, list[str]]] = {}
+
+    @classmethod
+    def of(cls, X: Any) -> "Table":
+        return X if isinstance(X, Table) else cls(X)
+
+    def take(self, rows: np.ndarray) -> "Table":
+        """Some rows by position. Dense ones are not copied: they are gathered in chunks as they are read."""
+        if self.is_sparse:
+            return Table(take_rows(self._given, rows))
+        part = copy.copy(self)
+        part._rows, part.n_rows, part._texts = rows if self._rows is None else self._rows[rows], len(rows), {}
+        return part
+
+    def as_given(self) -> Any:
+        """These rows in the type that `X` came in, for estimators from other libraries."""
+        return self._given if self._rows is None else take_rows(self._given, self._rows)
 
     @cached_property
     def names(self) -> list[str] | None:
@@ -128,7 +147,8 @@ class Table:
         return self.frame.get_column(self.frame.columns[column])
 
     def values(self, column: int) -> np.ndarray:
-        return self.matrix[:, column] if self.frame is None else series_values(self._series(column))
+        values = self.matrix[:, column] if self.frame is None else series_values(self._series(column))
+        return values if self._rows is None else values[self._rows]
 
     def texts(self, column: int) -> tuple[np.ndarray, list[str]]:
         """A column as codes and distinct texts; missing is ""."""
@@ -163,13 +183,20 @@ class Table:
         step = max(1, _CELLS_PER_CHUNK // max(1, len(columns)))
         for start in range(0, self.n_rows, step):
             rows = slice(start, min(start + step, self.n_rows))
+            wanted = rows if self._rows is None else self._rows[rows]
             if not in_bulk:
                 block = np.reshape([values[rows] for values in one_by_one], (len(columns), rows.stop - start)).T
             elif self.frame is None:
-                block = source[rows].take(columns, axis=1)
+                block = source[wanted].take(columns, axis=1)
             else:
-                block = (source if step >= self.n_rows else source[rows]).to_numpy()
+                block = (source if step >= self.n_rows and self._rows is None else source[wanted]).to_numpy()
             yield rows, np.require(block, np.float64, ["C", "W"])
+
+    def sparse_rows(self) -> sparse.csr_array:
+        if self.is_sparse:
+            return sparse.csr_array(self.matrix)
+        chunks = self.number_chunks(range(self.n_columns))
+        return sparse.vstack([sparse.csr_array(block) for _, block in chunks], format="csr")
 
 
 def _has_nullable(frame: "nw.DataFrame[Any]") -> bool:
