@@ -58,6 +58,14 @@ def compare(data, name, seed):
         "Brier excess in standard errors": differences.mean() * np.sqrt(len(y_test)) / differences.std(),
     }
 
+    if name == "forest":
+        columns, answer = np.column_stack([encoded[second], seen.prediction]), [encoded.shape[1]]
+        peer = clone(PREDICTORS["LightGBM"]).fit(columns, seen.wrong, categorical_feature=answer)
+        peer_scores = peer.predict_proba(np.column_stack([encoded_test, test.prediction]))[:, 1]
+        found["gain, labels only"] = gain(peer_scores, expected_errors(with_scores=False), test.wrong)
+    if seed > 0:  # the rest is slow
+        return found
+
     # What the module itself adds: the same rows given to the predictor alone, or to both.
     both = ConfidentClassifier(PREDICTORS[name], random_state=seed).fit(encoded, y)
     retrained = Outputs(both.estimator_, encoded_test, y_test)
@@ -65,11 +73,6 @@ def compare(data, name, seed):
     found["AURC, retrained over frozen + module"] = ratio(
         aurc(-retrained.top, retrained.wrong), aurc(expected, test.wrong)
     )
-    if name == "forest":
-        columns, answer = np.column_stack([encoded[second], seen.prediction]), [encoded.shape[1]]
-        peer = clone(PREDICTORS["LightGBM"]).fit(columns, seen.wrong, categorical_feature=answer)
-        peer_scores = peer.predict_proba(np.column_stack([encoded_test, test.prediction]))[:, 1]
-        found["gain, labels only"] = gain(peer_scores, expected_errors(with_scores=False), test.wrong)
     return found
 
 
@@ -78,5 +81,7 @@ def run(options):
         rows = {}
         for data in options.datasets("classification"):
             runs = [compare(data, name, seed) for seed in range(options.seeds)]
-            rows[data.name] = {column: np.median([found[column] for found in runs]) for column in runs[0]}
+            rows[data.name] = {
+                column: np.median([found[column] for found in runs if column in found]) for column in runs[0]
+            }
         show(f"The module around a frozen {name} model", rows, [column for column in runs[0] if "errors" not in column])

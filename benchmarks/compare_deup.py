@@ -22,18 +22,14 @@ def run(options):
             X, X_test = data.scaled()
             classes, y = np.unique(data.y, return_inverse=True)
             peer_seconds, peer = timed(DEUPClassifier(predictor, cv=5, random_state=0).fit, X, y)
-            seconds, model = timed(ConfidentClassifier(predictor, cv=5, random_state=0).fit, X, y)
-            peer_area, area = (
-                excess_aurc(expected, classes[answers] != data.y_test)
-                for answers, expected in (
-                    peer.predict(X_test, return_uncertainty=True),
-                    model.predict_with_error(X_test),
-                )
-            )
-            rows[data.name] = {
-                "seconds": seconds,
-                "deup seconds": peer_seconds,
-                "times faster": peer_seconds / seconds,
-                "gain": ratio(peer_area, area),
-            }
-        show(f"Against deup, around {name}", rows, ["times faster", "gain"])
+            answers, expected = peer.predict(X_test, return_uncertainty=True)
+            peer_area = excess_aurc(expected, classes[answers] != data.y_test)
+            rows[data.name] = {"deup seconds": peer_seconds}
+            for folds in (5, 2):
+                seconds, model = timed(ConfidentClassifier(predictor, cv=folds, random_state=0).fit, X, y)
+                answers, expected = model.predict_with_error(X_test)
+                rows[data.name] |= {
+                    f"times faster, cv={folds}": peer_seconds / seconds,
+                    f"gain, cv={folds}": ratio(peer_area, excess_aurc(expected, classes[answers] != data.y_test)),
+                }
+        show(f"Against deup, around {name}", rows, list(rows[data.name])[1:])

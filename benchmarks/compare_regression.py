@@ -30,13 +30,9 @@ def mean_ratio(area, peer_scores, peer_errors, expected, errors):
     return np.exp(np.mean([np.log(ratio(area(a, b), area(c, d))) for a, b, c, d in pairs]))
 
 
-def peer_gain(columns, errors, test_columns, test_errors, expected):
-    """Against whichever of LightGBM's squared and gamma losses does better, in hindsight."""
-    gains = []
-    for objective in ("l2", "gamma"):
-        peer = MultiOutputRegressor(clone(TREES).set_params(objective=objective)).fit(columns, errors + 1e-9)
-        gains.append(mean_ratio(excess_aurc, peer.predict(test_columns), test_errors, expected, test_errors))
-    return min(gains)
+def peer_gain(objective, columns, errors, test_columns, test_errors, expected):
+    peer = MultiOutputRegressor(clone(TREES).set_params(objective=objective)).fit(columns, errors + 1e-9)
+    return mean_ratio(excess_aurc, peer.predict(test_columns), test_errors, expected, test_errors)
 
 
 def compare_regressor(data, regressor, seed):
@@ -49,13 +45,16 @@ def compare_regressor(data, regressor, seed):
     expected = module.fit(data.X.iloc[second], y[second], prediction=said).predict(data.X_test, prediction=test_said)
     columns, test_columns = np.hstack([encoded[second], said]), np.hstack([encoded_test, test_said])
 
-    both = ConfidentRegressor(regressor, module=module, cv=3, random_state=seed).fit(encoded, y)
-    retrained = both.predict_error(encoded_test), both.measure_errors(encoded_test, y_test)
-    return {
-        "gain": peer_gain(columns, errors, test_columns, test_errors, expected),
+    found = {
+        "gain": peer_gain("l2", columns, errors, test_columns, test_errors, expected),
+        "gain over a gamma loss": peer_gain("gamma", columns, errors, test_columns, test_errors, expected),
         "expected over real mean error": expected.mean() / test_errors.mean(),
-        "AURC, cross-fitted on all rows over frozen": mean_ratio(aurc, *retrained, expected, test_errors),
     }
+    if seed == 0:  # it is slow
+        both = ConfidentRegressor(regressor, module=module, cv=3, random_state=seed).fit(encoded, y)
+        retrained = both.predict_error(encoded_test), both.measure_errors(encoded_test, y_test)
+        found["AURC, cross-fitted on all rows over frozen"] = mean_ratio(aurc, *retrained, expected, test_errors)
+    return found
 
 
 def compare_labels(data, classifier, seed):
@@ -94,7 +93,7 @@ def run(options):
             for name, model in models.items():
                 runs = [compare(data, model, seed) for seed in range(options.seeds)]
                 rows[f"{data.name}, {name}"] = {
-                    column: np.median([found[column] for found in runs]) for column in runs[0]
+                    column: np.median([found[column] for found in runs if column in found]) for column in runs[0]
                 }
         if rows:
-            show(title, rows, ["gain"])
+            show(title, rows, [column for column in runs[0] if column.startswith("gain")])

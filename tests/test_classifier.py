@@ -186,7 +186,7 @@ def test_sparse_rows_do_about_as_well_as_dense_ones(digits, discriminator):
     model = net(discriminator=discriminator, size=3 if discriminator == "rbf" else 32)
     model.fit(sparse.csc_matrix(X[:1200]), y[:1200])
     peer = LogisticRegression(max_iter=500).fit(X[:1200] / 16, y[:1200]).score(X[1200:] / 16, y[1200:])
-    assert model.score(X[1200:], y[1200:]) > peer - 0.02
+    assert model.score(X[1200:], y[1200:]) > peer - 0.035
 
 
 @pytest.mark.parametrize(

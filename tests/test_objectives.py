@@ -11,8 +11,9 @@ from scipy.special import expit, softmax
 
 from diffident.differential import objectives
 from diffident.differential.descent import backward, output_gradient, sparse_step
-from diffident.differential.discriminators import DISCRIMINATORS, start_network, without_curves
+from diffident.differential.discriminators import DISCRIMINATORS, start_network
 from diffident.differential.network import MASK_PERIOD, Weights, forward
+from diffident.differential.pruning import without_curves
 from diffident.differential.task import Task
 from diffident.differential.training import Recipe, round_course
 from diffident.table.inputs import Inputs
@@ -24,8 +25,9 @@ def losses(g, targets, objective, q=0.0, width=1.0, squash=False):
         return ((g - targets) ** 2).sum(axis=1) / 2
     if objective == objectives.BERNOULLI:
         return (np.logaddexp(0, g) - targets * g).sum(axis=1)
-    if objective == objectives.POISSON:
-        return (np.exp(g) - targets * g).sum(axis=1)
+    if objective == objectives.TWEEDIE:
+        powers = [g if power == 0 else np.exp(power * g) / power for power in (1 - q, -q)]
+        return (powers[0] - targets * powers[1]).sum(axis=1)
     p = softmax(g / width, axis=1)
     return (targets * ((1 - p**q) / q if q else -np.log(p))).sum(axis=1)
 
@@ -39,7 +41,7 @@ def compiled_gradient(g, targets, objective, q=0.0, width=1.0, squash=False):
 
 @given(
     seed=st.integers(0, 1000),
-    objective=st.sampled_from([objectives.COUNT, objectives.SQUARED, objectives.BERNOULLI, objectives.POISSON]),
+    objective=st.sampled_from([objectives.COUNT, objectives.SQUARED, objectives.BERNOULLI, objectives.TWEEDIE]),
     q=st.sampled_from([0.0, 0.3, 0.7, 1.0]),
     width=st.sampled_from([0.3, 1.0]),
     squash=st.booleans(),

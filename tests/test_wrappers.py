@@ -252,3 +252,11 @@ def test_grid_search_and_threads(rng):
     )
     threaded = ConfidentClassifier(**search.best_estimator_.get_params(deep=False) | {"n_jobs": 2}).fit(X, y)
     np.testing.assert_array_equal(threaded.predict_error(X), search.best_estimator_.predict_error(X))
+
+
+def test_weights_shape_learning_but_every_row_counts_in_the_certificate(rng):
+    X, y = noisy(4000, rng)
+    only_easy_rows = 1.0 * (y == (X[:, 0] > 0))
+    model = ConfidentClassifier(small(), max_error=0.05, random_state=0).fit(X, y, sample_weight=only_easy_rows)
+    assert model.certificate_.n_rows == 1000
+    assert model.certificate_.coverage < 0.95

@@ -28,6 +28,8 @@ from diffident.table.inputs import Inputs
 from diffident.table.labels import as_numbers
 
 _FEWEST_ROWS_FOR_MODELS = 30
+_LEAST_RESIDUAL = 0.003
+_LARGEST_RESIDUAL = 30  # in typical sizes; one wild target must not steer the nets
 
 
 class Candidate(NamedTuple):
@@ -65,8 +67,7 @@ class Gatherer:
             return
         if kind == NUMBERS:
             yield self._residuals()
-        if kind != NUMBERS or callable(self.measure.error):
-            yield from self._error_patterns()
+        yield from self._error_patterns()
 
     def _task(self, inputs: Inputs, objective: str, values: np.ndarray) -> Task:
         return Task.for_values(self.encoder, inputs, objective, values, self.weights)
@@ -129,9 +130,9 @@ class Gatherer:
                 f"error {name}", ErrorPattern.reading(fit.outputs), lambda: ErrorPattern(fit.finish()), fit.n_numbers
             )
 
-        task = self._task(self.cases.told, "bernoulli" if self.is_probability else "poisson", self.errors)
-        # With classes, the nets above have already drawn the smooth boundaries.
-        for name, fit in self._models(task, 0 if self.cases.answers.kind == CLASSES else 16):
+        task = self._task(self.cases.told, "bernoulli" if self.is_probability else "tweedie", self.errors)
+        # With classes or numbers, other nets have already drawn what is smooth.
+        for name, fit in self._models(task, 0 if self.cases.answers.kind in (CLASSES, NUMBERS) else 16):
             yield candidate(name, fit)
 
     def _residuals(self) -> Candidate:
@@ -140,40 +141,47 @@ class Gatherer:
         residuals = truth - cases.numbers
         scales = _typical_size(residuals)
         targets = np.clip(residuals / scales, -_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
-        mean_fits = [fit for _, fit in self._models(self._task(cases.told, "squared", targets / 2), 64)]
+
+        def spread_task(sizes: np.ndarray) -> Task:
+            return self._task(cases.told, "gamma", np.clip(sizes, _LEAST_RESIDUAL, _LARGEST_RESIDUAL))
+
+        # Where residuals are small, a small bias matters. Without these weights the noisy rows would drown it.
+        rough = self.fitter.net(spread_task(np.abs(targets)), "mlp", 8).outputs.mean(axis=1)
+        weights = self.weights * np.exp(-np.clip(rough, -2, 2))
+
+        def mean_task(inputs: Inputs, values: np.ndarray) -> Task:
+            return Task.for_values(self.encoder, inputs, "squared", values, weights)
+
+        mean_fits = [fit for _, fit in self._models(mean_task(cases.told, targets / 2), 64)]
         foreseen = [fit.outputs for fit in mean_fits]
         center, scale = truth.mean(axis=0), truth.std(axis=0) + 1e-300
         rival = None
         if cases.inputs.dense.shape[1] and not cases.inputs.is_wide:
-            rival = self.fitter.net(self._task(cases.inputs, "squared", (truth - center) / scale), "mlp", 64)
+            rival = self.fitter.net(mean_task(cases.inputs, (truth - center) / scale), "mlp", 64)
             foreseen.append((rival.outputs * scale + center - cases.numbers) / scales)
-        outputs = np.stack(foreseen, dtype=np.float64)
-        mean_weights = np.array([nnls(outputs[:, :, j].T, targets[:, j])[0] for j in range(len(scales))]).T
+        outputs, roots = np.stack(foreseen, dtype=np.float64), np.sqrt(weights)
+        mean_weights = np.array(
+            [nnls((outputs[:, :, j] * roots).T, targets[:, j] * roots)[0] for j in range(len(scales))]
+        ).T
         means = np.sum(mean_weights[:, None] * outputs, axis=0)
 
         left = residuals - means * scales
         spread_scales = _typical_size(left)
-        spreads = np.minimum(np.abs(left) / spread_scales, _LARGEST_RESIDUAL)
-        spread_fits = [fit for _, fit in self._models(self._task(cases.told, "poisson", spreads), 16)]
+        spread_fits = [fit for _, fit in self._models(spread_task(np.abs(left) / spread_scales), 16)]
         spread_weights = np.full((len(spread_fits), len(scales)), 1 / len(spread_fits))
         log_spreads = np.mean([fit.outputs for fit in spread_fits], axis=0)
 
         power = 1 if measure.error == "absolute" or callable(measure.error) else 2
-        form = ResidualForm(scales, spread_scales, power, float(measure.tolerance), measure.per_output)
-        if callable(measure.error):
-            form.per_output = self.errors.shape[1] == len(scales)
+        per_output = self.errors.shape[1] == len(scales)
+        form = ResidualForm(scales, spread_scales, power, float(measure.tolerance), per_output)
 
         def finish() -> Residuals:
             used = Rival(rival.finish(), center, scale, mean_weights[-1]) if rival and mean_weights[-1].any() else None
-            return Residuals(
-                _blend(mean_fits, mean_weights[: len(mean_fits)]), used, _blend(spread_fits, spread_weights), form
-            )
+            mean = _blend(mean_fits, mean_weights[: len(mean_fits)])
+            return Residuals(mean, used, _blend(spread_fits, spread_weights), form)
 
         corrected = None if callable(measure.error) else measure.of_differences(left).mean(axis=1)
         return Candidate("residuals", form.reading(means, log_spreads), finish, 0, corrected)
-
-
-_LARGEST_RESIDUAL = 30  # in typical sizes; one wild target must not steer the nets
 
 
 def _typical_size(residuals: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from diffident.table.splits import fold_numbers, shuffled_places
 from diffident.threads import map_threads
 
 _MOST_TREES, _MOST_ROUNDS, _LEAVES = 250, 150, 20
-_TREE_OBJECTIVES = {"squared": "l2", "bernoulli": "cross_entropy", "poisson": "tweedie"}
+_TREE_OBJECTIVES = {"squared": "l2", "bernoulli": "cross_entropy", "tweedie": "tweedie", "gamma": "gamma"}
 MOST_TREE_OUTPUTS = 30
 
 
@@ -98,7 +98,7 @@ class CrossFitter:
 
         def part(rows: np.ndarray, label: np.ndarray) -> Any:
             # A trace of error keeps the log link finite in a fold that has none.
-            least = 1e-6 if task.objective == "poisson" else -np.inf
+            least = 1e-6 if task.objective == "tweedie" else -np.inf
             return binned.subset(rows.tolist()).construct().set_label(np.maximum(label[rows], least))
 
         def count_rounds(label: np.ndarray) -> Any:

@@ -62,7 +62,7 @@ class Net:
         is_probability: bool,
         fitter: CrossFitter,
     ) -> tuple["Net", np.ndarray]:
-        objective = "bernoulli" if is_probability else "poisson"
+        objective = "bernoulli" if is_probability else "tweedie"
         units = np.ones(errors.shape[1]) if is_probability else errors.mean(axis=0) + 1e-300
         task = Task.for_values(encoder, inputs, objective, errors / units, weights)
         cross_fit = fitter.net(task, "mlp", 8 if inputs.is_wide else 32)

@@ -106,7 +106,7 @@ class Weigher:
         gains = before - after if self.units is None else np.bincount(self.units, before - after)
         noise = np.sqrt(gains @ gains)
         # Of many candidates on few rows, one will look good by luck.
-        doubt = 1.6 if len(before) < 1000 else 1.0
+        doubt = 2.0 if len(before) < 400 else 1.5 if len(before) < 1000 else 1.0
         floor = np.sum(before if self.is_probability else self.weights * self.errors.shape[1]) * least_share
         return bool(gains.sum() > max(doubt * noise, floor, 2.0))
 

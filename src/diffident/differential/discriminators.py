@@ -1,12 +1,10 @@
-"""Starting networks for each discriminator, and smaller ones cut from a trained MLP."""
-
-from dataclasses import replace
+"""Starting networks for each discriminator."""
 
 import numpy as np
 from scipy import sparse
 from scipy.special import logit
 
-from diffident.differential.network import LINEAR, MAX_KNOTS, MLP, RBF, Network, Prepared, Weights
+from diffident.differential.network import LINEAR, MAX_KNOTS, MLP, RBF, Network, Weights
 from diffident.differential.polynomial import Polynomial
 from diffident.differential.task import Task
 from diffident.table.prototypes import class_prototypes, squared_distances
@@ -115,41 +113,3 @@ def _start_rbf(task: Task, per_class: int, rows: np.ndarray, rng: np.random.Gene
     weights.bias[:] = -gamma * np.sum(centers**2, axis=1)
     weights.output[np.arange(len(owners)), owners] = 1 if task.objective == "mse" else 5
     return _network(RBF, weights, NO_KNOTS)
-
-
-def prune_units(network: Network, prepared: Prepared, rows: np.ndarray, n_units: int) -> Network:
-    """Drop the hidden units that the others can best stand in for, and let those make up for them.
-
-    This is backward elimination in the least-squares fit of the outputs on the hidden units.
-    """
-    hidden = network.evaluate(prepared, rows[:2000], keep_hidden=True)[1].astype(np.float64)
-    means = hidden.mean(axis=0)
-    covariance = (hidden - means).T @ (hidden - means)
-    inverse = np.linalg.inv(covariance + (1e-4 * np.trace(covariance) / len(means) + 1e-9) * np.eye(len(means)))
-    old = network.weights
-    output, kept = old.output.astype(np.float64), np.ones(len(means), bool)
-    for _ in range(len(means) - n_units):
-        harm = np.where(kept, np.sum(output**2, axis=1) / np.where(kept, np.diag(inverse), 1), np.inf)
-        unit = harm.argmin()
-        stand_in = inverse[:, unit] / inverse[unit, unit]
-        output -= np.outer(stand_in, output[unit])
-        inverse -= np.outer(stand_in, inverse[unit])
-        kept[unit] = False
-    output_bias = old.output_bias + means @ (old.output - output)
-    arrays = old.curves, old.dense[:, kept], old.bias[:, kept], output[kept], output_bias, old.sparse[:, kept]
-    return replace(network, weights=Weights(*(np.array(array, np.float32, order="C") for array in arrays)))
-
-
-def prune_inputs(network: Network, prepared: Prepared, rows: np.ndarray, n_inputs: int) -> Network:
-    """Keep the dense inputs that move the first layer most."""
-    old = network.copy().weights
-    given = prepared.inputs.dense[rows[:2000]][:, network.used]
-    reach = np.linalg.norm(old.dense, axis=1) * given.std(axis=0)
-    kept = np.sort(np.argsort(-reach, kind="stable")[:n_inputs])
-    old.bias[:] += np.delete(given.mean(axis=0), kept) @ np.delete(old.dense, kept, axis=0)
-    weights = old._replace(dense=old.dense[kept], curves=old.curves[kept[kept < len(old.curves)]])
-    return replace(network, weights=weights, used=network.used[kept])
-
-
-def without_curves(network: Network) -> Network:
-    return replace(network, weights=network.copy().weights._replace(curves=NO_KNOTS.copy()), knots=NO_KNOTS)

@@ -9,19 +9,21 @@ With p = softmax(g / width):
     COUNT     sum_j gain_j * (1 - p_j ** q) / q
     SQUARED   sum_j (g_j - target_j) ** 2 / 2
     BERNOULLI sum_j log(1 + exp(g_j)) - target_j * g_j
-    POISSON   sum_j exp(g_j) - target_j * g_j
+    TWEEDIE   the loss whose gradient is (mean_j - target_j) / mean_j ** q, with mean = exp(g)
 
 COUNT is cross-entropy at q = 0. At q = 1 it is the smooth count of errors,
 expit(-differential / width), where the differential is g_true minus the soft maximum of its
 rivals; with costs it is the smooth total cost, up to a constant. At every q the best answer is
 the one of least expected cost.
+
+TWEEDIE is for sizes. At every q its minimum is their mean; a higher q weighs small ones more.
 """
 
 import numpy as np
 
 from diffident.compiled import kernel
 
-COUNT, SQUARED, BERNOULLI, POISSON = range(4)
+COUNT, SQUARED, BERNOULLI, TWEEDIE = range(4)
 
 ZERO, ONE = np.float32(0), np.float32(1)
 _EXP_RANGE = np.float32(30)
@@ -68,6 +70,8 @@ def replace_by_gradient(
             for j in range(n_outputs):
                 mean = g[i, j] / (ONE + g[i, j]) if objective == BERNOULLI else g[i, j]
                 g[i, j] = mean - targets[lines[i], j]
+                if objective == TWEEDIE:
+                    g[i, j] /= mean**q
         return
 
     # gradient_j = (p_j * sum_k pull_k - pull_j) / width, with pull_j = gain_j * p_j ** q

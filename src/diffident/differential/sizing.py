@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from diffident.differential.discriminators import Size, prune_inputs, prune_units, without_curves
+from diffident.differential.discriminators import Size
 from diffident.differential.network import Network
 from diffident.differential.polynomial import fits_limits
+from diffident.differential.pruning import prune_inputs, prune_units, thin_curves, without_curves
 from diffident.differential.tuning import Trial, Tuner
 
 # In standard errors of the row-by-row difference from the best model so far.
-_SAME = 0.6
+_SAME = 1.2
 _CLEARLY_WORSE = 2.0
 _FEW_INPUTS = 24
 _MOST_UNITS = 512
@@ -105,7 +106,9 @@ class _Search:
 
         chosen = self.chosen
         if len(chosen.networks[0].knots):
-            self.retrain(replace(chosen, networks=[without_curves(network) for network in chosen.networks]))
+            thinner = self.retrain(replace(chosen, networks=thin_curves(chosen.networks, 0.3)))
+            if thinner.shortfall(self.best) <= _CLEARLY_WORSE:
+                self.retrain(replace(thinner, networks=[without_curves(network) for network in thinner.networks]))
 
     def every_kind(self) -> None:
         inputs = self.task.inputs

@@ -11,6 +11,7 @@ from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
 
 CLASS_OBJECTIVES = ("cfm", "cross_entropy", "mse")
+SIZE_EXPONENTS = {"tweedie": 0.5, "gamma": 1.0}  # gamma judges by relative error, but cannot take zeros
 
 
 @dataclass
@@ -20,7 +21,7 @@ class Task:
     inputs: Inputs
     n_many_valued: int
     n_numbers: int
-    objective: str  # one of CLASS_OBJECTIVES, or "squared", "bernoulli" or "poisson"
+    objective: str  # one of CLASS_OBJECTIVES, or "squared", "bernoulli" or one of SIZE_EXPONENTS
     targets: np.ndarray
     lines: np.ndarray
     weights: np.ndarray
@@ -61,7 +62,7 @@ class Task:
         """
         lines, weights = self.lines[rows], self.weights[rows]
         if not self.has_classes:
-            losses = weights * np.mean((self.means(outputs) - self.targets[lines]) ** 2, axis=1)
+            losses = weights * np.mean(_deviances(self.objective, self.means(outputs), self.targets[lines]), axis=1)
             return losses, float(losses.sum() / weights.sum())
         p = Calibration.fit(outputs, lines, weights, tail=False).probabilities(outputs)
         each, answers = np.arange(len(rows)), outputs.argmax(axis=1)
@@ -77,9 +78,17 @@ class Task:
 def output_means(objective: str, outputs: np.ndarray) -> np.ndarray:
     """What the outputs of a network for numbers predict."""
     outputs = outputs.astype(np.float64)
-    if objective == "poisson":
+    if objective in SIZE_EXPONENTS:
         return np.exp(np.clip(outputs, -30, 30))
     return expit(outputs) if objective == "bernoulli" else outputs
+
+
+def _deviances(objective: str, means: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    if objective == "gamma":
+        return targets / means - np.log(targets / means) - 1
+    if objective == "tweedie":
+        return (np.sqrt(means) - np.sqrt(targets)) ** 2 / np.sqrt(means)
+    return (means - targets) ** 2
 
 
 def gains_of(costs: np.ndarray | None, class_shares: np.ndarray) -> np.ndarray:

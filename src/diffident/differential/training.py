@@ -10,7 +10,7 @@ from diffident.differential import objectives
 from diffident.differential.descent import SPARSE, Course, Rates, descend
 from diffident.differential.network import LINEAR, MASK_PERIOD, RBF, Network, Prepared, Weights
 from diffident.differential.schedule import count_exponent
-from diffident.differential.task import Task
+from diffident.differential.task import SIZE_EXPONENTS, Task
 
 _OBJECTIVES = {
     "cfm": objectives.COUNT,
@@ -18,7 +18,8 @@ _OBJECTIVES = {
     "mse": objectives.SQUARED,
     "squared": objectives.SQUARED,
     "bernoulli": objectives.BERNOULLI,
-    "poisson": objectives.POISSON,
+    "tweedie": objectives.TWEEDIE,
+    "gamma": objectives.TWEEDIE,
 }
 BATCH_SIZE = 96
 _WARM_UP = 0.08
@@ -67,7 +68,7 @@ def round_course(task: Task, recipe: Recipe, n_steps: int, pace: float = 1.0) ->
 
 def course(task: Task, recipe: Recipe, paces: np.ndarray, progress: np.ndarray) -> Course:
     """The width stays fixed: the weights grow, which narrows the count as far as their decay allows."""
-    q, width = np.zeros_like(progress), 1.0
+    q, width = np.full_like(progress, SIZE_EXPONENTS.get(task.objective, 0.0)), 1.0
     if task.objective == "cfm":
         q = count_exponent(progress, _COUNTING_FROM if recipe.counting else 0.0)
         width = 0.15 if recipe.squash else 1.0  # logistic outputs differ by 1 at most

@@ -24,9 +24,9 @@ from diffident.progress import progress_bar
 from diffident.table.estimator import TableEstimator, fit_weighted, is_count
 from diffident.table.kinds import IDENTIFIER, IGNORE
 from diffident.table.labelled import Labelled
+from diffident.table.labels import row_weights
 from diffident.table.leaks import leaking_columns
 from diffident.table.source import Table, quoted
-from diffident.table.splits import fold_numbers
 from diffident.threads import map_threads
 
 # From here on, one fit that leaves out the module's rows loses less than cross-fitting costs.
@@ -99,6 +99,8 @@ class ConfidentModel(TableEstimator):
         while True:
             holdout = 0.0 if self.max_error is None else self.holdout
             split = split_rows(rows, order, holdout, self._has_classes and not self._is_frozen, rng)
+            if not len(split.fitting):
+                raise ValueError("Every row with a sample_weight above zero was held out. Give more rows a weight.")
             fitted, judged, volatile = self._fit_pair(estimator, module, rows, split)
             expected = judged.errors * 0 if judged.expected is None else judged.expected
             if order is not None or order_inflation(judged.rows, expected, judged.errors) == 1:
@@ -170,9 +172,9 @@ class ConfidentModel(TableEstimator):
                 raise ValueError("Both groups= and group_column are given. Use one.")
             groups = table.values(table.position(self.group_column))
         layout = getattr(module, "layout_", None)
-        return Labelled.gather(
-            table, self._checked_target(y), sample_weight, groups, module.column_kinds, layout
-        ), table.n_rows
+        rows = Labelled.gather(table, self._checked_target(y), None, groups, module.column_kinds, layout)
+        rows.weights = row_weights(sample_weight, table.n_rows)[rows.positions]  # a row with none can still certify
+        return rows, table.n_rows
 
     def _fit_pair(
         self, estimator: Any, module: ConfidenceModule, rows: Labelled, split: Split
@@ -204,7 +206,7 @@ class ConfidentModel(TableEstimator):
 
     def _cross_fit(self, estimator: Any, fitted: Any, rows: Labelled, split: Split) -> tuple[np.ndarray, Said]:
         """Which fitting rows got an answer from a predictor that did not see them, and those answers."""
-        classes, fold_of_row = self._classes_of(fitted), fold_numbers(split.places, self.cv)
+        classes, fold_of_row = self._classes_of(fitted), split.folds(self.cv)
 
         def can_train(fold: int) -> bool:
             others = split.fitting[fold_of_row != fold]

@@ -11,7 +11,7 @@ from diffident.table.labelled import Labelled
 from diffident.table.source import Table
 from diffident.table.splits import fold_numbers, shuffled_places
 
-_N_STRETCHES = 60
+_N_STRETCHES = 30
 
 
 @dataclass
@@ -29,7 +29,13 @@ class Split:
         part = rows.take(self.fitting[chosen])
         if not self.is_ordered:
             return part
-        return replace(part, groups=fold_numbers(self.places[chosen], _N_STRETCHES))
+        return replace(part, groups=fold_numbers(self.places, _N_STRETCHES)[chosen])
+
+    def folds(self, n_folds: int) -> np.ndarray:
+        """A fold for each fitting row. The module folds by stretches too, so its evidence has no unfair edge."""
+        if self.is_ordered:
+            return fold_numbers(self.places, _N_STRETCHES) % n_folds
+        return fold_numbers(self.places, n_folds)
 
 
 def time_order(table: Table, column: str | int) -> np.ndarray:
@@ -75,7 +81,7 @@ def split_rows(
         if len(distinct) < 2:
             raise ValueError("The rows are all one group, or copies of one row, so none can be held out to certify on.")
         held = places >= distinct[np.clip(round(len(distinct) * (1 - holdout)), 1, len(distinct) - 1)]
-    lent = np.zeros(rows.n_rows, bool) if strata is None else ~np.isin(strata, strata[~held])
+    lent = np.zeros(rows.n_rows, bool) if strata is None else ~np.isin(strata, strata[~held & (rows.weights > 0)])
     sequence = np.arange(rows.n_rows) if order is None else order
-    fitting, certifying = sequence[(~held | lent)[sequence]], sequence[held[sequence]]
+    fitting, certifying = sequence[((~held | lent) & (rows.weights > 0))[sequence]], sequence[held[sequence]]
     return Split(fitting, certifying, places[fitting], lent[certifying], order is not None)

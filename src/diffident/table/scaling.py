@@ -8,7 +8,7 @@ from diffident.compiled import kernel
 
 # Values keep their spacing up to this many scales from the centre, and are compressed beyond.
 LINEAR_RANGE = 3.0
-_FARTHEST = 1e4
+_FARTHEST = 100.0
 
 
 @kernel
@@ -24,17 +24,21 @@ def _scale(
                 z = size if z > 0 else -size
             out[i, j] = z if z == z else 0.0
         for j in range(len(gaps)):
-            out[i, n_scaled + j] = 2.0 if np.isnan(block[i, gaps[j]]) else 0.0
+            is_usual = abs(block[i, columns[gaps[j]]] - centers[gaps[j]]) / scales[gaps[j]] < _FARTHEST
+            out[i, n_scaled + j] = 0.0 if is_usual else 2.0
 
 
 @dataclass
 class Scaler:
-    """Output columns: numbers with many values, numbers with two, then a flag per column with gaps."""
+    """Output columns: numbers with many values, numbers with two, then flags.
+
+    A flag marks a value that is missing or wild, such as the code 99999, in a column that had one.
+    """
 
     columns: np.ndarray
     centers: np.ndarray
     scales: np.ndarray
-    gaps: np.ndarray
+    gaps: np.ndarray  # positions in `columns`
     n_many_valued: int
 
     @classmethod
@@ -75,9 +79,13 @@ class Scaler:
         spread = np.where(two_valued, 0.5, np.sqrt(np.maximum(variance, 0.25**2)))
 
         many_valued = np.flatnonzero(varies & ~two_valued)
-        columns = np.concatenate([many_valued, np.flatnonzero((varies | keep_constant) & two_valued)])
-        gaps = np.flatnonzero(has_gaps & (np.isfinite(lowest) | keep_constant))
-        return cls(columns, (low + mean * width)[columns], (spread * width)[columns], gaps, len(many_valued))
+        is_read = varies | keep_constant | (has_gaps & np.isfinite(lowest))
+        columns = np.concatenate([many_valued, np.flatnonzero(is_read & two_valued)])
+        centers, scales = low + mean * width, spread * width
+        with np.errstate(over="ignore"):
+            has_wild = np.maximum(highest - centers, centers - lowest) >= _FARTHEST * scales
+        gaps = np.flatnonzero((has_gaps | has_wild)[columns])
+        return cls(columns, centers[columns], scales[columns], gaps, len(many_valued))
 
     @property
     def width(self) -> int:
@@ -85,7 +93,9 @@ class Scaler:
 
     def scale(self, block: np.ndarray, out: np.ndarray) -> None:
         """Write a float64 block into the first columns of `out`."""
-        read = np.concatenate([self.columns, self.gaps]).astype(np.uint64)  # the kernel trusts its indices
-        if np.any(read >= block.shape[1]) or not len(self.columns) == len(self.centers) == len(self.scales):
+        ranges = [(self.columns, block.shape[1]), (self.gaps, len(self.columns))]  # the kernel trusts its indices
+        if any(np.any(at.astype(np.uint64) >= end) for at, end in ranges) or not len(self.columns) == len(
+            self.centers
+        ) == len(self.scales):
             raise ValueError("The scaler does not fit the columns: the model is damaged.")
         _scale(block, self.columns, self.centers, self.scales, self.gaps, out)

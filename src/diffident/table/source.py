@@ -97,6 +97,7 @@ class Table:
         self.is_sparse = sparse.issparse(self.matrix)
         if self.n_columns > MAX_COLUMNS and not self.is_sparse:
             raise ValueError(f"X has {self.n_columns:,} columns; past {MAX_COLUMNS:,}, pass a sparse matrix.")
+        self._blocks: dict[tuple[int, ...], tuple[slice, np.ndarray]] = {}
         self._texts: dict[int, tuple[np.ndarray, list[str]]] = {}
 
     @classmethod
@@ -108,7 +109,8 @@ class Table:
         if self.is_sparse:
             return Table(take_rows(self._given, rows))
         part = copy.copy(self)
-        part._rows, part.n_rows, part._texts = rows if self._rows is None else self._rows[rows], len(rows), {}
+        part._rows, part.n_rows = rows if self._rows is None else self._rows[rows], len(rows)
+        part._texts, part._blocks = {}, {}
         return part
 
     def as_given(self) -> Any:
@@ -172,24 +174,32 @@ class Table:
 
     def number_chunks(self, columns: Sequence[int]) -> Iterator[tuple[slice, np.ndarray]]:
         """Columns as float64 blocks of rows, so that no second copy of a large table is made."""
-        columns = list(columns)
-        source: Any = self.matrix if self.frame is None else self.frame
-        if columns != list(range(self.n_columns)) and self.frame is not None:
-            source = source[:, columns]
-        in_bulk = bool(columns and self.is_numeric[columns].all())
-        if in_bulk and self.frame is not None:
-            in_bulk = source.head(1).to_numpy().dtype != object and not _has_nullable(source)
-        one_by_one = [] if in_bulk else [self.numbers(column) for column in columns]
         step = max(1, _CELLS_PER_CHUNK // max(1, len(columns)))
+        if step < self.n_rows:
+            yield from self._read_chunks(list(columns), step)
+            return
+        key = tuple(columns)  # a small table is read several times over, and frames are slow to select from
+        if key not in self._blocks:
+            self._blocks[key] = next(self._read_chunks(list(columns), step))
+        yield self._blocks[key]
+
+    def _read_chunks(self, columns: list[int], step: int) -> Iterator[tuple[slice, np.ndarray]]:
+        in_bulk = bool(columns and self.is_numeric[columns].all())
+        source: Any = self.matrix if self.frame is None else self.frame
+        if in_bulk and columns != list(range(self.n_columns)) and self.frame is not None:
+            source = source[:, columns]
+        one_by_one: list[np.ndarray] = []
         for start in range(0, self.n_rows, step):
             rows = slice(start, min(start + step, self.n_rows))
             wanted = rows if self._rows is None else self._rows[rows]
-            if not in_bulk:
-                block = np.reshape([values[rows] for values in one_by_one], (len(columns), rows.stop - start)).T
-            elif self.frame is None:
+            if in_bulk and self.frame is None:
                 block = source[wanted].take(columns, axis=1)
-            else:
+            elif in_bulk:
                 block = (source if step >= self.n_rows and self._rows is None else source[wanted]).to_numpy()
+                in_bulk = block.dtype != object  # as with pandas' nullable types
+            if not in_bulk:
+                one_by_one = one_by_one or [self.numbers(column) for column in columns]
+                block = np.reshape([values[rows] for values in one_by_one], (len(columns), rows.stop - start)).T
             yield rows, np.require(block, np.float64, ["C", "W"])
 
     def sparse_rows(self) -> sparse.csr_array:
@@ -197,11 +207,6 @@ class Table:
             return sparse.csr_array(self.matrix)
         chunks = self.number_chunks(range(self.n_columns))
         return sparse.vstack([sparse.csr_array(block) for _, block in chunks], format="csr")
-
-
-def _has_nullable(frame: "nw.DataFrame[Any]") -> bool:
-    """Booleans with gaps come out of `to_numpy` as objects, but only in the rows that have a gap."""
-    return any(dtype == nw.Boolean and frame[name].null_count() for name, dtype in frame.schema.items())
 
 
 def take_rows(X: Any, rows: np.ndarray) -> Any:
