@@ -14,7 +14,9 @@ _OPTIONS = {
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},
-    "no_cfunc_wrapper": True,
+    # A kernel called by another exists in two builds that round differently, and which of them runs
+    # would depend on what came from the cache. Inlined, a seed gives the same model on every run.
+    "forceinline": True,
 }
 
 

@@ -58,25 +58,26 @@ def locate_on_curves(
     Rows of `knots` rise, and are padded with infinity.
     """
     n_curves, n_knots = knots.shape
-    for i in range(len(rows)):
-        row = rows[i]
-        if len(known):
+    if len(known):
+        for i in range(len(rows)):
             for j in range(n_curves):
-                places[i, j] = known[row, j]
-            continue
+                places[i, j] = known[rows[i], j]
+        return
+    values, segments = np.empty(_ROWS_PER_CALL, np.float32), np.empty(_ROWS_PER_CALL, np.float32)
+    for first in range(0, len(rows), _ROWS_PER_CALL):
+        n_rows = min(_ROWS_PER_CALL, len(rows) - first)
         for j in range(n_curves):
-            places[i, j] = 0
-        span = n_knots - 1
-        while span > 1:  # bisection of all columns in step, so that no branch depends on a value
-            half = np.uint32(span // 2)
-            for j in range(n_curves):
-                places[i, j] += half * np.uint32(knots[j, places[i, j] + half] <= dense[row, j])
-            span -= span // 2
-        for j in range(n_curves):
-            segment = np.uint32(places[i, j])
-            low, high = knots[j, segment], knots[j, segment + np.uint32(1)]
-            fraction = min(max((dense[row, j] - low) / (high - low), ZERO), ONE)
-            places[i, j] = (segment << FRACTION_BITS) + (int(fraction * FRACTION_MASK) & FRACTION_MASK)
+            for i in range(n_rows):
+                values[i], segments[i] = dense[rows[first + i], j], 0
+            for k in range(1, n_knots - 1):  # counting the knots below vectorises, and so beats bisection
+                knot = knots[j, k]
+                for i in range(n_rows):
+                    segments[i] += ONE if knot <= values[i] else ZERO
+            for i in range(n_rows):
+                segment = np.uint32(segments[i])
+                low, high = knots[j, segment], knots[j, segment + np.uint32(1)]
+                fraction = min(max((values[i] - low) / (high - low), ZERO), ONE)
+                places[first + i, j] = (segment << FRACTION_BITS) + (int(fraction * FRACTION_MASK) & FRACTION_MASK)
 
 
 @kernel

@@ -156,8 +156,8 @@ class Tuner:
         if is_noisy and can_count:  # start again: what it has memorised of them would stay
             best = self.race(start, [replace(best.recipe, counting=True)], effort)
         careful = self.thorough or is_linear or is_noisy
-        # On a few thousand images, the fourth round alone would cost more than all the others gained.
-        n_rounds = 3 if n_dense > 256 and n_rows < 20_000 and not careful else _MOST_ROUNDS
+        # On a wide table of few rows, later rounds cost much and seldom gain.
+        n_rounds = 3 if n_dense > 128 and n_rows < 20_000 and not careful else _MOST_ROUNDS
 
         for number in range(1, n_rounds):
             effort *= 2
