@@ -1,6 +1,5 @@
 """The learner that weighs evidence: the predictor's own score, second opinions and patterns of error."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +7,11 @@ import numpy as np
 
 from diffident.confidence.candidates import Candidate, Gatherer
 from diffident.confidence.cases import CLASSES, Answers, Cases, Said
-from diffident.confidence.crossfit import CrossFitter
+from diffident.confidence.lesson import Lesson
 from diffident.confidence.measures import Measure
 from diffident.confidence.scores import Reading, ScoreReader
 from diffident.confidence.stack import MARGIN, SCORE, Stack, Weigher
-from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
-from diffident.table.labelled import Labelled
 
 # With fewer errors than this (or right answers), nothing can be shown to beat the predictor's own score.
 _FEWEST_ERRORS = 8
@@ -33,20 +30,10 @@ class Auto:
 
     @classmethod
     def fit(
-        cls,
-        rows: Labelled,
-        encoder: Encoder,
-        inputs: Inputs,
-        strangeness: np.ndarray,
-        said: Said,
-        classes: Any,
-        measure: Measure,
-        errors: np.ndarray,
-        is_probability: bool,
-        fitter: CrossFitter,
-        advance: Callable[[], None],
+        cls, lesson: Lesson, strangeness: np.ndarray, said: Said, classes: Any, measure: Measure
     ) -> tuple["Auto", np.ndarray]:
         """Also return each row's held-out expected error."""
+        rows, encoder, inputs, errors, is_probability, fitter = lesson
         wants_numbers = not callable(measure.error) and (measure.error != "failure" or measure.tolerance > 0)
         answers = Answers.fit(rows.y, said, classes, wants_numbers)
         reader = None if said.scores is None else ScoreReader.fit(said.scores, errors.shape[1] > 1)
@@ -61,7 +48,6 @@ class Auto:
             gatherer = Gatherer(cases, encoder, rows.y, errors / units, weights, is_probability, measure, fitter)
             for candidate in gatherer.candidates():
                 candidates[candidate.name], readings[candidate.name] = candidate, candidate.reading
-                advance()
         else:
             readings.pop(MARGIN, None)
 

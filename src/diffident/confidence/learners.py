@@ -8,13 +8,11 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 
-from diffident.confidence.crossfit import CrossFitter
+from diffident.confidence.lesson import Lesson
 from diffident.differential.network import Network
 from diffident.differential.task import Task, output_means
-from diffident.table.encoder import Encoder
 from diffident.table.estimator import TableEstimator, fit_weighted
 from diffident.table.inputs import Inputs
-from diffident.table.labelled import Labelled
 from diffident.table.source import Table
 
 
@@ -53,15 +51,9 @@ class Net:
     factors: np.ndarray
 
     @classmethod
-    def fit(
-        cls,
-        encoder: Encoder,
-        inputs: Inputs,
-        errors: np.ndarray,
-        weights: np.ndarray,
-        is_probability: bool,
-        fitter: CrossFitter,
-    ) -> tuple["Net", np.ndarray]:
+    def fit(cls, lesson: Lesson) -> tuple["Net", np.ndarray]:
+        rows, encoder, inputs, errors, is_probability, fitter = lesson
+        weights = rows.weights
         objective = "bernoulli" if is_probability else "tweedie"
         units = np.ones(errors.shape[1]) if is_probability else errors.mean(axis=0) + 1e-300
         task = Task.for_values(encoder, inputs, objective, errors / units, weights)
@@ -93,7 +85,8 @@ class Foreign:
     is_probability: bool
 
     @classmethod
-    def fit(cls, estimator: Any, rows: Labelled, inputs: Inputs, errors: np.ndarray, is_probability: bool) -> "Foreign":
+    def fit(cls, estimator: Any, lesson: Lesson) -> "Foreign":
+        rows, _, inputs, errors, is_probability, _ = lesson
         if is_classifier(estimator) and not (is_probability and hasattr(estimator, "predict_proba")):
             raise ValueError(
                 f"learner={type(estimator).__name__}() is a classifier, so it needs errors of 0 or 1 and a "

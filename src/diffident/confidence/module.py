@@ -10,11 +10,13 @@ from diffident.confidence.auto import Auto
 from diffident.confidence.cases import Said
 from diffident.confidence.crossfit import CrossFitter
 from diffident.confidence.learners import Counts, Foreign, Net
+from diffident.confidence.lesson import Lesson
 from diffident.confidence.measures import Measure
 from diffident.confidence.novelty import Novelty
 from diffident.confidence.relations import find_relations
 from diffident.guarantee.certificate import Certificate, Plan, certify_related
 from diffident.progress import progress_bar
+from diffident.table.cells import is_number
 from diffident.table.copies import row_keys
 from diffident.table.encoder import Encoder
 from diffident.table.estimator import TableEstimator, check_choice
@@ -104,7 +106,7 @@ class ConfidenceModule(TableEstimator):
     ) -> tuple[Labelled, Said]:
         if prediction is None:
             raise ValueError("prediction= is needed: pass the predictor's answers for these rows.")
-        table = Table(_or_blank(X, prediction))
+        table = Table(_as_rows(X, prediction))
         layout = self.layout_ if as_fitted else None
         rows = Labelled.gather(table, y, sample_weight, groups, self.column_kinds, layout)
         return rows, Said.of(prediction, scores, table.n_rows).take(rows.positions)
@@ -124,7 +126,7 @@ class ConfidenceModule(TableEstimator):
 
         encoder, novelty, held_out = None, None, None
         learner: Counts | Net | Foreign | Auto
-        with serial_blas(), progress_bar("Learning where it is wrong", None, self.verbose) as advance:
+        with serial_blas(), progress_bar("Learning where it is wrong", None, self.verbose):
             if self.learner == "counts":
                 learner, held_out = Counts.fit(rows.keys, errors, rows.weights)
             else:
@@ -132,25 +134,13 @@ class ConfidenceModule(TableEstimator):
                 unknown = encoder.unknown_shares(rows.table, inputs)
                 novelty = Novelty.fit(inputs, unknown, encoder.timeless_columns(inputs), rng)
                 fitter = CrossFitter.of(rows.units, errors, rng, self.n_jobs)
+                lesson = Lesson(rows, encoder, inputs, errors, is_probability, fitter)
                 if self.learner == "net":
-                    learner, held_out = Net.fit(encoder, inputs, errors, rows.weights, is_probability, fitter)
+                    learner, held_out = Net.fit(lesson)
                 elif self.learner == "auto":
-                    strangeness = novelty.measures(inputs, unknown)
-                    learner, held_out = Auto.fit(
-                        rows,
-                        encoder,
-                        inputs,
-                        strangeness,
-                        said,
-                        classes,
-                        measure,
-                        errors,
-                        is_probability,
-                        fitter,
-                        advance,
-                    )
+                    learner, held_out = Auto.fit(lesson, novelty.measures(inputs, unknown), said, classes, measure)
                 else:
-                    learner = Foreign.fit(self.learner, rows, inputs, errors, is_probability)
+                    learner = Foreign.fit(self.learner, lesson)
 
         self._remember_columns(rows.layout)
         self.layout_, self.encoder_, self.novelty_, self.learner_ = rows.layout, encoder, novelty, learner
@@ -189,7 +179,7 @@ class ConfidenceModule(TableEstimator):
     def predict(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
         """The expected error of each answer; for "failure", the probability that it is wrong."""
         check_is_fitted(self, "learner_")
-        table = Table.of(_or_blank(X, prediction))
+        table = Table.of(_as_rows(X, prediction))
         expected = self._expected(table, Said.of(prediction, scores, table.n_rows))
         return expected if self.per_output else expected[:, 0]
 
@@ -284,6 +274,8 @@ class ConfidenceModule(TableEstimator):
         return self.certificate_
 
 
-def _or_blank(X: Any, prediction: Any) -> Any:
-    """A log with no inputs is a table with one constant column."""
+def _as_rows(X: Any, prediction: Any) -> Any:
+    """A log with no inputs is a table with one constant column; a flat run of numbers is one column too."""
+    if isinstance(X, np.ndarray | list) and len(X) and is_number(X[0]):
+        return np.reshape(X, (-1, 1))
     return np.zeros((len(prediction), 1)) if X is None and prediction is not None else X

@@ -62,10 +62,10 @@ class NetworkEstimator(TableEstimator):
         """Search, train and set the fitted attributes."""
         rng = self._generator()
         searching = size == "auto" and self.discriminator not in ("linear", "logistic")
-        with serial_blas(), progress_bar("Training", None, self.verbose) as advance:
+        with serial_blas(), progress_bar("Training", None, self.verbose):
             folds = make_folds(task, rows.units, 1000 if searching else 200, rng)
             tuner = Tuner(task, folds, rng, self.n_jobs, thorough=searching)
-            trial, self.size_path_ = search(tuner, self.discriminator, size, advance)
+            trial, self.size_path_ = search(tuner, self.discriminator, size)
             network, calibration = tuner.finish(trial, calibration_weights)
         self._remember_columns(rows.layout)
         self.discriminator_, self.size_, self.regularization_ = trial.discriminator, trial.size, trial.recipe.level

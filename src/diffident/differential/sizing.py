@@ -20,8 +20,8 @@ _MOST_FIRST_LAYER_WEIGHTS = 2_000_000
 
 
 class _Search:
-    def __init__(self, tuner: Tuner, on_trial: Callable[[], None]) -> None:
-        self.tuner, self.task, self.on_trial = tuner, tuner.task, on_trial
+    def __init__(self, tuner: Tuner) -> None:
+        self.tuner, self.task = tuner, tuner.task
         self.trials: list[Trial] = []
 
     @property
@@ -36,7 +36,6 @@ class _Search:
 
     def add(self, trial: Trial) -> Trial:
         self.trials.append(trial)
-        self.on_trial()
         return trial
 
     def tune(self, discriminator: str, size: Size) -> Trial:
@@ -123,11 +122,9 @@ class _Search:
         self.try_rival("linear", 1)
 
 
-def search(
-    tuner: Tuner, discriminator: str, size: Size | str, on_trial: Callable[[], None] = lambda: None
-) -> tuple[Trial, list[dict[str, Any]]]:
+def search(tuner: Tuner, discriminator: str, size: Size | str) -> tuple[Trial, list[dict[str, Any]]]:
     """The chosen trial, and a record of every model tried, from small to large."""
-    state, task = _Search(tuner, on_trial), tuner.task
+    state, task = _Search(tuner), tuner.task
     if discriminator in ("linear", "logistic"):
         state.tune(discriminator, 1)
     elif not isinstance(size, str):

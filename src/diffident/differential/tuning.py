@@ -149,7 +149,7 @@ class Tuner:
 
         n_rows, n_dense = self.task.inputs.dense.shape
         is_linear, can_count = start.networks[0].kind == LINEAR, self.task.objective == "cfm"
-        has_cheap_steps = is_linear and len(start.networks[0].used) <= max(n_dense, 50)
+        has_cheap_steps = is_linear and len(start.networks[0].used) <= max(n_dense, 50) and self.task.n_outputs <= 50
         effort = self.first_effort * (float(np.clip(n_rows / 250, 2, 5)) if has_cheap_steps else 1)
         best = self.race(start, [start.recipe, *_neighbours(start.recipe, [1])], effort)
         is_noisy = self._has_wrong_labels(best)
