@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
+from scipy import sparse
 from scipy.stats import binom
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_transformer
@@ -260,3 +261,10 @@ def test_weights_shape_learning_but_every_row_counts_in_the_certificate(rng):
     model = ConfidentClassifier(small(), max_error=0.05, random_state=0).fit(X, y, sample_weight=only_easy_rows)
     assert model.certificate_.n_rows == 1000
     assert model.certificate_.coverage < 0.95
+
+
+def test_copies_are_found_in_a_sparse_matrix(rng):
+    X, y = noisy(1000, rng)
+    model = ConfidentClassifier(small(), max_error=0.2, random_state=0)
+    certificate = model.fit(sparse.csr_array(np.tile(X, (3, 1))), np.tile(y, 3)).certificate_
+    assert 0 < certificate.n_independent == certificate.n_accepted / 3

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from diffident.confidence.cases import CLASSES, LABELS, NUMBERS, Cases
-from diffident.confidence.crossfit import MOST_TREE_OUTPUTS, CrossFit, CrossFitter
+from diffident.confidence.crossfit import MOST_TREE_OUTPUTS, CrossFit, CrossFitter, can_grow_trees
 from diffident.confidence.evidence import (
     AnswerRecord,
     Blend,
@@ -73,13 +73,13 @@ class Gatherer:
         return Task.for_values(self.encoder, inputs, objective, values, self.weights)
 
     def _models(self, task: Task, n_units: int) -> Iterator[tuple[str, CrossFit]]:
-        """A net and trees, as far as the inputs allow. `n_units` of 0 asks for no net among dense inputs."""
-        inputs = task.inputs
+        """A net and trees, as far as the inputs allow. `n_units` of 0 asks for a net only where trees will not do."""
+        inputs, has_trees = task.inputs, task.n_outputs <= MOST_TREE_OUTPUTS and can_grow_trees()
         if inputs.is_wide and (task.n_outputs > 8 or inputs.dense.shape[1] == 0):
             yield "net", self.fitter.net(task, "linear", 1)
-        elif inputs.sparse_width or n_units:
+        elif inputs.sparse_width or n_units or not has_trees:
             yield "net", self.fitter.net(task, "mlp", 16 if inputs.is_wide else n_units or 16)
-        if task.n_outputs <= MOST_TREE_OUTPUTS:
+        if has_trees:
             yield "trees", self.fitter.trees(task)
 
     def _answer_record(self) -> Candidate:

@@ -1,8 +1,9 @@
 """Nets and trees with an answer for every training row from a model that did not see it."""
 
+import functools
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,19 +53,19 @@ class CrossFitter:
         places = shuffled_places(len(errors), units, totals > totals.mean(), rng)
         return cls(fold_numbers(places, 5 if len(errors) < 1500 else 3), rng, n_jobs)
 
-    @cached_property
+    @functools.cached_property
     def folds(self) -> list[Fold]:
         numbers = self.fold_of_row
         return [Fold(np.flatnonzero(numbers != fold), np.flatnonzero(numbers == fold)) for fold in np.unique(numbers)]
 
     def net(self, task: Task, discriminator: str, size: int) -> CrossFit:
+        # A residual is a small difference of large numbers, so nets for amounts are trained with more care.
         tuner = Tuner(task, self.folds, self.rng, self.n_jobs, thorough=task.objective == "squared")
         trial = tuner.tune(tuner.start(discriminator, size))
         outputs = np.empty_like(trial.outputs)
         outputs[tuner.held_out] = trial.outputs
-        return CrossFit(
-            outputs, _calibration(task, outputs), lambda: Fitted(*tuner.finish(trial)), trial.networks[0].n_parameters
-        )
+        n_numbers = trial.networks[0].n_parameters
+        return CrossFit(outputs, _calibration(task, outputs), lambda: Fitted(*tuner.finish(trial)), n_numbers)
 
     def trees(self, task: Task) -> CrossFit:
         """The first fold decides the number of rounds; all trees together are limited, to keep files small."""
@@ -126,6 +127,20 @@ class CrossFitter:
 
         n_nodes = sum(booster.num_trees() for booster in firsts) * 2 * _LEAVES
         return CrossFit(outputs, calibration, finish, 2 * n_nodes)
+
+
+@functools.cache
+def can_grow_trees() -> bool:
+    """LightGBM's wheel needs an OpenMP library that macOS and slim containers do not come with."""
+    try:
+        import lightgbm  # noqa: F401
+    except OSError:
+        logging.getLogger("diffident").warning(
+            "LightGBM cannot load, so expected errors do without trees as evidence. It needs OpenMP: "
+            "`brew install libomp` on macOS, `apt install libgomp1` on Debian or Ubuntu."
+        )
+        return False
+    return True
 
 
 def per_class(outputs: np.ndarray) -> np.ndarray:

@@ -41,14 +41,14 @@ class _Search:
     def tune(self, discriminator: str, size: Size) -> Trial:
         return self.add(self.tuner.tune(self.tuner.start(discriminator, size)))
 
-    def try_rival(self, discriminator: str, size: Size) -> Trial | None:
+    def try_rival(self, discriminator: str, size: Size) -> None:
         """Tune another kind of model, unless a short round leaves it far behind the best."""
         start = self.tuner.start(discriminator, size)
         glance = self.tuner.race(start, [start.recipe], 3 * self.tuner.first_effort)
         if glance.loss > 1.3 * self.best.loss and glance.shortfall(self.best) > _CLEARLY_WORSE:
             self.add(glance)
-            return None
-        return self.add(self.tuner.tune(start))
+        else:
+            self.add(self.tuner.tune(start))
 
     def grow(self, discriminator: str, sizes: list[int]) -> None:
         """Try rising sizes until two in a row bring nothing."""
@@ -116,28 +116,25 @@ class _Search:
             return
         self.mlp_path()
         if self.task.has_classes and not inputs.sparse_width:
-            self.try_rival(
-                "rbf", max(1, min(8, inputs.n_rows // (30 * self.task.n_outputs), 256 // self.task.n_outputs))
-            )
+            per_class = min(8, min(inputs.n_rows // 30, 256) // self.task.n_outputs)
+            self.try_rival("rbf", max(per_class, 1))
         self.try_rival("linear", 1)
 
 
 def search(tuner: Tuner, discriminator: str, size: Size | str) -> tuple[Trial, list[dict[str, Any]]]:
     """The chosen trial, and a record of every model tried, from small to large."""
-    state, task = _Search(tuner), tuner.task
+    state, task, n_rows = _Search(tuner), tuner.task, tuner.task.inputs.n_rows
     if discriminator in ("linear", "logistic"):
         state.tune(discriminator, 1)
     elif not isinstance(size, str):
         state.tune("mlp" if discriminator == "auto" else discriminator, size)
     elif discriminator == "polynomial":
         state.grow(
-            "polynomial", [d for d in range(1, 11) if d == 1 or _is_modest(task.inputs.n_rows, task.n_numbers, d)]
+            "polynomial", [1, *(degree for degree in range(2, 11) if _is_modest(n_rows, task.n_numbers, degree))]
         )
     elif discriminator == "rbf":
-        state.grow(
-            "rbf",
-            [n for n in (1, 2, 4, 8, 16, 32, 64) if n == 1 or n * task.n_outputs <= min(task.inputs.n_rows / 8, 1024)],
-        )
+        most = min(n_rows / 8, 1024) / task.n_outputs
+        state.grow("rbf", [1, *(per_class for per_class in (2, 4, 8, 16, 32, 64) if per_class <= most)])
     elif discriminator == "mlp":
         state.mlp_path()
     else:

@@ -145,6 +145,10 @@ def write_table(frame: pl.DataFrame, path: PathLike, like: DataFile, decimal_com
         elif suffix in _JSON_LINES:
             frame.write_ndjson(file)
         else:
+            if unfit := [
+                name for name, dtype in frame.schema.items() if dtype.is_nested() or dtype in (pl.Binary, pl.Duration)
+            ]:
+                raise ValueError(f"The column {unfit[0]!r} has a type that text cannot hold. Write a .parquet file.")
             is_tsv = like.path.suffix.lower() == ".tsv"
             separator = "\t" if suffix == ".tsv" else like.separator if like.separator and not is_tsv else ","
             columns = [

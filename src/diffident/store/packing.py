@@ -103,12 +103,8 @@ def _fields(value: Any) -> dict[str, Any]:
 
 def _narrowest(flat: np.ndarray) -> tuple[np.ndarray, int]:
     """The smallest type that holds every value exactly, as values times 2 ** exponent."""
-    if flat.dtype.kind in "iu":
-        return flat.astype(
-            np.result_type(np.min_scalar_type(flat.min()), np.min_scalar_type(flat.max()))
-            if np.abs(flat.astype(float)).max() < 2**31
-            else flat.dtype
-        ), 0
+    if flat.dtype.kind in "iu" and np.abs(flat.astype(float)).max() < 2**31:
+        return flat.astype(np.result_type(np.min_scalar_type(flat.min()), np.min_scalar_type(flat.max()))), 0
     if flat.dtype.kind == "f" and np.isfinite(flat).all() and flat.any():
         exponent = math.ceil(math.log2(float(np.abs(flat).max()) / 127))
         scaled = np.ldexp(flat, -exponent)

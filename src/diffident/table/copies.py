@@ -53,7 +53,8 @@ def repeats_are_expected(table: Table, layout: Layout, distinct_rows: np.ndarray
     """Whether the columns have so few values that independent rows would often agree in all."""
     n_distinct = len(distinct_rows)
     if not layout.kinds:
-        return n_distinct <= _FEW_VALUES or n_distinct > _CHANCE_TWINS * 2.0 ** min(layout.n_columns, 64)
+        n_values = len(np.unique(table.sparse_rows().data[:100_000])) + 1
+        return n_values <= _FEW_VALUES and n_distinct > _CHANCE_TWINS * float(n_values) ** min(layout.n_columns, 64)
     positions = layout.locate(table)
     twins = float(n_distinct)
     for column in layout.of_kind(NUMBER, CATEGORY, DATE, TEXT):
