@@ -1,6 +1,7 @@
 """What the comparisons share: the data sets, the peers' preprocessing, timing and printing."""
 
 import json
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,11 +51,17 @@ def peer_encoder():
     return make_column_transformer((numbers, make_column_selector(dtype_include="number")), remainder=categories)
 
 
+def processor_seconds():
+    """Of this process and its finished children. On one thread it is the wall clock, less other programs' turns."""
+    used = os.times()
+    return time.process_time() + used.children_user + used.children_system
+
+
 def timed(action, *arguments, **keywords):
-    """The seconds that a call took, and its result."""
-    start = time.perf_counter()
+    """The processor seconds that a call took, and its result."""
+    start = processor_seconds()
     result = action(*arguments, **keywords)
-    return time.perf_counter() - start, result
+    return processor_seconds() - start, result
 
 
 def race(make_model, X, y, X_test, y_test, seeds):
