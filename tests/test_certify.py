@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from diffident import certify
-from diffident.guarantee.certificate import Plan, certify_related
+from diffident.guarantee.certificate import certify_related
 from diffident.guarantee.dependence import rows_per_independent_row
+from diffident.guarantee.sequence import Plan
 from diffident.guarantee.tally import Relations
 
 GRID = (np.arange(20_000) + 0.5) / 20_000

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from diffident.differential.regressor import NetRegressor as NetRegressor
     from diffident.guarantee.certificate import Certificate as Certificate
     from diffident.guarantee.certificate import certify as certify
+    from diffident.guarantee.certificate import rows_needed as rows_needed
     from diffident.models.classifier import ConfidentClassifier as ConfidentClassifier
     from diffident.models.regressor import ConfidentRegressor as ConfidentRegressor
     from diffident.report.summary import summarize as summarize
@@ -30,6 +31,7 @@ _HOMES = {
     "SecondOpinionWarning": "confidence.module",
     "certify": "guarantee.certificate",
     "load": "store.model_file",
+    "rows_needed": "guarantee.certificate",
     "save": "store.model_file",
     "summarize": "report.summary",
 }

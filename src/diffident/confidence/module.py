@@ -1,6 +1,7 @@
 """The confidence module: it learns any predictor's errors from inputs, predictions and truths."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,9 @@ from diffident.confidence.lesson import Lesson
 from diffident.confidence.measures import Measure
 from diffident.confidence.novelty import Novelty
 from diffident.confidence.relations import find_relations
-from diffident.guarantee.certificate import Certificate, Plan, certify_related
+from diffident.guarantee.bounds import check_confidence_level, check_fraction
+from diffident.guarantee.certificate import Certificate, certify_each, certify_related, check_max_error
+from diffident.guarantee.sequence import Plan
 from diffident.progress import progress_bar
 from diffident.table.cells import is_number
 from diffident.table.copies import row_keys
@@ -22,10 +25,11 @@ from diffident.table.encoder import Encoder
 from diffident.table.estimator import TableEstimator, check_choice
 from diffident.table.kinds import ColumnKinds
 from diffident.table.labelled import Labelled
-from diffident.table.labels import as_values
+from diffident.table.labels import as_column, as_values
 from diffident.table.source import Table
 from diffident.threads import serial_blas
 
+PREDICTION = "prediction"  # as `by`: a promise for each predicted class
 MOST_ROWS = 100_000  # more are sampled: a module gains little from them
 _CELLS_PER_CHUNK = 2_000_000
 
@@ -111,8 +115,10 @@ class ConfidenceModule(TableEstimator):
         rows = Labelled.gather(table, y, sample_weight, groups, self.column_kinds, layout)
         return rows, Said.of(prediction, scores, table.n_rows).take(rows.positions)
 
-    def fit_rows(self, rows: Labelled, said: Said, classes: Any) -> tuple[Labelled, np.ndarray, np.ndarray | None]:
-        """`fit` for the wrappers. Return the rows used, their errors, and their held-out expected errors."""
+    def fit_rows(
+        self, rows: Labelled, said: Said, classes: Any
+    ) -> tuple[Labelled, Said, np.ndarray, np.ndarray | None]:
+        """`fit` for the wrappers. Return the rows used, with their answers, errors and held-out expected errors."""
         if not hasattr(self.learner, "fit"):
             check_choice("learner", self.learner, ("auto", "counts", "net"))
         measure, rng = self._measure(), self._generator()
@@ -155,7 +161,7 @@ class ConfidenceModule(TableEstimator):
         self.certificate_: Certificate | None = None
         self.log_columns_: dict[str, Any] | None = None  # set by `diffident fit --prediction`
         self._seen_keys = seen_keys
-        return rows, errors, held_out
+        return rows, said, errors, held_out
 
     def _measure(self) -> Measure:
         return Measure(self.error, bool(self.per_output), self.tolerance)
@@ -220,15 +226,17 @@ class ConfidenceModule(TableEstimator):
         prediction: Any = None,
         scores: Any = None,
         bound: float | None = None,
+        by: str | int | None = None,
     ) -> Certificate:
         """Certify a threshold on a random sample of rows that nothing was fitted on. Sets `certificate_`.
 
-        Errors other than failures need `bound`, the largest that they can be.
+        Errors other than failures need `bound`; a larger one counts as that much. `by` is "prediction"
+        or a column of X, for a promise on each of its values.
         """
         check_is_fitted(self, "learner_")
         rows, said = self._gather(X, y, None, groups, prediction, scores, as_fitted=True)
         expected, errors = self.judge_rows(rows, said)
-        return self.certify_rows(rows, expected, errors, max_error, confidence_level, bound=bound)
+        return self.certify_rows(rows, said, expected, errors, max_error, confidence_level, bound, by)
 
     def judge_rows(self, rows: Labelled, said: Said) -> tuple[np.ndarray, np.ndarray]:
         """The expected and the real error of each row, for a promise on them."""
@@ -241,19 +249,49 @@ class ConfidenceModule(TableEstimator):
     def certify_rows(
         self,
         rows: Labelled,
+        said: Said,
         expected: np.ndarray,
         errors: np.ndarray,
         max_error: float,
         confidence_level: float,
-        *,
-        bound: float | None = None,
+        bound: float | None,
+        by: str | int | None,
     ) -> Certificate:
         """`certify` for the wrappers. `rows` are in time order, if they have one."""
-        relations = find_relations(rows, expected, errors, getattr(self, "_seen_keys", np.empty(0, np.uint64)))
-        self.certificate_ = certify_related(
-            expected, errors, max_error, confidence_level, relations, bound=bound, plan=self.plan_
-        )
+        relations = find_relations(rows, expected, errors, self.seen_keys)
+        evidence = expected, errors if bound is None else np.minimum(errors, bound), max_error, confidence_level
+        plan = self.plan_ if bound is None else None
+        if by is None:
+            self.certificate_ = certify_related(*evidence, relations, bound=bound, plan=plan)
+            return self.certificate_
+        parts = parts_by(by, rows.table, said.prediction)
+        if by != PREDICTION and rows.table.names:
+            by = rows.table.name(rows.table.position(by))
+        self.certificate_ = replace(certify_each(parts, *evidence, relations, bound, plan is not None), by=by)
         return self.certificate_
+
+    def rows_needed(self, max_error: float, confidence_level: float = 0.95, coverage: float | None = None) -> int:
+        """About how many fresh labelled rows `certify` needs to accept the share `coverage` of all rows.
+
+        By default that is four fifths of the share that is within `max_error` at all.
+        """
+        check_is_fitted(self, "learner_")
+        rate, level = check_max_error(max_error), 1 - check_confidence_level(confidence_level)
+        if self.plan_ is None:
+            raise ValueError("Only a module that learns failures, for whole rows, with one of our learners, can plan.")
+        most = self.plan_.coverage_within(rate)
+        wanted = 0.8 * most if coverage is None else check_fraction("coverage", coverage, "For half, pass 0.5.")
+        if not most or (needed := self.plan_.rows_needed(rate, level, wanted)) is None:
+            raise ValueError(
+                f"No number of labels is likely to do: about {most:.0%} of rows are within max_error={max_error}. "
+                "Allow more error or less coverage, or improve the model."
+            )
+        return needed
+
+    @property
+    def seen_keys(self) -> np.ndarray:
+        """Hashes of the rows that anything was fitted on. A model file does not keep them."""
+        return getattr(self, "_seen_keys", np.empty(0, np.uint64))
 
     def note_seen(self, keys: np.ndarray) -> None:
         """Rows that the predictor was trained on, which must not count when certifying either."""
@@ -261,8 +299,14 @@ class ConfidenceModule(TableEstimator):
 
     def accept(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
         """True where the promise covers the answer."""
+        self.require_certificate()
+        return self.accepted(_as_rows(X, prediction), self.predict(X, prediction=prediction, scores=scores), prediction)
+
+    def accepted(self, X: Any, expected: np.ndarray, prediction: Any) -> np.ndarray:
+        """`accept`, for expected errors that are known already."""
         certificate = self.require_certificate()
-        return certificate.accepts(self.predict(X, prediction=prediction, scores=scores).ravel())
+        parts = None if certificate.by is None else parts_by(certificate.by, Table.of(X), prediction)
+        return certificate.accepts(expected.ravel(), parts)
 
     def require_certificate(self) -> Certificate:
         check_is_fitted(self, "learner_")
@@ -272,6 +316,18 @@ class ConfidenceModule(TableEstimator):
                 "were not used in fitting, or give the wrapper a max_error before fit."
             )
         return self.certificate_
+
+
+def parts_by(by: str | int, table: Table, prediction: Any) -> np.ndarray:
+    """Each row's class or group, for a promise on each."""
+    if by == PREDICTION:
+        if prediction is None:
+            raise ValueError("The promise is for each predicted class, so prediction= is needed.")
+        return as_column(prediction, "prediction")
+    if not isinstance(by, str | int):
+        raise ValueError(f'by is "prediction", or the name or position of a column of X; not a {type(by).__name__}.')
+    values = table.values(table.position(by))
+    return values.toarray().ravel() if table.is_sparse else values  # type: ignore[attr-defined]
 
 
 def _as_rows(X: Any, prediction: Any) -> Any:

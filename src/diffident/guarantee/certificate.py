@@ -2,32 +2,24 @@
 
 The error of accepted rows need not fall as the threshold does, so each candidate threshold is its
 own hypothesis ("the true error here is above max_error"), and the chance of wrongly rejecting any
-is held to 1 - confidence_level (Learn then Test, Angelopoulos et al., 2021). Candidates are tested
-from few rows to many. Some are starts, which hold a share of that chance; a candidate that passes
-hands all it holds to the next one (Wiens's fallback procedure).
+is held to 1 - confidence_level (Learn then Test, Angelopoulos et al., 2021).
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
-from diffident.guarantee.bounds import (
-    binomial_tail,
-    check_confidence_level,
-    check_fraction,
-    fewest_rows,
-    rows_to_show,
-)
+from diffident.guarantee.bounds import check_confidence_level, check_fraction, fewest_rows, rows_to_show
+from diffident.guarantee.sequence import Plan, candidate_sizes, last_to_pass
 from diffident.guarantee.tally import Relations, Tally, candidate_thresholds
 from diffident.metrics import scores_and_errors
+from diffident.table.cells import as_answer, as_text, factorize_texts
+from diffident.table.labels import as_column
 from diffident.table.splits import group_codes
-
-_MOST_STARTS = 8
-_PLANNED_SHARE = 0.8  # of the level, for a start planned on other rows
+from diffident.table.vocabulary import MIN_ROWS_AS_TEXT
 
 
 @dataclass(frozen=True)
@@ -38,6 +30,9 @@ class Certificate:
     The counts are of the certifying rows as given; `n_independent` is what the accepted ones were
     worth after allowing for copies, groups and order. A threshold of -inf accepts nothing, and
     `reason` then says why.
+
+    With `by`, the promise holds for each class or group and for all at once. Each then has its own
+    entry in `thresholds` and `counts`, and `threshold` is -inf.
     """
 
     threshold: float
@@ -49,43 +44,41 @@ class Certificate:
     n_errors: float
     n_independent: int
     reason: str | None = None
+    bound: float | None = None  # the largest loss, where errors are not 0 or 1
+    by: str | int | None = None
+    thresholds: dict[Any, float] | None = None
+    counts: dict[Any, tuple[int, int, float]] | None = None  # n_rows, n_accepted and n_errors
 
-    def accepts(self, expected_error: ArrayLike) -> np.ndarray:
-        return (np.asarray(expected_error, np.float64) <= self.threshold) & (self.threshold > -math.inf)
+    def accepts(self, expected_error: ArrayLike, by: Any = None) -> np.ndarray:
+        """`by` is each row's class or group, for a promise on each. One never certified is not accepted."""
+        scores, limits = np.asarray(expected_error, np.float64), np.asarray(self.threshold)
+        if self.thresholds is not None:
+            if by is None:
+                raise ValueError("This promise is for each class or group: pass each row's as by=.")
+            limits = np.array([*self.thresholds.values(), -math.inf])[self.parts(as_column(by, "by", len(scores)))]
+        return (scores <= limits) & (limits > -math.inf)
+
+    def parts(self, by: np.ndarray) -> np.ndarray:
+        """The position of each value among the keys of `thresholds`, or -1."""
+        known = {as_answer(as_text(key)): at for at, key in enumerate(self.thresholds or ())}
+        codes, names = _parts(by)
+        return np.array([known.get(name, -1) for name in names])[codes]
 
 
-@dataclass(frozen=True)
-class Plan:
-    """The error to expect when the surest `coverage[i]` of rows are accepted, known from other rows."""
-
-    coverage: np.ndarray
-    risk: np.ndarray
-
-    @classmethod
-    def of(cls, expected_error: np.ndarray, errors: np.ndarray) -> "Plan":
-        """From held-out expected errors. Averaging them with the real errors steadies a small sample."""
-        order = np.argsort(expected_error, kind="stable")
-        sizes = np.unique(np.ceil(len(order) * np.geomspace(0.002, 1, 100)).astype(int))
-        return cls(sizes / len(order), np.cumsum((expected_error + errors)[order] / 2)[sizes - 1] / sizes)
-
-    def best_start(self, n_rows: float, max_error: float, level: float) -> float | None:
-        """The coverage at which `n_rows` independent rows are likeliest to pass; None if none is likely to."""
-        sizes = np.floor(self.coverage * n_rows)
-        # The most errors that pass at each size, by bisection: `low` passes or is -1, `high` fails.
-        low, high = np.full(len(sizes), -1.0), np.ceil(sizes * max_error) + 1
-        while np.any(high - low > 1):
-            middle = np.ceil((low + high) / 2)
-            passes = binomial_tail(middle, sizes, max_error) <= level
-            low, high = np.where(passes, middle, low), np.where(passes, high, middle)
-        power = np.where(low >= 0, special.bdtr(np.maximum(low, 0), sizes.astype(int), np.clip(self.risk, 0, 1)), 0)
-        if power.max() < 0.05:
-            return None
-        # The widest of the near-certain starts: it has no earlier test to stumble at.
-        return float(self.coverage[np.flatnonzero(power >= power.max() - 0.01)[-1]])
+def _parts(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Codes and names, such that a value is the same part however a file spells it."""
+    codes, texts = factorize_texts(values)
+    merged, names = factorize_texts(np.array([as_answer(text) for text in texts], object))
+    return merged[codes], names
 
 
 def check_max_error(max_error: object) -> float:
     return check_fraction("max_error", max_error, "To allow 2% errors among accepted rows, pass max_error=0.02.")
+
+
+def check_bound(max_error: float, bound: float) -> None:
+    if not 0 < max_error < bound < math.inf:
+        raise ValueError(f"max_error={max_error!r} must lie between 0 and a finite bound={bound!r}.")
 
 
 def certify(
@@ -96,6 +89,7 @@ def certify(
     groups: Any = None,
     *,
     bound: float | None = None,
+    by: Any = None,
 ) -> Certificate:
     """Find the widest threshold on any score at which the mean error can be promised.
 
@@ -108,9 +102,14 @@ def certify(
     confidence_level : the probability that the promise is true.
     groups : rows that share a value, such as one customer's, do not count as independent.
     bound : the largest loss possible, where errors are not 0 or 1.
+    by : a value per row, such as its predicted class, for a promise on each value's rows.
     """
     scores, losses = scores_and_errors(expected_error, errors)
     relations = Relations(group_codes(groups, len(scores)))
+    if by is not None:
+        return certify_each(
+            as_column(by, "by", len(scores)), scores, losses, max_error, confidence_level, relations, bound
+        )
     return certify_related(scores, losses, max_error, confidence_level, relations, bound=bound)
 
 
@@ -127,30 +126,80 @@ def certify_related(
     """`certify` on checked arrays, for callers that know more about the rows."""
     level = 1 - check_confidence_level(confidence_level)
     rate, unit = _checked_rate(losses, max_error, bound)
-    tally = Tally(scores, losses / unit, relations)
+    tally = Tally(scores, losses / unit, relations, bound is None)
     worth = np.maximum.accumulate(tally.n_independent)
-    planned = plan.best_start(worth[-1], rate, _PLANNED_SHARE * level) if plan else None
-    starts, shares = _starts(worth, rate, level, planned)
-
-    thresholds = candidate_thresholds(tally.scores, starts)
+    sizes, levels = candidate_sizes(worth[-1], rate, level, plan)
+    wanted = candidate_thresholds(tally.scores, np.searchsorted(worth, sizes * (1 - 1e-12)))
+    thresholds, candidate = np.unique(wanted, return_inverse=True)
     n_accepted = tally.n_accepted(thresholds)
-    best, held = None, 0.0
-    if len(thresholds):
-        at_start = np.minimum(np.searchsorted(n_accepted, starts), len(thresholds) - 1)
-        levels = np.bincount(at_start, level * shares, len(thresholds))
-        for candidate, p_value in enumerate(tally.p_values(n_accepted, rate)):
-            held += levels[candidate]
-            if held > 0 and p_value <= held:
-                best = candidate
-            else:
-                held = 0.0
+    best = last_to_pass(tally.p_values(n_accepted, rate), np.bincount(candidate, levels[: len(wanted)]))
     promise = float(max_error), float(confidence_level), len(scores)
     if best is None:
-        return Certificate(-math.inf, 0.0, *promise, 0, 0, 0, _refusal(tally, n_accepted, rate, level, unit))
+        return Certificate(-math.inf, 0.0, *promise, 0, 0, 0, refusal(tally, rate, level, unit), bound)
     size = int(n_accepted[best])
     total = float(tally.total_loss(n_accepted)[best]) * unit
     counts = size, round(total) if bound is None else total, round(tally.n_independent[size])
-    return Certificate(float(thresholds[best]), size / len(scores), *promise, *counts)
+    return Certificate(float(thresholds[best]), size / len(scores), *promise, *counts, None, bound)
+
+
+def certify_each(
+    by: np.ndarray,
+    scores: np.ndarray,
+    losses: np.ndarray,
+    max_error: float,
+    confidence_level: float,
+    relations: Relations,
+    bound: float | None = None,
+    is_calibrated: bool = False,
+) -> Certificate:
+    """A promise for each value of `by`. The level is shared out among those with enough rows to use it.
+
+    Scores that are calibrated can plan each part's tests, which needs none of its errors.
+    """
+    level, rate = 1 - check_confidence_level(confidence_level), _checked_rate(losses, max_error, bound)[0]
+    codes, names = _parts(by)
+    sizes = np.bincount(codes)
+    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
+    largest_first = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= MIN_ROWS_AS_TEXT) or 1].tolist()
+    n_tested = max(sum(sizes[at] >= fewest_rows(rate, level / n) for n, at in enumerate(largest_first, 1)), 1)
+
+    def certify_part(rows: np.ndarray) -> Certificate:
+        plan = Plan.of(scores[rows], scores[rows]) if is_calibrated else None
+        shared = 1 - level / n_tested
+        return certify_related(
+            scores[rows], losses[rows], max_error, shared, relations.take(rows), bound=bound, plan=plan
+        )
+
+    parts = {at: certify_part(members[at]) for at in largest_first[:n_tested]}
+    thresholds, counts = {}, {}
+    for at in sorted(largest_first, key=lambda at: (len(names[at]) * names[at].isdigit(), names[at])):
+        part = parts.get(at)
+        if sizes[at] >= MIN_ROWS_AS_TEXT or (part and part.n_accepted):  # a model file names no rarer value
+            key = by[members[at][:1]].tolist()[0] if names[at] else None
+            key = key if isinstance(key, str | int | float | None) else names[at]
+            thresholds[key] = part.threshold if part else -math.inf
+            counts[key] = (int(sizes[at]), part.n_accepted, part.n_errors) if part else (int(sizes[at]), 0, 0)
+    n_accepted, n_errors, n_independent = (
+        sum(getattr(part, name) for part in parts.values()) for name in ("n_accepted", "n_errors", "n_independent")
+    )
+    first = parts[largest_first[0]]
+    reason = None if n_accepted else f"No class or group passed. For the largest of {len(names):,}: {first.reason}"
+    totals = len(scores), n_accepted, n_errors, n_independent
+    whole = Certificate(-math.inf, n_accepted / len(scores), first.max_error, float(confidence_level), *totals)
+    return replace(whole, reason=reason, bound=bound, thresholds=thresholds, counts=counts)
+
+
+def rows_needed(max_error: float, confidence_level: float = 0.95, *, error: float = 0.0) -> int:
+    """How many accepted, labelled rows a promise takes, to pass four times in five if their true error is `error`.
+
+    Divide by the share of rows that will be accepted. A fitted model knows both: see its own `rows_needed`.
+    """
+    rate, level = check_max_error(max_error), 1 - check_confidence_level(confidence_level)
+    if not 0 <= error < rate:
+        raise ValueError(f"error={error!r} must be 0 or more, and below max_error={max_error!r}.")
+    if (needed := rows_to_show(error, rate, level)) is None:
+        raise ValueError(f"error={error!r} is so close to max_error that ten million rows would not tell them apart.")
+    return needed
 
 
 def _checked_rate(losses: np.ndarray, max_error: float, bound: float | None) -> tuple[float, float]:
@@ -162,31 +211,13 @@ def _checked_rate(losses: np.ndarray, max_error: float, bound: float | None) -> 
                 "loss possible, or count errors beyond a tolerance."
             )
         return check_max_error(max_error), 1.0
-    if not 0 < max_error < bound < math.inf:
-        raise ValueError(f"max_error={max_error!r} must lie between 0 and a finite bound={bound!r}.")
+    check_bound(max_error, bound)
     if losses.max() > bound:
         raise ValueError(f"An error of {losses.max():g} is above bound={bound!r}.")
     return max_error / bound, float(bound)
 
 
-def _starts(worth: np.ndarray, rate: float, level: float, planned: float | None) -> tuple[np.ndarray, np.ndarray]:
-    """Numbers of rows at which testing starts, and their shares of the level. Errors play no part.
-
-    Unplanned starts double in size, from the fewest rows that could pass to all rows.
-    """
-    n_rows = len(worth) - 1
-    spare = level if planned is None else level * (1 - _PLANNED_SHARE)
-    n_doublings = math.log2(max(worth[-1] / fewest_rows(rate, spare / 2), 1))
-    n_starts = min(int(n_doublings + 1.8), _MOST_STARTS)
-    sizes = np.geomspace(worth[-1], min(fewest_rows(rate, spare / n_starts), worth[-1]), n_starts) if worth[-1] else [0]
-    starts = np.minimum(np.searchsorted(worth, np.asarray(sizes) * (1 - 1e-12)), n_rows)
-    shares = np.full(len(starts), spare / level / len(starts))
-    if planned is None:
-        return starts, shares
-    return np.append(starts, math.ceil(planned * n_rows)), np.append(shares, _PLANNED_SHARE)
-
-
-def _refusal(tally: Tally, n_accepted: np.ndarray, rate: float, level: float, unit: float) -> str:
+def refusal(tally: Tally, rate: float, level: float, unit: float = 1.0) -> str:
     """Why nothing can be promised, and what could be."""
 
     def shown(share: float) -> str:
@@ -201,6 +232,7 @@ def _refusal(tally: Tally, n_accepted: np.ndarray, rate: float, level: float, un
         reason = f"Promising {shown(rate)} takes at least {needed:,} accepted rows with no error; there are {rows}."
     else:
         reason = f"No threshold can be shown to keep the error within {shown(rate)} on {rows}."
+    n_accepted = tally.n_accepted(candidate_thresholds(tally.scores, np.geomspace(1, n_rows, 200)))
     if not len(n_accepted) or not worth:
         return reason
     bounds = tally.upper_bounds(n_accepted, level / 4)

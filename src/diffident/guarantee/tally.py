@@ -1,6 +1,7 @@
 """Counting accepted rows and their errors at each candidate threshold."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,7 +9,6 @@ from diffident.guarantee.bounds import binomial_tail, bounded_tail, upper_bound
 
 # Scores this close, in relative terms, are a tie: float32 arithmetic could swap them.
 _TIE = 1e-6
-_GROWTH = 1.02  # each candidate accepts this many times the rows of the one before
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,13 @@ class Relations:
     first_copies: np.ndarray | None = None  # True for one copy of each row that the model has not seen
     inflation: float = 1.0  # rows per independent row, from their order
 
+    def take(self, rows: np.ndarray) -> "Relations":
+        groups, first_copies = (None if each is None else each[rows] for each in (self.groups, self.first_copies))
+        return Relations(groups, first_copies, self.inflation)
 
-def candidate_thresholds(ordered_scores: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-    """Thresholds clear of every block of ties, in about geometric steps of rows accepted.
 
-    There is one at or just past each of `anchors`, which are numbers of rows.
-    """
+def candidate_thresholds(ordered_scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """For each number of rows, a threshold that accepts them and is clear of every block of ties."""
     scores = ordered_scores[ordered_scores < np.inf]
     if not len(scores):
         return scores
@@ -32,8 +33,7 @@ def candidate_thresholds(ordered_scores: np.ndarray, anchors: np.ndarray) -> np.
     clearance = _TIE * np.abs(scores) + 1e-300
     following = np.append(scores[1:], scores[-1] + 4 * clearance[-1])
     ends = np.flatnonzero(following - scores > 2 * clearance)
-    sizes = np.concatenate([_GROWTH ** np.arange(np.log(len(scores)) / np.log(_GROWTH)), anchors, [len(scores)]])
-    ends = np.unique(ends[np.minimum(np.searchsorted(ends + 1, sizes), len(ends) - 1)])
+    ends = ends[np.minimum(np.searchsorted(ends + 1, sizes), len(ends) - 1)]
     # Halfway to the next score, but never far into a gap that no row has vouched for.
     reach = np.maximum((scores[ends] - scores[0]) * 0.05, 2 * clearance[ends])
     return scores[ends] + np.minimum((following[ends] - scores[ends]) / 2, reach)
@@ -42,10 +42,10 @@ def candidate_thresholds(ordered_scores: np.ndarray, anchors: np.ndarray) -> np.
 class Tally:
     """Rows in order of score, counted up to any thresholds."""
 
-    def __init__(self, scores: np.ndarray, losses: np.ndarray, relations: Relations) -> None:
+    def __init__(self, scores: np.ndarray, losses: np.ndarray, relations: Relations, is_binary: bool = True) -> None:
         order = np.argsort(scores)
         self.scores, losses = scores[order], losses[order]
-        self.is_binary = bool(np.all((losses == 0) | (losses == 1)))
+        self.is_binary = is_binary
         self._losses = _running(losses)
         groups = None if relations.groups is None else relations.groups[order]
         counted = [np.ones(len(scores), bool)]
@@ -60,7 +60,7 @@ class Tally:
     def total_loss(self, n_accepted: np.ndarray) -> np.ndarray:
         return self._losses[n_accepted]
 
-    @property
+    @cached_property
     def n_independent(self) -> np.ndarray:
         """What the 0, 1, 2... surest rows are worth in independent rows."""
         return np.minimum.reduce([sizes for _, sizes in self._ways])

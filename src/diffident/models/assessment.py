@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from diffident.guarantee.certificate import Certificate
+from diffident.confidence.cases import Said
 from diffident.metrics import coverage_at_error
 from diffident.table.cells import as_text
 from diffident.table.labelled import Labelled
@@ -18,13 +18,14 @@ class Judged:
     """Rows that the predictor had not seen, with their expected and real errors."""
 
     rows: Labelled
+    said: Said
     expected: np.ndarray | None
     errors: np.ndarray
+    accepted: np.ndarray | None = None
 
 
-def assess(judged: Judged, certificate: Certificate | None, is_failure: bool, has_classes: bool) -> dict[str, Any]:
-    expected, errors = judged.expected, judged.errors
-    accepted = certificate.accepts(expected) if certificate and expected is not None else None
+def assess(judged: Judged, is_failure: bool, has_classes: bool) -> dict[str, Any]:
+    expected, errors, accepted = judged.expected, judged.errors, judged.accepted
     found: dict[str, Any] = {"n_judged": len(errors), "error": float(errors.mean()), "levels": [], "classes": []}
     if expected is not None and is_failure:
         for level in _LEVELS:

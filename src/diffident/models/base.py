@@ -1,7 +1,7 @@
 """What the wrappers share: fitting a predictor and a module side by side, and certifying the pair."""
 
 import warnings
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -10,16 +10,15 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.cases import Said
-from diffident.confidence.module import ConfidenceModule
-from diffident.confidence.relations import order_inflation
+from diffident.confidence.module import PREDICTION, ConfidenceModule, parts_by
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.regressor import NetRegressor
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
-from diffident.guarantee.certificate import Certificate, check_max_error
+from diffident.guarantee.certificate import Certificate, check_bound, check_max_error
 from diffident.models.assessment import Judged, assess
 from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
-from diffident.models.holdout import Split, split_rows, time_order
+from diffident.models.holdout import PILOT_HOLDOUT, Split, planned_holdout, split_in_order, split_rows, time_order
 from diffident.progress import progress_bar
 from diffident.table.estimator import TableEstimator, fit_weighted, is_count
 from diffident.table.kinds import IDENTIFIER, IGNORE
@@ -32,6 +31,12 @@ from diffident.threads import map_threads
 # From here on, one fit that leaves out the module's rows loses less than cross-fitting costs.
 _ROWS_FOR_ONE_FOLD = 200_000
 _ROWS_LEFT_OUT = 50_000
+
+
+class Decisions(NamedTuple):
+    prediction: np.ndarray
+    expected_error: np.ndarray
+    accept: np.ndarray | None  # None without a certificate
 
 
 class ConfidentModel(TableEstimator):
@@ -47,7 +52,9 @@ class ConfidentModel(TableEstimator):
         max_error: float | None = None,
         confidence_level: float = 0.95,
         cv: int = 5,
-        holdout: float = 0.25,
+        holdout: float | str = 0.25,
+        by: str | int | None = None,
+        bound: float | None = None,
         group_column: str | int | None = None,
         time_column: str | int | None = None,
         random_state: Any = None,
@@ -60,6 +67,8 @@ class ConfidentModel(TableEstimator):
         self.confidence_level = confidence_level
         self.cv = cv
         self.holdout = holdout
+        self.by = by
+        self.bound = bound
         self.group_column = group_column
         self.time_column = time_column
         self.random_state = random_state
@@ -92,35 +101,46 @@ class ConfidentModel(TableEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the predictor and its module; with `max_error`, hold rows out and certify on them."""
-        estimator, module = self._parts()
+        module = self._parts()[1]
         rows, n_given = self._gather(X, y, sample_weight, groups, module)
+        if self.by not in (None, PREDICTION):
+            parts_by(self.by, rows.table, None)  # a misspelt column is refused before any time is spent
         order = None if self.time_column is None else time_order(rows.table, self.time_column)
-        rng = self._generator()
-        while True:
-            holdout = 0.0 if self.max_error is None else self.holdout
-            split = split_rows(rows, order, holdout, self._has_classes and not self._is_frozen, rng)
-            if not len(split.fitting):
-                raise ValueError("Every row with a sample_weight above zero was held out. Give more rows a weight.")
-            fitted, judged, volatile = self._fit_pair(estimator, module, rows, split)
-            expected = judged.errors * 0 if judged.expected is None else judged.expected
-            if order is not None or order_inflation(judged.rows, expected, judged.errors) == 1:
-                break
-            order = np.arange(rows.n_rows)  # errors run together in row order: start again, respecting it
+        keep_classes, seed = self._has_classes and not self._is_frozen, int(self._generator().integers(1 << 62))
+        holdout: Any = 0.0 if self.max_error is None else self.holdout
+        if holdout == "auto":  # the pilot's hold-out contains every smaller one, so no certifying row is looked at
+            pilot = clone(self)
+            split, judged = split_in_order(rows, order, PILOT_HOLDOUT, keep_classes, seed, pilot.fit_split)
+            order = np.arange(rows.n_rows) if split.is_ordered and order is None else order
+            promise = self.max_error, 1 - self.confidence_level
+            holdout = planned_holdout(pilot.module_.plan_, rows, judged, self._is_frozen, *promise)
+            split = split_rows(rows, order, holdout, keep_classes, np.random.default_rng(seed))
+            judged = self.fit_split(rows, split)
+        else:
+            split, judged = split_in_order(rows, order, holdout, keep_classes, seed, self.fit_split)
 
-        self._remember_columns(rows.layout)
-        self.estimator_, self.module_ = fitted, module
-        self.fingerprint_ = Fingerprint.of(unwrapped(fitted), volatile)
         self.assessment_ = self._facts_of(rows, n_given, split)
         if self.max_error is None:
             self._assess(judged)
         else:
-            self._certify_rows(rows.take(split.certifying), self.max_error, self.confidence_level, split.lent)
+            self._certify_rows(rows.take(split.certifying), self.max_error, self.confidence_level, self.by, split.lent)
         if leaks := self.assessment_["leaks"]:
             warnings.warn(
                 f"{quoted(leaks)} alone gives the target away. Will it be known at prediction time?", stacklevel=2
             )
-        module.warn_of_second_opinion()
+        self.module_.warn_of_second_opinion()
         return self
+
+    def fit_split(self, rows: Labelled, split: Split) -> Judged:
+        """Fit the pair to the split's fitting rows. Return those of them that judged the predictor."""
+        if not len(split.fitting):
+            raise ValueError("Every row with a sample_weight above zero was held out. Give more rows a weight.")
+        estimator, module = self._parts()
+        fitted, judged, volatile = self._fit_pair(estimator, module, rows, split)
+        self._remember_columns(rows.layout)
+        self.estimator_, self.module_ = fitted, module
+        self.fingerprint_ = Fingerprint.of(unwrapped(fitted), volatile)
+        return judged
 
     @property
     def _is_frozen(self) -> bool:
@@ -129,7 +149,8 @@ class ConfidentModel(TableEstimator):
     def _parts(self) -> tuple[Any, ConfidenceModule]:
         """Unfitted copies of the predictor and the module, after checking the parameters."""
         check_confidence_level(self.confidence_level)
-        check_fraction("holdout", self.holdout, "To certify on a quarter of the rows, pass holdout=0.25.")
+        if self.holdout != "auto":
+            check_fraction("holdout", self.holdout, 'To certify on a quarter of the rows, pass 0.25; or "auto".')
         if not is_count(self.cv, 2):
             raise ValueError(
                 f"cv={self.cv!r} is not a number of folds, 2 or more. "
@@ -156,10 +177,14 @@ class ConfidentModel(TableEstimator):
     def _check_promise(self, module: ConfidenceModule, max_error: float) -> None:
         if module.per_output:
             raise ValueError("A promise covers whole rows. Use a module with per_output=False.")
+        if self.bound is not None:
+            check_bound(max_error, self.bound)
+            return
         if not callable(module.error) and module.error != "failure":
             raise ValueError(
                 f"The mean {module.error} error has no upper bound, so it cannot be promised. Give a tolerance: "
-                "max_error is then the share of accepted predictions that may miss by more."
+                "max_error is then the share of accepted predictions that may miss by more. "
+                "Or give a bound, the most that one error can count."
             )
         check_max_error(max_error)
 
@@ -196,10 +221,10 @@ class ConfidentModel(TableEstimator):
         volatile = changed_attributes(before, snapshot(unwrapped(fitted)))
         if asked is None:
             asked, said = self._cross_fit(estimator, fitted, rows, split)
-        judging, errors, held_out = module.fit_rows(split.part(rows, asked), said, classes)
+        judging, said, errors, held_out = module.fit_rows(split.part(rows, asked), said, classes)
         module.note_seen(rows.keys[np.setdiff1d(split.fitting, split.certifying)])
         expected = None if held_out is None else held_out.mean(axis=1)
-        return fitted, Judged(judging, expected, errors.mean(axis=1)), volatile
+        return fitted, Judged(judging, said, expected, errors.mean(axis=1)), volatile
 
     def _classes_of(self, fitted: Any) -> np.ndarray | None:
         return None
@@ -252,7 +277,7 @@ class ConfidentModel(TableEstimator):
         }
 
     def _assess(self, judged: Judged) -> None:
-        found = assess(judged, self.module_.certificate_, self.module_.is_probability_, self._has_classes)
+        found = assess(judged, self.module_.is_probability_, self._has_classes)
         self.assessment_ = {**getattr(self, "assessment_", {}), **found}
 
     def _said(self, table: Table) -> Said:
@@ -270,7 +295,7 @@ class ConfidentModel(TableEstimator):
     def predict_with_error(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """`predict` and `predict_error`, asking the predictor once."""
         check_is_fitted(self)
-        table = Table(X)
+        table = Table.of(X)
         prediction, scores = self._said(table)
         assert prediction is not None
         return prediction, self.module_.predict(table, prediction=prediction, scores=scores)
@@ -281,11 +306,18 @@ class ConfidentModel(TableEstimator):
         return self.module_.measure_errors(y, prediction)
 
     def certify(
-        self, X: Any, y: Any, max_error: float | None = None, confidence_level: float | None = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any,
+        max_error: float | None = None,
+        confidence_level: float | None = None,
+        groups: Any = None,
+        by: str | int | None = None,
     ) -> Certificate:
         """Certify on a random sample of rows that had no part in fitting. Returns and sets `certificate_`.
 
-        Each call spends the confidence level anew: do not repeat it until a result pleases.
+        Arguments left at None are the constructor's. Each call spends the confidence level anew: do not
+        repeat it until a result pleases.
         """
         check_is_fitted(self)
         max_error = self.max_error if max_error is None else max_error
@@ -296,14 +328,27 @@ class ConfidentModel(TableEstimator):
         if self.time_column is not None:
             rows = rows.take(time_order(rows.table, self.time_column))
         level = self.confidence_level if confidence_level is None else confidence_level
-        return self._certify_rows(rows, max_error, level, np.zeros(rows.n_rows, bool))
+        return self._certify_rows(rows, max_error, level, self.by if by is None else by, np.zeros(rows.n_rows, bool))
 
-    def _certify_rows(self, rows: Labelled, max_error: float, confidence_level: float, lent: np.ndarray) -> Certificate:
-        expected, errors = self.module_.judge_rows(rows, self._said(rows.table))
-        errors[lent] = 1  # had these rows been kept from fitting, their class would be unknown
-        certificate = self.module_.certify_rows(rows, expected, errors, max_error, confidence_level)
+    def rows_needed(
+        self, max_error: float | None = None, confidence_level: float | None = None, coverage: float | None = None
+    ) -> int:
+        """About how many fresh labelled rows `certify` needs; see `ConfidenceModule.rows_needed`."""
+        check_is_fitted(self)
+        wanted: Any = self.max_error if max_error is None else max_error
+        return self.module_.rows_needed(wanted, confidence_level or self.confidence_level, coverage)
+
+    def _certify_rows(
+        self, rows: Labelled, max_error: float, confidence_level: float, by: str | int | None, lent: np.ndarray
+    ) -> Certificate:
+        said = self._said(rows.table)
+        expected, errors = self.module_.judge_rows(rows, said)
+        errors[lent] = self.bound or 1  # had these rows been kept from fitting, their class would be unknown
+        certificate = self.module_.certify_rows(
+            rows, said, expected, errors, max_error, confidence_level, self.bound, by
+        )
         self.fingerprint_ = Fingerprint.of(unwrapped(self.estimator_), self.fingerprint_.volatile)
-        self._assess(Judged(rows, expected, errors))
+        self._assess(Judged(rows, said, expected, errors, self.module_.accepted(rows.table, expected, said.prediction)))
         return certificate
 
     @property
@@ -316,13 +361,25 @@ class ConfidentModel(TableEstimator):
     def accept(self, X: Any) -> np.ndarray:
         """True where the promise covers the answer."""
         check_is_fitted(self)
-        certificate = self.module_.require_certificate()
-        if self.certificate_ is None:
+        self.module_.require_certificate()
+        accepted = self.decide(X).accept
+        assert accepted is not None
+        return accepted
+
+    def decide(self, X: Any) -> Decisions:
+        """`predict`, `predict_error` and `accept`, asking the predictor once."""
+        check_is_fitted(self)
+        is_certified = self.module_.certificate_ is not None
+        if is_certified and self.certificate_ is None:
             raise ValueError(
                 "The estimator has changed since it was certified, which voids the certificate. "
                 "Fit again, or certify it anew on fresh rows."
             )
-        return certificate.accepts(self.predict_error(X))
+        table = Table.of(X)
+        prediction, expected = self.predict_with_error(table)
+        return Decisions(
+            prediction, expected, self.module_.accepted(table, expected, prediction) if is_certified else None
+        )
 
 
 def unwrapped(estimator: Any) -> Any:

@@ -32,7 +32,11 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
         If given, `fit` holds rows out and certifies this error among accepted rows.
     confidence_level : the probability that the promise is true
     cv : the number of folds
-    holdout : the share of rows held out to certify on
+    holdout : the share of rows held out to certify on; "auto" plans it from a pilot fit
+    by : "prediction", or the name or position of a column of X, optional
+        A promise for each predicted class or each value of the column, all holding together.
+    bound : float, optional
+        For errors other than failures: the most that one can count. `max_error` bounds their mean.
     group_column, time_column : name or position of a column of X, optional
         A group's rows stay together and do not count as independent. With a time, the latest rows
         certify. Neither column is an input to our own estimator or the module.

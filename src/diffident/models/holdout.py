@@ -1,10 +1,14 @@
 """Deciding which rows fit the model, which certify it, and how the first are folded."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from diffident.confidence.relations import order_inflation
+from diffident.guarantee.sequence import Plan
+from diffident.models.assessment import Judged
 from diffident.table.dates import read_dates
 from diffident.table.kinds import NUMBER, find_kinds
 from diffident.table.labelled import Labelled
@@ -12,6 +16,8 @@ from diffident.table.source import Table
 from diffident.table.splits import fold_numbers, shuffled_places
 
 _N_STRETCHES = 30
+PILOT_HOLDOUT = 0.5
+_HOLDOUTS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, PILOT_HOLDOUT)
 
 
 @dataclass
@@ -85,3 +91,40 @@ def split_rows(
     sequence = np.arange(rows.n_rows) if order is None else order
     fitting, certifying = sequence[((~held | lent) & (rows.weights > 0))[sequence]], sequence[held[sequence]]
     return Split(fitting, certifying, places[fitting], lent[certifying], order is not None)
+
+
+def split_in_order(
+    rows: Labelled,
+    order: np.ndarray | None,
+    holdout: float,
+    keep_classes: bool,
+    seed: int,
+    fit: Callable[[Labelled, Split], Judged],
+) -> tuple[Split, Judged]:
+    """Split and fit. If errors then run together in row order, start again, respecting it."""
+    split = split_rows(rows, order, holdout, keep_classes, np.random.default_rng(seed))
+    judged = fit(rows, split)
+    expected = judged.errors * 0 if judged.expected is None else judged.expected
+    if order is not None or order_inflation(judged.rows, expected, judged.errors) == 1:
+        return split, judged
+    return split_in_order(rows, np.arange(rows.n_rows), holdout, keep_classes, seed, fit)
+
+
+def planned_holdout(
+    plan: Plan | None, rows: Labelled, pilot: Judged, is_frozen: bool, rate: Any, level: float
+) -> float:
+    """The share whose certificate is likely to accept most, given the plan of a pilot fit.
+
+    More rows to learn from are taken to lower the risk as a power of their number: about the square
+    root for a predictor, and much less for a module alone.
+    """
+    if plan is None or pilot.expected is None or not rate < 1:
+        return 0.25
+    n_units = rows.n_rows if rows.units is None else len(np.unique(rows.units))
+    worth = n_units / order_inflation(pilot.rows, pilot.expected, pilot.errors)
+
+    def likely_coverage(share: float) -> float:
+        gain = ((1 - share) / (1 - PILOT_HOLDOUT)) ** (0.1 if is_frozen else 0.5)
+        return Plan(plan.coverage, plan.risk / gain).likely_coverage(share * worth, rate, level)
+
+    return max(reversed(_HOLDOUTS), key=likely_coverage)  # with no hope, the most rows give the best refusal
