@@ -1,6 +1,7 @@
 """The command line. Each command imports its work when it runs, so that `--help` is instant."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,11 @@ import click
 from diffident import __version__
 
 _INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
+_DATA = click.Path(exists=True, allow_dash=True, path_type=Path)
 _OUTPUT = click.Path(path_type=Path)
+_POSITIVE = click.FloatRange(0, min_open=True)
+_REPORT = click.option("--report", type=_OUTPUT, metavar="FILE.html", help="Also write a report as one offline page.")
+_OTHER_TARGET = click.option("--target", metavar="COL", help="The true answers, if not named as in training.")
 
 
 class Fraction(click.ParamType):
@@ -25,6 +30,30 @@ class Fraction(click.ParamType):
         if not 0 < number < 1:
             self.fail(f"{value!r} is not between 0 and 1. Write it as 0.02 or as 2%.", param, ctx)
         return number
+
+
+class MaxError(Fraction):
+    """With --bound it is an amount, in the target's units."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if ctx is not None and isinstance(ctx.params.get("bound"), float):
+            return float(_POSITIVE.convert(value, param, ctx))
+        return super().convert(value, param, ctx)
+
+
+class Holdout(Fraction):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if value == "auto" else super().convert(value, param, ctx)
+
+
+class Size(click.ParamType):
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmg])(i?))?b?", str(value).strip().lower())
+        if not found:
+            self.fail(f"{value!r} is not a size. Write it as 200kB, 1.5MB or 64KiB.", param, ctx)
+        return round(float(found[1]) * (1024 if found[3] else 1000) ** " kmg".index(found[2] or " "))
 
 
 class Mistake(click.ClickException):
@@ -48,6 +77,31 @@ def explains_mistakes(command: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
+def data_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that settle how DATA is read. They reach the command inside `data`, as a `Source`."""
+
+    @click.option("--sheet", metavar="NAME", help="The sheet to read, if a workbook has several that fit.")
+    @click.option("--encoding", metavar="NAME", callback=_known_encoding, help="Such as cp1252.  [default: detected]")
+    @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if the file does not show it.")
+    @click.option("--dates", type=click.Choice(["day-first", "month-first"]), help="How to read 01/02/2024.")
+    @functools.wraps(command)
+    def reading(data: Any, sheet: str, encoding: str, decimal: str, dates: str, **options: Any) -> None:
+        from diffident.store.sources import Source
+
+        source = functools.partial(Source, sheet=sheet, encoding=encoding, decimal=decimal, dates=dates)
+        command(data=tuple(map(source, data)) if isinstance(data, tuple) else source(data), **options)
+
+    return reading
+
+
+def _known_encoding(ctx: click.Context, param: click.Parameter, name: str | None) -> str | None:
+    try:
+        "".encode(name or "utf-8")
+    except LookupError:
+        raise click.BadParameter(f"{name!r} is not an encoding. Try utf-8, cp1252 or shift_jis.") from None
+    return name
+
+
 def summary_options(command: Callable[..., None]) -> Callable[..., None]:
     as_json = click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON on standard output.")
     return as_json(click.option("-q", "--quiet", is_flag=True, help="Show no progress or summary.")(command))
@@ -60,14 +114,17 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("data", type=_INPUT)
+@click.argument("data", type=_DATA)
 @click.option("--target", required=True, metavar="COL", help="The column with the true answers.")
 @click.option("-o", "--output", required=True, type=_OUTPUT, metavar="MODEL", help="The model file to write.")
-@click.option("--max-error", type=Fraction(), help="The error to promise among accepted rows, as 0.02 or 2%.")
+@click.option("--max-error", type=MaxError(), help="The error to promise among accepted rows, as 0.02 or 2%.")
 @click.option("--confidence-level", type=Fraction(), default=0.95, show_default=True, help="How sure the promise is.")
+@click.option("--by", metavar="COL|prediction", help="Promise it for each value of a column, or each predicted class.")
+@click.option("--holdout", type=Holdout(), default=0.25, show_default=True, help="The share to certify on, or auto.")
 @click.option("--prediction", metavar="COL", help="Learn the errors of the answers logged in this column.")
 @click.option("--score", metavar="COL", help="The logged score of each answer; higher is surer.")
-@click.option("--tolerance", type=click.FloatRange(0, min_open=True), help="A number this close to the truth is right.")
+@click.option("--tolerance", type=_POSITIVE, help="A number this close to the truth is right.")
+@click.option("--bound", type=_POSITIVE, is_eager=True, help="Promise a mean absolute error, each counted up to this.")
 @click.option("--task", type=click.Choice(["classification", "regression"]), help="For a target that could be either.")
 @click.option("--ignore", multiple=True, metavar="COL", help="Leave a column out. May be repeated.")
 @click.option(
@@ -79,6 +136,7 @@ def main() -> None:
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True, help="For splits and training."
 )
 @click.option("--jobs", type=click.IntRange(1), help="Threads to use.  [default: all cores]")
+@data_options
 @summary_options
 @explains_mistakes
 def fit(**options: Any) -> None:
@@ -90,14 +148,57 @@ def fit(**options: Any) -> None:
 
 @main.command()
 @click.argument("model", type=_INPUT)
-@click.argument("data", type=_INPUT)
-@click.option("-o", "--output", required=True, type=_OUTPUT, metavar="OUT", help="The table to write.")
+@click.argument("data", type=_DATA)
+@click.option("-o", "--output", required=True, type=_OUTPUT, metavar="OUT", help="The table to write, or -.")
 @click.option("--prefix", default="", help="Put this before the names of the new columns.")
+@data_options
 @summary_options
 @explains_mistakes
 def predict(**options: Any) -> None:
     """Write DATA's columns with prediction, expected_error and accept beside them."""
     from diffident.cli.predicting import run
+
+    run(**options)
+
+
+@main.command()
+@click.argument("model", type=_INPUT)
+@click.argument("data", type=_DATA, nargs=-1, required=True)
+@_OTHER_TARGET
+@click.option("--time", metavar="COL", help="Estimate the error per period of this column.")
+@click.option("--strict", is_flag=True, help="Also exit with 1 on a warning, such as shifted rows.")
+@_REPORT
+@data_options
+@summary_options
+@explains_mistakes
+def audit(**options: Any) -> None:
+    """Say how MODEL is doing on DATA, with or without labels. Exits with 1 if the promise is broken."""
+    from diffident.cli.auditing import run
+
+    run(**options)
+
+
+@main.command()
+@click.argument("model", type=_INPUT)
+@click.argument("data", type=_DATA)
+@click.option("-o", "--output", required=True, type=_OUTPUT, metavar="OUT", help="The table of rows to label, or -.")
+@click.option("-n", "n", type=click.IntRange(1), help="How many rows.  [default: 100, or as many as certifying needs]")
+@click.option(
+    "--purpose",
+    type=click.Choice(["improve", "certify"]),
+    default="improve",
+    show_default=True,
+    help="Rows that teach the most, or a random sample.",
+)
+@click.option("--max-error", type=Fraction(), help="With --purpose certify, the error to size the sample for.")
+@_OTHER_TARGET
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True, help="For sampling.")
+@data_options
+@summary_options
+@explains_mistakes
+def label(**options: Any) -> None:
+    """Write the rows of DATA that are most worth labelling."""
+    from diffident.cli.labelling import run
 
     run(**options)
 

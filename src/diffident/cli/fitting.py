@@ -7,9 +7,9 @@ from typing import Any
 
 import polars as pl
 
-from diffident.cli.output import messages, naming_lines, print_json
+from diffident.cli.output import messages, print_json
 from diffident.cli.targets import is_regression, read_amounts, read_labels
-from diffident.confidence.module import ConfidenceModule
+from diffident.confidence.module import PREDICTION, ConfidenceModule
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.regressor import NetRegressor
 from diffident.models.base import ConfidentModel
@@ -18,21 +18,24 @@ from diffident.models.log import LogReader, fit_log
 from diffident.models.regressor import ConfidentRegressor
 from diffident.report.summary import summarize
 from diffident.report.terminal import show_summary
-from diffident.store.data_files import DataFile, read_table
+from diffident.store.data_files import DataFile, joined, naming_lines
 from diffident.store.model_file import save
-from diffident.store.spellings import give_types
-from diffident.store.writing import check_destination
+from diffident.store.spellings import Spellings
+from diffident.store.writing import PathLike, check_destination
 from diffident.table.kinds import CATEGORY, IDENTIFIER, IGNORE, NUMBER, find_kinds
 from diffident.table.source import Table, find_column
 
 
 @dataclass
 class FitRequest:
-    data: Path
+    data: PathLike
     target: str
     output: Path
     max_error: float | None = None
     confidence_level: float = 0.95
+    by: str | None = None
+    holdout: float | str = 0.25
+    bound: float | None = None
     prediction: str | None = None
     score: str | None = None
     tolerance: float | None = None
@@ -50,10 +53,16 @@ class FitRequest:
 def run(request: FitRequest) -> dict[str, Any]:
     if request.score and not request.prediction:
         raise ValueError("--score describes a logged answer, so it needs --prediction too.")
+    if request.max_error is None and (request.by or request.bound):
+        raise ValueError(f"{'--by' if request.by else '--bound'} describes a promise, so it needs --max-error too.")
+    if request.bound and (request.tolerance or request.task == "classification"):
+        raise ValueError("--bound limits the size of an error in an amount. Leave out --tolerance and --task.")
     check_destination(request.output, request.data)
-    data = read_table(request.data, [request.target, *filter(None, [request.prediction, request.score])])
-    with naming_lines(data), warnings.catch_warnings(action="ignore", category=UserWarning):  # the summary has them
-        model = _fit(request, data)
+    data = DataFile(request.data, [request.target, *filter(None, [request.prediction, request.score])])
+    batches = list(data.batches())
+    with naming_lines(*batches), warnings.catch_warnings(action="ignore", category=UserWarning):  # the summary has them
+        model = _fit(request, data, joined(batches))
+    model.module_.target_ = data.names[find_column(request.target, data.names)]
     save(model.module_ if request.prediction else model, request.output)
     summary = summarize(model) | {"file": {"path": str(request.output), "bytes": request.output.stat().st_size}}
     show_summary(summary, messages(request.quiet))
@@ -72,35 +81,39 @@ def _declared_kinds(request: FitRequest, names: list[str]) -> dict[str, str]:
     return kinds
 
 
-def _fit(request: FitRequest, data: DataFile) -> ConfidentModel:
-    names = data.frame.columns
+def _fit(request: FitRequest, data: DataFile, given: pl.DataFrame) -> ConfidentModel:
+    names = data.names
 
     def named(name: str | None) -> Any:
         return None if name is None else names[find_column(name, names)]
 
-    target, prediction, score, group, time = roles = [
-        named(name) for name in (request.target, request.prediction, request.score, request.group, request.time)
+    by_column = None if request.by == PREDICTION else request.by
+    target, prediction, score, group, time, by_column = roles = [
+        named(name)
+        for name in (request.target, request.prediction, request.score, request.group, request.time, by_column)
     ]
     ignored, kinds = {named(name) for name in request.ignore}, _declared_kinds(request, names)
     if target in (*roles[1:], *ignored, *kinds):
         raise ValueError(f"{target!r} is the target, so it cannot also be named by another option.")
-    regression = is_regression(data.frame[target], request.task, request.tolerance)
-    if regression and request.max_error is not None and request.tolerance is None:
+    regression = is_regression(given[target], request.task, request.tolerance or request.bound)
+    if regression and request.max_error is not None and not (request.tolerance or request.bound):
         raise ValueError(
             f"The target {target!r} holds amounts, so --max-error needs --tolerance: how far off still counts "
             "as right. If the numbers are classes, pass --task classification."
         )
 
+    kinds |= dict.fromkeys(ignored & {by_column}, IGNORE)
     inputs = [name for name in names if name != target and (name not in ignored or name in roles)]
-    frame = pl.DataFrame([data.frame[name] for name in inputs])
-    comma = True if data.separator == ";" else None
-    if data.separator is not None:
-        known = {group: CATEGORY, score: NUMBER, prediction: NUMBER if regression else CATEGORY, **kinds}
-        frame, comma = give_types(frame, {name: known.get(name) for name in inputs}, comma)
-    y = read_amounts(data.frame[target], comma) if regression else read_labels(data.frame[target])
+    known = {group: CATEGORY, score: NUMBER, prediction: NUMBER if regression else CATEGORY, **kinds}
+    spellings = Spellings(data)
+    frame = spellings.give_types(given, {name: known.get(name) for name in inputs})
+    y = read_amounts(given[target], spellings) if regression else read_labels(given[target])
     settings = {
         "max_error": request.max_error,
         "confidence_level": request.confidence_level,
+        "by": by_column or request.by,
+        "holdout": request.holdout,
+        "bound": request.bound,
         "group_column": group,
         "time_column": time,
         "random_state": request.seed,

@@ -1,29 +1,24 @@
 """What the commands share in talking to the user."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
 from typing import Any
 
 import click
 from rich.console import Console
 
-from diffident.store.data_files import DataFile
-from diffident.table.cells import CellError
+from diffident.store.sources import STANDARD
+from diffident.store.writing import PathLike
 
 
 def messages(quiet: bool) -> Console:
     return Console(stderr=True, quiet=quiet, highlight=False, markup=False, emoji=False)
 
 
+def check_json_has_room(output: PathLike, as_json: bool) -> None:
+    if as_json and os.fspath(output) == STANDARD:
+        raise ValueError("--json and -o - would both use standard output. Write the table to a file, or drop --json.")
+
+
 def print_json(summary: dict[str, Any]) -> None:
     click.echo(json.dumps(summary, indent=2, allow_nan=False))
-
-
-@contextmanager
-def naming_lines(data: DataFile) -> Iterator[None]:
-    """Report a bad cell by its line in the file."""
-    try:
-        yield
-    except CellError as error:
-        raise ValueError(error.located(data.place_of(error.row))) from None

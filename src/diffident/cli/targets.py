@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from diffident.store.spellings import NumberColumn, give_types
+from diffident.store.spellings import NumberColumn, Spellings
 from diffident.table.kinds import NUMBER
 from diffident.table.labels import as_values
 
@@ -35,13 +35,10 @@ def is_regression(column: pl.Series, task: str | None, tolerance: float | None) 
     )
 
 
-def read_amounts(column: pl.Series, comma: bool | None) -> np.ndarray:
-    typed = (
-        give_types(column.cast(pl.String).to_frame(), {column.name: NUMBER}, comma)[0]
-        if not column.dtype.is_numeric()
-        else column.to_frame()
-    )
-    return typed.to_series().cast(pl.Float64).to_numpy()
+def read_amounts(column: pl.Series, spellings: Spellings) -> np.ndarray:
+    if not column.dtype.is_numeric():
+        column = spellings.give_types(column.cast(pl.String).to_frame(), {column.name: NUMBER}).to_series()
+    return column.cast(pl.Float64).to_numpy()
 
 
 def read_labels(column: pl.Series) -> np.ndarray:

@@ -18,7 +18,7 @@ def check_destination(path: PathLike, *inputs: PathLike) -> None:
         raise ValueError(f"{path} is a folder. Give the name of a file to write.")
     if not path.resolve().parent.is_dir():
         raise ValueError(f"The folder {path.parent} does not exist. Create it, or write somewhere else.")
-    if path.exists() and any(path.samefile(each) for each in inputs):
+    if path.exists() and any(os.path.exists(each) and path.samefile(each) for each in inputs):
         raise ValueError(f"{path} is an input file, and inputs are never replaced. Choose another name.")
     if not os.access(path if path.exists() else path.resolve().parent, os.W_OK):
         raise ValueError(f"There is no permission to write {path}.")

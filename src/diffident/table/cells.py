@@ -15,6 +15,7 @@ MISSING_WORDS = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "none", "nil", "missing"}
     | {"?", "-", "--", ".", "\u2013", "\u2014", "\\n"}
 )
+MAX_CELL_LENGTH = 10_000_000
 TRUTH_WORDS = {"true": 1.0, "false": 0.0}
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0")
 

@@ -46,34 +46,58 @@ def _parse(texts: Sequence[str], days: list[str]) -> np.ndarray:
     return parsed
 
 
+class DateColumn:
+    """One column of text, read with the day first and with the month first."""
+
+    def __init__(self, name: str, codes: np.ndarray, texts: Sequence[str]) -> None:
+        self.name, self._codes, self._texts = name, codes, texts
+        self._due = np.flatnonzero([text.lower() not in MISSING_WORDS for text in texts])
+        spelled = [texts[code] for code in self._due.tolist()]
+        self._readings = {True: _parse(spelled, _PLAIN[:1] + _DAY_FIRST + _PLAIN[1:])}
+        self._readings[False] = _parse(spelled, _PLAIN[:1] + _MONTH_FIRST + _PLAIN[1:])
+
+    @property
+    def says_day_first(self) -> bool | None:
+        """Whether the day comes first, if some date shows it."""
+        as_day, as_month = (np.isnat(self._readings[order]).sum() for order in (True, False))
+        return None if as_day == as_month else bool(as_day < as_month)
+
+    @property
+    def both_ways(self) -> np.ndarray:
+        """By distinct date, whether it is like 01/02/2024."""
+        as_day, as_month = self._readings.values()
+        return (as_day < as_month) | (as_day > as_month)
+
+    def moments(self, day_first: bool | None) -> np.ndarray:
+        reading = self._readings[bool(day_first)]
+        if np.isnat(reading).any():
+            raise self._refuse(np.isnat(reading), "where a date is due.")
+        if day_first is None and self.both_ways.any():
+            raise self._refuse(
+                self.both_ways,
+                "which reads both as day/month and as month/day. Write dates as 2024-01-31; "
+                "on the command line, say which with --dates.",
+            )
+        moments = np.full(len(self._texts), np.datetime64("NaT", "us"))
+        moments[self._due] = reading
+        return moments[self._codes]
+
+    def _refuse(self, where: np.ndarray, problem: str) -> CellError:
+        code = self._due[np.argmax(where)]
+        return CellError(self.name, int(np.argmax(self._codes == code)), self._texts[code], problem)
+
+
 def read_dates(table: Table, column: int, day_first: bool | None = None) -> tuple[np.ndarray, bool | None]:
-    """A column as datetime64, and whether its text put the day first (None: it never mattered).
+    """A column as datetime64, and whether its text showed the day first (None: it did not show).
 
     `day_first` settles a column in which every date, like 01/02/2024, reads both ways.
     """
     values = table.values(column)
     if values.dtype.kind == "M":
         return values.astype("datetime64[us]"), None
-    codes, texts = table.texts(column)
-    due = np.flatnonzero([text.lower() not in MISSING_WORDS for text in texts])
-    moments = np.full(len(texts), np.datetime64("NaT", "us"))
-    spelled = [texts[code] for code in due]
-    readings = {True: _parse(spelled, _PLAIN[:1] + _DAY_FIRST + _PLAIN[1:])}
-    readings[False] = _parse(spelled, _PLAIN[:1] + _MONTH_FIRST + _PLAIN[1:])
-    n_unread = {order: np.isnat(reading).sum() for order, reading in readings.items()}
-
-    def refuse(at: np.ndarray, problem: str) -> CellError:
-        code = due[np.argmax(at)]
-        return CellError(table.name(column), int(np.argmax(codes == code)), texts[code], problem)
-
-    order = bool(n_unread[True] < n_unread[False] if n_unread[True] != n_unread[False] else day_first)
-    if n_unread[order]:
-        raise refuse(np.isnat(readings[order]), "where a date is due.")
-    differs = readings[True] != readings[False]
-    if differs.any() and n_unread[True] == n_unread[False] and day_first is None:
-        raise refuse(differs, "which reads both as day/month and as month/day. Write dates as 2024-01-31.")
-    moments[due] = readings[order]
-    return moments[codes], order if differs.any() else None
+    dates = DateColumn(table.name(column), *table.texts(column))
+    shown = dates.says_day_first
+    return dates.moments(day_first if shown is None else shown), shown
 
 
 def date_features(moments: np.ndarray) -> np.ndarray:

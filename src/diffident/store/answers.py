@@ -1,0 +1,154 @@
+"""A saved model's answers for the rows of a file, a batch at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from diffident.confidence.module import PREDICTION, ConfidenceModule
+from diffident.models.base import ConfidentModel, unwrapped
+from diffident.models.log import LogReader
+from diffident.store.batches import Batch
+from diffident.store.data_files import DataFile, naming_lines
+from diffident.store.spellings import Spellings
+from diffident.store.writing import PathLike
+from diffident.table.cells import loosely
+from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
+from diffident.table.source import Table, find_columns
+
+_MOST_SCORES = 2_000_000  # in a batch
+
+
+@dataclass
+class Answers:
+    """What a model says about some rows. What it cannot give is None."""
+
+    prediction: np.ndarray  # for a log, the logged one
+    scores: np.ndarray | None
+    expected_error: np.ndarray | None
+    accept: np.ndarray | None
+
+
+@dataclass
+class AnsweredBatch(Answers):
+    batch: Batch  # `batch.frame` has every column as it was typed
+    typed: pl.DataFrame  # the columns that the model reads, by the names and kinds that they had in training
+    first_row: int
+
+
+class Answerer:
+    """Any model that `load` gives, as one that answers tables."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.is_log = model, isinstance(model, ConfidenceModule)
+        self.module: ConfidenceModule | None = model if self.is_log else getattr(model, "module_", None)
+        self.certificate = getattr(model, "certificate_", None)
+        self.predictor = None if self.is_log else unwrapped(getattr(model, "estimator_", model))
+        self.kinds = self._needed_kinds()
+
+    def _needed_kinds(self) -> dict[str, str | None] | None:
+        """The columns that the model reads, with the kinds that they had in training; None if they had no names."""
+        kinds: dict[str, str | None] = {}
+        layouts = [self.module.layout_] if self.module else []
+        if self.is_log:
+            if (log := self.model.log_columns_) is None:
+                raise ValueError(
+                    "This module was fitted in Python, so it does not know which columns hold the answers."
+                )
+            kinds[log["prediction"]] = NUMBER if log["is_numeric"] else CATEGORY
+            kinds |= {log["score"]: NUMBER} if log["score"] else {}
+        elif hasattr(self.predictor, "encoder_"):
+            layouts.append(self.predictor.encoder_.layout)  # type: ignore[union-attr]
+        for layout in layouts:
+            if layout.names is None or not layout.kinds:
+                return None
+            kinds = {layout.names[at]: layout.kinds[at] for at in layout.of_kind(NUMBER, CATEGORY, DATE, TEXT)} | kinds
+        by = self.certificate.by if self.certificate else None
+        if self.module and by not in (None, PREDICTION):
+            name = str(by if isinstance(by, str) else (self.module.layout_.names or [])[by])
+            kinds[name] = NUMBER if kinds.get(name) == NUMBER else CATEGORY  # as it was spelled when certifying
+        return kinds
+
+    @property
+    def day_first(self) -> dict[str, bool | None]:
+        """By date column, how training spelled it."""
+        encoder = getattr(self.predictor, "encoder_", None) or getattr(self.module, "encoder_", None)
+        if encoder is None or not encoder.layout.names:
+            return {}
+        names = [encoder.layout.names[at] for at in encoder.layout.of_kind(DATE)]
+        return dict(zip(names, encoder.day_first, strict=True))
+
+    @property
+    def outputs(self) -> list[str]:
+        """The answers that are written beside a table's columns. A log has its predictions already."""
+        given = {"prediction": not self.is_log, "expected_error": self.module, "accept": self.certificate}
+        return [name for name, is_given in given.items() if is_given]
+
+    def check_new_names(self, names: Sequence[str], prefix: str, holder: object) -> None:
+        for name in self.outputs:
+            if loosely(prefix + name) in map(loosely, names):
+                raise ValueError(
+                    f"{holder} already has a column {prefix + name!r}. Name the new columns apart with --prefix new_."
+                )
+
+    def answer(self, typed: Any) -> Answers:
+        table, scores = Table.of(typed), None
+        if self.is_log:
+            prediction, scores = LogReader(**self.model.log_columns_).read(table)
+        elif isinstance(self.model, ConfidentModel):
+            prediction, scores = self.model._said(table)
+        else:
+            prediction = self.model.predict(table)
+        assert prediction is not None
+        expected = self.module.predict(table, prediction=prediction, scores=scores) if self.module else None
+        accept = None
+        if self.module and self.certificate and expected is not None:
+            accept = self.module.accepted(table, expected, prediction)
+        return Answers(prediction, scores, expected, accept)
+
+    def columns(self, answers: Answers, prefix: str = "") -> list[pl.Series]:
+        """`outputs` as columns of a table."""
+        columns = []
+        for name in self.outputs:
+            values = getattr(answers, name)
+            if values.ndim == 2:
+                columns += [pl.Series(f"{prefix}{name}_{number}", each) for number, each in enumerate(values.T, 1)]
+            else:
+                columns.append(pl.Series(prefix + name, values.tolist() if values.dtype == object else values))
+        return columns
+
+
+class AnsweredFile:
+    """Iterate, as often as needed, for `AnsweredBatch`es. Memory does not grow with the file."""
+
+    def __init__(self, answerer: Answerer, data: PathLike) -> None:
+        self.answerer, self.file = answerer, DataFile(data, list(answerer.kinds or ()))
+        self.spellings = Spellings(self.file, answerer.day_first)
+        names = self.file.names
+        # Columns of an array are known by position.
+        self._kinds = dict.fromkeys(names) if answerer.kinds is None else answerer.kinds
+        self._found = [names[position] for position in find_columns(list(self._kinds), names)]
+
+    def __iter__(self) -> Iterator[AnsweredBatch]:
+        first_row = 0
+        for batch in self.file.batches():
+            yield from self.answer(batch, first_row)
+            first_row += batch.frame.height
+
+    def answer(self, whole: Batch, first_row: int = 0) -> Iterator[AnsweredBatch]:
+        typed = self.typed(whole)
+        step = _MOST_SCORES // np.size(getattr(self.answerer.model, "classes_", 1))
+        for start in range(0, whole.frame.height, step):
+            batch, rows = whole.take(slice(start, start + step)), typed[start : start + step]
+            with naming_lines(batch):
+                answers = self.answerer.answer(rows)
+            yield AnsweredBatch(**vars(answers), batch=batch, typed=rows, first_row=first_row + start)
+
+    def typed(self, batch: Batch) -> pl.DataFrame:
+        if not self._kinds:  # the model reads no column, but needs to know the number of rows
+            return batch.frame
+        typed = self.spellings.typed(batch, dict(zip(self._found, self._kinds.values(), strict=True)))
+        typed.columns = list(self._kinds)
+        return typed

@@ -1,0 +1,82 @@
+"""What the readers of all formats share: batches of rows, and finding the header."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from diffident.store.sources import Source
+from diffident.table.cells import MAX_CELL_LENGTH, loosely
+from diffident.table.source import MAX_COLUMNS
+
+BATCH_BYTES = 4 << 20
+MOST_TITLE_ROWS = 100
+
+
+@dataclass
+class Batch:
+    """Neighbouring rows of a file. Those of a text file are all text, exactly as typed."""
+
+    frame: pl.DataFrame
+    lines: np.ndarray  # of each row, as the user's editor counts
+    place: tuple[str, str]  # the words before and after a line's number
+
+    def place_of(self, row: int) -> str:
+        return f"{self.place[0]} {self.lines[row]} of {self.place[1]}"
+
+    def take(self, rows: slice | np.ndarray) -> "Batch":
+        return Batch(self.frame[rows], self.lines[rows], self.place)
+
+
+class Reader:
+    """One file of one format. `read` may be called any number of times."""
+
+    source: Source
+    names: list[str]
+    separator: str | None = None  # None unless it is delimited text
+    encoding = "utf-8"
+    piped_as = ""  # the suffix of the format in which its rows go to standard output; "" for delimited text
+
+    def read(self) -> Iterator[Batch]:
+        raise NotImplementedError
+
+
+def check_cell_lengths(batch: Batch) -> None:
+    if batch.frame.estimated_size() <= MAX_CELL_LENGTH:
+        return
+    for column in batch.frame.select(pl.col(pl.String).str.len_chars() > MAX_CELL_LENGTH):
+        if column.any():
+            raise ValueError(
+                f"Column {column.name!r} has a cell of over {MAX_CELL_LENGTH:,} characters "
+                f"{batch.place_of(column.arg_true()[0])}, which is the limit. Shorten it."
+            )
+
+
+def check_width(n_columns: int, source: Source) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(f"{source} has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}.")
+
+
+def count_wanted(cells: Sequence[str], wanted: Sequence[str]) -> int:
+    return len(set(map(loosely, wanted)) & set(map(loosely, cells)))
+
+
+def find_header(top: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
+    """The first row with most of the `wanted` names; failing that, the first that fills over half of the table."""
+    n_filled = [sum(bool(cell.strip()) for cell in cells) for cells in top]
+    half = max(n_filled) / 2
+    return max(range(len(top)), key=lambda at: (count_wanted(top[at], wanted), n_filled[at] > half))
+
+
+def name_columns(header: Sequence[str], has_values: Sequence[bool], source: Source) -> dict[str, int]:
+    """Positions by name, without the empty columns that spreadsheets leave."""
+    check_width(len(header), source)
+    positions: dict[str, int] = {}
+    for position, (heading, is_used) in enumerate(zip(header, has_values, strict=True)):
+        if heading.strip() or is_used:
+            name = heading.strip() or f"Unnamed: {position}"
+            if name in positions:
+                raise ValueError(f"{source} has two columns named {name!r}. Rename one.")
+            positions[name] = position
+    return positions
