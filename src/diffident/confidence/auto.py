@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from diffident.confidence.candidates import Candidate, Gatherer
+from diffident.confidence.candidates import RESIDUALS, Candidate, Gatherer
 from diffident.confidence.cases import CLASSES, Answers, Cases, Said
 from diffident.confidence.lesson import Lesson
 from diffident.confidence.measures import Measure
 from diffident.confidence.scores import Reading, ScoreReader
 from diffident.confidence.stack import MARGIN, SCORE, Stack, Weigher
+from diffident.guarantee.intervals import Outlook
 from diffident.table.inputs import Inputs
 
 # With fewer errors than this (or right answers), nothing can be shown to beat the predictor's own score.
@@ -31,11 +32,10 @@ class Auto:
     @classmethod
     def fit(
         cls, lesson: Lesson, strangeness: np.ndarray, said: Said, classes: Any, measure: Measure
-    ) -> tuple["Auto", np.ndarray]:
-        """Also return each row's held-out expected error."""
+    ) -> tuple["Auto", np.ndarray, Outlook | None]:
+        """Also return each row's held-out expected error, and its outlook if signed residuals paid."""
         rows, encoder, inputs, errors, is_probability, fitter = lesson
-        wants_numbers = not callable(measure.error) and (measure.error != "failure" or measure.tolerance > 0)
-        answers = Answers.fit(rows.y, said, classes, wants_numbers)
+        answers = Answers.fit(rows.y, said, classes, measure.is_for_amounts)
         reader = None if said.scores is None else ScoreReader.fit(said.scores, errors.shape[1] > 1)
         cases = Cases(inputs, strangeness, said, answers)
         readings = _read_scores(reader, cases)
@@ -58,7 +58,15 @@ class Auto:
         ).weigh()
         evidence = [candidates[name].finish() if name in candidates else None for name in names]
         better = _better_opinion(list(candidates.values()), errors.mean(axis=1))
-        return cls(answers, reader, names, evidence, stack, units, better), held_out * units
+        outlook = candidates[RESIDUALS].outlook if RESIDUALS in names else None
+        return cls(answers, reader, names, evidence, stack, units, better), held_out * units, outlook
+
+    def outlook(self, inputs: Inputs, strangeness: np.ndarray, said: Said) -> Outlook | None:
+        if RESIDUALS not in self.names:
+            return None
+        cases = Cases(inputs, strangeness, said, self.answers)
+        _read_scores(self.score_reader, cases)
+        return self.evidence[self.names.index(RESIDUALS)].outlook(cases)
 
     def expected(self, inputs: Inputs, strangeness: np.ndarray, said: Said) -> np.ndarray:
         cases = Cases(inputs, strangeness, said, self.answers)

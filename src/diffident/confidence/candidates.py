@@ -23,10 +23,12 @@ from diffident.confidence.evidence import (
 from diffident.confidence.measures import Measure
 from diffident.confidence.scores import Reading
 from diffident.differential.task import Task, gains_of
+from diffident.guarantee.intervals import Outlook
 from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
 from diffident.table.labels import as_numbers
 
+RESIDUALS = "residuals"
 _FEWEST_ROWS_FOR_MODELS = 30
 _LEAST_RESIDUAL = 0.003
 _LARGEST_RESIDUAL = 30  # in typical sizes; one wild target must not steer the nets
@@ -38,6 +40,7 @@ class Candidate(NamedTuple):
     finish: Callable[[], Any]  # makes the evidence that reads new rows
     n_numbers: int = 0
     opinion_errors: np.ndarray | None = None  # its errors if it stood in for the predictor
+    outlook: Outlook | None = None
 
 
 @dataclass
@@ -181,7 +184,9 @@ class Gatherer:
             return Residuals(mean, used, _blend(spread_fits, spread_weights), form)
 
         corrected = None if callable(measure.error) else measure.of_differences(left).mean(axis=1)
-        return Candidate("residuals", form.reading(means, log_spreads), finish, 0, corrected)
+        return Candidate(
+            RESIDUALS, form.reading(means, log_spreads), finish, 0, corrected, form.outlook(means, log_spreads)
+        )
 
 
 def _typical_size(residuals: np.ndarray) -> np.ndarray:

@@ -37,6 +37,10 @@ class Said(NamedTuple):
                 raise ValueError(f"scores must be numbers: {error}.") from None
         return cls(prediction, scores)
 
+    @classmethod
+    def join(cls, parts: list["Said"]) -> "Said":
+        return cls(*(None if each[0] is None else np.concatenate(each) for each in zip(*parts, strict=True)))
+
     def take(self, rows: np.ndarray | slice) -> "Said":
         return Said(*(None if values is None else values[rows] for values in self))
 

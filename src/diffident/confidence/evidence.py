@@ -9,6 +9,7 @@ from diffident.confidence.cases import Cases
 from diffident.confidence.crossfit import Fitted, per_class
 from diffident.confidence.scores import Reading, all_right_odds, answer_odds, compress
 from diffident.differential.calibration import Calibration
+from diffident.guarantee.intervals import Outlook
 
 
 @dataclass
@@ -119,9 +120,11 @@ class ResidualForm:
     tolerance: float
     per_output: bool
 
+    def outlook(self, means: np.ndarray, log_spreads: np.ndarray) -> Outlook:
+        return Outlook(means * self.scales, np.exp(np.clip(log_spreads, -12, 12)) * self.spread_scales)
+
     def reading(self, means: np.ndarray, log_spreads: np.ndarray) -> Reading:
-        bias = np.abs(means) * self.scales
-        spread = np.exp(np.clip(log_spreads, -12, 12)) * self.spread_scales
+        bias, spread = map(np.abs, self.outlook(means, log_spreads))
         # Close to E|bias + noise| for noise with that mean absolute size, and to the root mean square.
         size = np.hypot(bias, spread if self.power == 1 else 1.3 * spread)
         if not self.per_output:
@@ -148,6 +151,12 @@ class Residuals:
     log_spread: Blend
     form: ResidualForm
 
-    def read(self, cases: Cases) -> Reading:
+    def _outputs(self, cases: Cases) -> tuple[np.ndarray, np.ndarray]:
         means = self.mean.outputs(cases) + (self.rival.residuals(cases) / self.form.scales if self.rival else 0)
-        return self.form.reading(means, self.log_spread.outputs(cases))
+        return means, self.log_spread.outputs(cases)
+
+    def read(self, cases: Cases) -> Reading:
+        return self.form.reading(*self._outputs(cases))
+
+    def outlook(self, cases: Cases) -> Outlook:
+        return self.form.outlook(*self._outputs(cases))

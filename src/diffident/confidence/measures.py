@@ -40,6 +40,10 @@ class Measure:
         if self.tolerance and self.error != "failure":
             raise ValueError('tolerance says how near a match is no failure, so it needs error="failure".')
 
+    @property
+    def is_for_amounts(self) -> bool:
+        return not callable(self.error) and (self.error != "failure" or self.tolerance > 0)
+
     def __call__(self, y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
         """Errors as rows by outputs, with one column unless `per_output`."""
         if callable(self.error):

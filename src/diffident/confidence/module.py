@@ -14,18 +14,21 @@ from diffident.confidence.learners import Counts, Foreign, Net
 from diffident.confidence.lesson import Lesson
 from diffident.confidence.measures import Measure
 from diffident.confidence.novelty import Novelty
-from diffident.confidence.relations import find_relations
+from diffident.confidence.ranges import Ranges, residuals_of
+from diffident.confidence.relations import find_relations, fresh_rows
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
 from diffident.guarantee.certificate import Certificate, certify_each, certify_related, check_max_error
+from diffident.guarantee.intervals import Outlook
 from diffident.guarantee.sequence import Plan
 from diffident.progress import progress_bar
 from diffident.table.cells import is_number
 from diffident.table.copies import row_keys
 from diffident.table.encoder import Encoder
 from diffident.table.estimator import TableEstimator, check_choice
+from diffident.table.inputs import Inputs
 from diffident.table.kinds import ColumnKinds
 from diffident.table.labelled import Labelled
-from diffident.table.labels import as_column, as_values
+from diffident.table.labels import as_column, as_numbers, as_values
 from diffident.table.source import Table
 from diffident.threads import serial_blas
 
@@ -130,7 +133,7 @@ class ConfidenceModule(TableEstimator):
         errors = measure(rows.y, said.prediction)
         is_probability = self.error == "failure" or (callable(self.error) and bool(np.isin(errors, [0, 1]).all()))
 
-        encoder, novelty, held_out = None, None, None
+        encoder, novelty, held_out, foreseen = None, None, None, None
         learner: Counts | Net | Foreign | Auto
         with serial_blas(), progress_bar("Learning where it is wrong", None, self.verbose):
             if self.learner == "counts":
@@ -144,7 +147,8 @@ class ConfidenceModule(TableEstimator):
                 if self.learner == "net":
                     learner, held_out = Net.fit(lesson)
                 elif self.learner == "auto":
-                    learner, held_out = Auto.fit(lesson, novelty.measures(inputs, unknown), said, classes, measure)
+                    strangeness = novelty.measures(inputs, unknown)
+                    learner, held_out, foreseen = Auto.fit(lesson, strangeness, said, classes, measure)
                 else:
                     learner = Foreign.fit(self.learner, lesson)
 
@@ -158,6 +162,12 @@ class ConfidenceModule(TableEstimator):
         self.unsafe_error_ = np.maximum(high, mean_errors if is_probability else 2 * mean_errors)
         can_plan = held_out is not None and is_probability and errors.shape[1] == 1
         self.plan_ = Plan.of(held_out[:, 0], errors[:, 0]) if can_plan and held_out is not None else None
+        self.ranges_: Ranges | None = None
+        if measure.is_for_amounts or foreseen is not None:
+            residuals = residuals_of(rows.y, said.prediction)
+            self.ranges_ = Ranges.of(residuals)
+            if held_out is not None:
+                self.ranges_.conformalize(rows, residuals, self.ranges_.outlook(measure, held_out, foreseen))
         self.certificate_: Certificate | None = None
         self.log_columns_: dict[str, Any] | None = None  # set by `diffident fit --prediction`
         self._seen_keys = seen_keys
@@ -193,12 +203,8 @@ class ConfidenceModule(TableEstimator):
         learner = self.learner_
         if isinstance(learner, Counts):
             return learner.expected(row_keys(table, self.layout_))
-        assert self.encoder_
         assert self.novelty_
-        if isinstance(learner, Auto):
-            learner.answers.check(said)
-        inputs = self.encoder_.encode(table, type(self).__name__)
-        strangeness = self.novelty_.measures(inputs, self.encoder_.unknown_shares(table, inputs))
+        inputs, strangeness = self._encode(table, said)
         if isinstance(learner, Auto):
             step = max(1, _CELLS_PER_CHUNK // (inputs.dense.shape[1] + 4 * len(learner.answers.classes) + 20))
             chunks = [slice(start, start + step) for start in range(0, table.n_rows, step)]
@@ -208,6 +214,58 @@ class ConfidenceModule(TableEstimator):
         else:
             expected = learner.expected(inputs) if isinstance(learner, Net) else learner.expected(table, inputs)
         return np.maximum(expected, self.novelty_.alarm(strangeness)[:, None] * self.unsafe_error_)
+
+    def _encode(self, table: Table, said: Said) -> tuple[Inputs, np.ndarray]:
+        assert self.encoder_
+        assert self.novelty_
+        if isinstance(self.learner_, Auto):
+            self.learner_.answers.check(said)
+        inputs = self.encoder_.encode(table, type(self).__name__)
+        return inputs, self.novelty_.measures(inputs, self.encoder_.unknown_shares(table, inputs))
+
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, *, prediction: Any, scores: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For amounts: ends between which the truth lies with probability `coverage`, for each output.
+
+        That is an average over rows. An interval is wider where the expected error is larger, and it
+        leans to the side on which the truth is expected.
+        """
+        conformal = self._ranges().conformal
+        if conformal is None:
+            raise ValueError("A scikit-learn learner has no held-out errors. Call conformalize on fresh rows first.")
+        table = Table.of(_as_rows(X, prediction))
+        said = Said.of(prediction, scores, table.n_rows)
+        answers = as_numbers(as_values(prediction, "prediction"), "prediction")
+        below, above = self._outlook(table, said).offsets(conformal.reach(coverage))
+        return answers + below.reshape(answers.shape), answers + above.reshape(answers.shape)
+
+    def conformalize(self, X: Any, y: Any, groups: Any = None, *, prediction: Any, scores: Any = None) -> Self:
+        """Set the intervals' widths on a random sample that nothing was fitted on, which makes their coverage exact."""
+        self._ranges()
+        self.conformalize_rows(*self._gather(X, y, None, groups, prediction, scores, as_fitted=True))
+        return self
+
+    def conformalize_rows(self, rows: Labelled, said: Said) -> None:
+        fresh = fresh_rows(rows, self.seen_keys)
+        if fresh is not None:
+            rows, said = rows.take(np.flatnonzero(fresh)), said.take(np.flatnonzero(fresh))
+        assert said.prediction is not None
+        self._ranges().conformalize(rows, residuals_of(rows.y, said.prediction), self._outlook(rows.table, said))
+
+    def _ranges(self) -> Ranges:
+        check_is_fitted(self, "learner_")
+        if self.ranges_ is None:
+            raise ValueError('Intervals are for amounts. Fit the module with error="absolute", or with a tolerance.')
+        return self.ranges_
+
+    def _outlook(self, table: Table, said: Said) -> Outlook:
+        foreseen, alarm = None, None
+        if self.novelty_:
+            inputs, strangeness = self._encode(table, said)
+            alarm = self.novelty_.alarm(strangeness)
+            foreseen = self.learner_.outlook(inputs, strangeness, said) if isinstance(self.learner_, Auto) else None
+        return self._ranges().outlook(self._measure(), self._expected(table, said), foreseen, alarm)
 
     def measure_errors(self, y: Any, prediction: Any) -> np.ndarray:
         """The real errors, in the terms that `predict` estimates them in."""

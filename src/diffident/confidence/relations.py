@@ -18,7 +18,8 @@ def order_inflation(rows: Labelled, expected: np.ndarray, errors: np.ndarray) ->
     return rows_per_independent_row(errors, *explanations)
 
 
-def find_relations(rows: Labelled, expected: np.ndarray, errors: np.ndarray, seen_keys: np.ndarray) -> Relations:
+def fresh_rows(rows: Labelled, seen_keys: np.ndarray) -> np.ndarray | None:
+    """True for one copy of each row that nothing was fitted on; None if all rows count."""
     _, first = np.unique(rows.keys, return_index=True)
     fresh = np.zeros(rows.n_rows, bool)
     fresh[first] = ~np.isin(rows.keys[first], seen_keys)
@@ -28,4 +29,8 @@ def find_relations(rows: Labelled, expected: np.ndarray, errors: np.ndarray, see
             "Every one of these rows was used in fitting, so they cannot vouch for the model. "
             "Certify on labelled rows that it has not seen."
         )
-    return Relations(rows.groups, fresh if counts_once else None, order_inflation(rows, expected, errors))
+    return fresh if counts_once else None
+
+
+def find_relations(rows: Labelled, expected: np.ndarray, errors: np.ndarray, seen_keys: np.ndarray) -> Relations:
+    return Relations(rows.groups, fresh_rows(rows, seen_keys), order_inflation(rows, expected, errors))

@@ -48,7 +48,7 @@ class Plan:
 
     def likely_coverage(self, n_rows: float, rate: float, level: float) -> float:
         """About the mean share that a certificate on `n_rows` independent rows would accept."""
-        sizes, chances = self._chances(n_rows, rate, level)
+        sizes, chances = self._chances(n_rows, rate, PLANNED_SHARE * level)
         reached = np.maximum.accumulate(chances[::-1])[::-1]  # by passing at that size or a wider one
         return float(reached @ np.diff(sizes, prepend=0)) / max(n_rows, 1)
 

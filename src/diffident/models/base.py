@@ -124,6 +124,9 @@ class ConfidentModel(TableEstimator):
             self._assess(judged)
         else:
             self._certify_rows(rows.take(split.certifying), self.max_error, self.confidence_level, self.by, split.lent)
+            if self.module_.ranges_:
+                held_out = rows.take(split.certifying)
+                self.module_.conformalize_rows(held_out, self._said(held_out.table))
         if leaks := self.assessment_["leaks"]:
             warnings.warn(
                 f"{quoted(leaks)} alone gives the target away. Will it be known at prediction time?", stacklevel=2
@@ -159,7 +162,7 @@ class ConfidentModel(TableEstimator):
         if self.estimator is not None and not hasattr(self.estimator, "predict"):
             raise TypeError(f"estimator={self.estimator!r} has no predict method.")
         estimator = self._default_estimator() if self.estimator is None else clone(self.estimator)
-        module = self._adapted(ConfidenceModule() if self.module is None else clone(self.module))
+        module = self.new_module()
         if self.max_error is not None:
             self._check_promise(module, self.max_error)
 
@@ -173,6 +176,9 @@ class ConfidentModel(TableEstimator):
                 part.random_state = int(rng.integers(1 << 31)) if part.random_state is None else part.random_state
                 part.n_jobs, part.verbose = part.n_jobs or self.n_jobs, part.verbose or self.verbose
         return estimator, module
+
+    def new_module(self) -> ConfidenceModule:
+        return self._adapted(ConfidenceModule() if self.module is None else clone(self.module))
 
     def _check_promise(self, module: ConfidenceModule, max_error: float) -> None:
         if module.per_output:
@@ -192,13 +198,7 @@ class ConfidentModel(TableEstimator):
         self, X: Any, y: Any, sample_weight: Any, groups: Any, module: ConfidenceModule
     ) -> tuple[Labelled, int]:
         table = Table(X)
-        if self.group_column is not None:
-            if groups is not None:
-                raise ValueError("Both groups= and group_column are given. Use one.")
-            groups = table.values(table.position(self.group_column))
-        layout = getattr(module, "layout_", None)
-        rows = Labelled.gather(table, self._checked_target(y), None, groups, module.column_kinds, layout)
-        rows.weights = row_weights(sample_weight, table.n_rows)[rows.positions]  # a row with none can still certify
+        rows = gather_rows(table, self._checked_target(y), sample_weight, groups, self.group_column, module)
         return rows, table.n_rows
 
     def _fit_pair(
@@ -256,8 +256,7 @@ class ConfidentModel(TableEstimator):
 
             answers = map_threads(answer, folds, self.n_jobs)
         positions = np.concatenate([np.flatnonzero(fold_of_row == fold) for fold in folds])
-        said = Said(*(None if parts[0] is None else np.concatenate(parts) for parts in zip(*answers, strict=True)))
-        return np.isin(fold_of_row, folds), said.take(np.argsort(positions))
+        return np.isin(fold_of_row, folds), Said.join(answers).take(np.argsort(positions))
 
     def _for_fold(self, estimator: Any, fitted: Any, rows: Labelled) -> Any:
         """An unfitted copy; our own estimators take the final model's kind and size, so the search runs once."""
@@ -324,11 +323,13 @@ class ConfidentModel(TableEstimator):
         if max_error is None:
             raise ValueError("certify needs max_error, here or in the constructor: 0.02 allows 2% errors.")
         self._check_promise(self.module_, max_error)
-        rows = self._gather(X, y, None, groups, self.module_)[0]
-        if self.time_column is not None:
-            rows = rows.take(time_order(rows.table, self.time_column))
+        rows = self._fresh_sample(X, y, groups)
         level = self.confidence_level if confidence_level is None else confidence_level
         return self._certify_rows(rows, max_error, level, self.by if by is None else by, np.zeros(rows.n_rows, bool))
+
+    def _fresh_sample(self, X: Any, y: Any, groups: Any) -> Labelled:
+        rows = self._gather(X, y, None, groups, self.module_)[0]
+        return rows if self.time_column is None else rows.take(time_order(rows.table, self.time_column))
 
     def rows_needed(
         self, max_error: float | None = None, confidence_level: float | None = None, coverage: float | None = None
@@ -380,6 +381,18 @@ class ConfidentModel(TableEstimator):
         return Decisions(
             prediction, expected, self.module_.accepted(table, expected, prediction) if is_certified else None
         )
+
+
+def gather_rows(
+    table: Table, y: Any, sample_weight: Any, groups: Any, group_column: str | int | None, module: ConfidenceModule
+) -> Labelled:
+    if group_column is not None:
+        if groups is not None:
+            raise ValueError("Both groups= and group_column are given. Use one.")
+        groups = table.values(table.position(group_column))
+    rows = Labelled.gather(table, y, None, groups, module.column_kinds, getattr(module, "layout_", None))
+    rows.weights = row_weights(sample_weight, table.n_rows)[rows.positions]  # a row with none can still certify
+    return rows
 
 
 def unwrapped(estimator: Any) -> Any:

@@ -1,13 +1,16 @@
 """A regressor with the expected error of each prediction."""
 
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.module import ConfidenceModule
 from diffident.differential.regressor import NetRegressor
-from diffident.models.base import ConfidentModel
+from diffident.models.base import ConfidentModel, unwrapped
+from diffident.table.source import Table
 
 
 class ConfidentRegressor(RegressorMixin, ConfidentModel):
@@ -73,3 +76,23 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
         if module.error == "failure" and not module.tolerance:  # no number is ever matched exactly
             return module.set_params(error="absolute")
         return module
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """Ends between which the truth lies with probability `coverage`; see `ConfidenceModule.predict_interval`."""
+        self._check_unchanged()
+        table = Table.of(X)
+        return self.module_.predict_interval(table, coverage, prediction=self._said(table).prediction)
+
+    def conformalize(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Set the intervals' widths on a random sample that had no part in fitting. `fit` uses cross-fitted rows."""
+        self._check_unchanged()
+        rows = self._fresh_sample(X, y, groups)
+        self.module_.conformalize_rows(rows, self._said(rows.table))
+        return self
+
+    def _check_unchanged(self) -> None:
+        check_is_fitted(self)
+        if not self.fingerprint_.matches(unwrapped(self.estimator_)):
+            raise ValueError(
+                "The estimator has changed since its errors were learned, which voids the intervals. Fit again."
+            )

@@ -1,0 +1,86 @@
+"""Thresholds for a chain of stages, with one promise on all that the chain accepts.
+
+A policy is a threshold for each stage. Policies are ranked on planning rows, from the safest to the
+cheapest, and then tested in that order on other rows.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from diffident.guarantee.bounds import binomial_tail
+from diffident.guarantee.sequence import PLANNED_SHARE
+from diffident.guarantee.tally import candidate_thresholds
+
+_MOST_THRESHOLDS = 60
+_MOST_PREFIXES = 2000
+_MOST_POLICIES = 60
+_EASY = 5e-4  # a planned p-value this small passes about nineteen times in twenty
+
+
+@dataclass
+class Forecast:
+    """Planning rows, as stages by rows. `expected` is infinite where a stage was not asked."""
+
+    expected: np.ndarray
+    errors: np.ndarray
+    costs: np.ndarray  # of asking each stage about a row, then of a row that all refuse
+
+    def __post_init__(self) -> None:
+        n_stages = len(self.expected)
+        n_each = min(_MOST_THRESHOLDS, max(int(_MOST_PREFIXES ** (1 / max(n_stages - 1, 1))) - 1, 1))
+        self._grids = [_grid(row, n_each) for row in self.expected[:-1]] + [_grid(self.expected[-1], _MOST_THRESHOLDS)]
+        self._ranks = [np.searchsorted(*both) for both in zip(self._grids, self.expected, strict=True)]
+        # As in a `Plan`, expected errors steady the real ones.
+        self._losses = np.where(np.isfinite(self.expected), (self.expected + self.errors) / 2, 0)
+
+    def _outcomes(self, rows: np.ndarray, chosen: list[float], cost: float, loss: float) -> Iterator[np.ndarray]:
+        """For every way to go on from the thresholds `chosen`: the thresholds, cost, rows refused and loss."""
+        stage = len(chosen)
+        grid, ranks = self._grids[stage], self._ranks[stage][rows]
+        losses = loss + np.cumsum(np.bincount(ranks, self._losses[stage, rows], len(grid) + 1))[:-1]
+        costs = cost + np.where(grid > -np.inf, self.costs[stage] * len(rows), 0)  # a stage may be skipped
+        if stage < len(self._grids) - 1:
+            for at, threshold in enumerate(grid):
+                yield from self._outcomes(rows[ranks > at], [*chosen, threshold], costs[at], losses[at])
+            return
+        refused = len(rows) - np.cumsum(np.bincount(ranks, minlength=len(grid) + 1))[:-1]
+        costs = cost + self.costs[stage] * len(rows) + self.costs[-1] * refused  # the last always answers
+        yield np.column_stack([np.tile(chosen, (len(grid), 1)), grid, costs, refused, losses])
+
+    def policies(self, n_rows: float, rate: float, level: float) -> tuple[np.ndarray, int]:
+        """Policies from the safest to the cheapest, and the one at which to start on `n_rows` independent rows."""
+        n_planning = self.expected.shape[1]
+        outcomes = np.concatenate(list(self._outcomes(np.arange(n_planning), [], 0.0, 0.0)))
+        costs, refused, losses = outcomes[:, -3:].T
+        scale = n_rows / n_planning
+        p_values = np.maximum(binomial_tail(losses * scale, (n_planning - refused) * scale, rate), _EASY**3)
+        order = np.lexsort((costs, p_values))
+        cheapest_yet = np.minimum.accumulate(costs[order])
+        front = order[np.append(True, np.diff(cheapest_yet) < 0)]
+        front = front[: max(np.searchsorted(p_values[front], 0.9), 1)]
+        front = front[np.unique(np.linspace(0, len(front) - 1, _MOST_POLICIES).astype(int))]
+        start = np.searchsorted(p_values[front], max(_EASY * level / 0.05, p_values[front[0]]), side="right") - 1
+        return outcomes[front, :-3], int(start)
+
+
+def _grid(expected: np.ndarray, n_thresholds: int) -> np.ndarray:
+    """From refusing every row to accepting every row, with steps that shorten as few rows are left."""
+    ordered = np.sort(expected[np.isfinite(expected)])
+    shares = 1 - np.linspace(1, 0, n_thresholds + 1)[1:] ** 1.5
+    return np.unique(np.append(-math.inf, candidate_thresholds(ordered, shares * len(ordered))))
+
+
+def cheapest_to_pass(n_policies: int, start: int, level: float, p_value: Callable[[int], float]) -> int | None:
+    """Test on from `start` until a policy fails; if `start` itself does, from the safest with the level left.
+
+    Policies are tested only when reached, since a test may have to pay for answers.
+    """
+    planned = level * PLANNED_SHARE if start else level
+    for first, end, share in [(start, n_policies, planned), (0, start, level - planned)]:
+        failed = next((at for at in range(first, end) if p_value(at) > share), end)
+        if failed > first:
+            return failed - 1
+    return None

@@ -1,0 +1,289 @@
+"""Cheap stages answer what they can and hand on the rest, with one promise for the whole."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from diffident.confidence.module import ConfidenceModule
+from diffident.confidence.relations import find_relations
+from diffident.guarantee.bounds import check_confidence_level, check_fraction
+from diffident.guarantee.certificate import Certificate, check_max_error, refusal
+from diffident.guarantee.routing import cheapest_to_pass
+from diffident.guarantee.tally import Tally
+from diffident.models.base import ConfidentModel, gather_rows, unwrapped
+from diffident.models.holdout import split_in_order, time_order
+from diffident.models.stages import Relay, Stage, call
+from diffident.models.staging import StageTrainer, is_trained
+from diffident.table.copies import table_digest
+from diffident.table.estimator import TableEstimator
+from diffident.table.kinds import IGNORE
+from diffident.table.labelled import Labelled
+from diffident.table.labels import as_values
+from diffident.table.source import Table
+
+
+class Routed(NamedTuple):
+    prediction: np.ndarray
+    expected_error: np.ndarray
+    accept: np.ndarray
+    stage: np.ndarray  # the name of the stage whose answer it is
+
+
+class Cascade(TableEstimator):
+    """A chain of predictors. Each sees only the rows that those before it did not accept.
+
+    Parameters
+    ----------
+    stages : list of (name, stage), cheapest first
+        A stage is an estimator or a wrapper, which is cloned and cross-fitted; a `FrozenEstimator`; or a
+        function that takes rows of X and returns their answers, or a tuple of answers and scores.
+    max_error : the error to promise among all accepted rows, whichever stage answers them
+    costs : the cost of asking each stage about a row, and optionally of a row that all refuse
+        By default each is ten times the one before.
+    module : a `ConfidenceModule` that says what an error is, for instance with a tolerance
+    holdout : the share of rows held out to certify on
+    confidence_level, group_column, time_column, random_state, n_jobs, verbose : as in `ConfidentClassifier`
+
+    Attributes
+    ----------
+    certificate_ : its `thresholds` and `counts` have an entry per stage; None after any change to a stage
+    stages_ : the fitted stages, each with a `name` and a `predictor`
+    cost_ : the mean cost of a certifying row
+    """
+
+    def __init__(
+        self,
+        stages: list[tuple[str, Any]],
+        *,
+        max_error: float = 0.05,
+        confidence_level: float = 0.95,
+        costs: Any = None,
+        module: ConfidenceModule | None = None,
+        holdout: float = 0.25,
+        group_column: str | int | None = None,
+        time_column: str | int | None = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.stages = stages
+        self.max_error = max_error
+        self.confidence_level = confidence_level
+        self.costs = costs
+        self.module = module
+        self.holdout = holdout
+        self.group_column = group_column
+        self.time_column = time_column
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "thresholds_")
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the stages, plan the thresholds, and certify them on rows held out.
+
+        With no `y`, the last stage's answers are the truth, and the promise is on disagreement with it.
+        """
+        holdout = check_fraction("holdout", self.holdout, "To certify on a quarter of the rows, pass holdout=0.25.")
+        self._fit(self._checked_stages(), X, y, sample_weight, groups, holdout, self.max_error, self.confidence_level)
+        return self
+
+    def certify(
+        self,
+        X: Any,
+        y: Any = None,
+        max_error: float | None = None,
+        confidence_level: float | None = None,
+        groups: Any = None,
+    ) -> Certificate:
+        """Set the thresholds anew on a random sample that had no part in fitting. Returns and sets `certificate_`.
+
+        Without `fit`, the stages are taken as fitted, and a third of these rows go to planning.
+        """
+        rate = self.max_error if max_error is None else max_error
+        confidence = self.confidence_level if confidence_level is None else confidence_level
+        if not hasattr(self, "_forecast"):  # never fitted, or loaded from a file, which keeps no planning rows
+            given = [(s.name, s.predictor) for s in getattr(self, "stages_", [])] or self._checked_stages()
+            frozen = [(name, FrozenEstimator(unwrapped(s)) if hasattr(s, "fit") else s) for name, s in given]
+            return self._fit(frozen, X, y, None, groups, 2 / 3, rate, confidence)
+        check_max_error(rate), check_confidence_level(confidence)
+        if (y is None) != self.is_unlabelled_:
+            raise ValueError("Give y to both fit and certify, or to neither: it decides what counts as the truth.")
+        last = self.stages_[-1]
+        rows = self._gather(X, call(last.name, last.predictor, Table(X)).prediction if y is None else y, None, groups)
+        rows = rows if self.time_column is None else rows.take(time_order(rows.table, self.time_column))
+        return self._certify(rows, np.zeros(rows.n_rows, bool), rate, confidence)
+
+    def _checked_stages(self) -> list[tuple[str, Any]]:
+        stages = list(self.stages)
+        if not stages or not all(isinstance(s, tuple | list) and len(s) == 2 and isinstance(s[0], str) for s in stages):
+            raise ValueError('stages must be a list of (name, stage), such as [("small", a), ("large", b)].')
+        if len({name for name, _ in stages}) < len(stages):
+            raise ValueError("Two stages have the same name. Give each its own.")
+        for name, stage in stages:
+            if not callable(stage) and not hasattr(stage, "predict"):
+                raise ValueError(f"The stage {name!r} is neither a function nor an estimator with a predict method.")
+        return stages
+
+    def _checked_costs(self) -> np.ndarray:
+        n_stages = len(self.stages)
+        costs = 10.0 ** np.arange(n_stages) if self.costs is None else np.asarray(self.costs, np.float64)
+        if costs.shape not in ((n_stages,), (n_stages + 1,)) or not np.all(np.isfinite(costs) & (costs >= 0)):
+            raise ValueError(
+                f"costs={self.costs!r} needs a number, 0 or more, for each of the {n_stages} stages, "
+                "and may have one more for a row that all refuse."
+            )
+        return costs if len(costs) > n_stages else np.append(costs, 10 * costs.max() or 1.0)
+
+    def _error_module(self) -> ConfidenceModule:
+        """An unfitted module with the cascade's meaning of an error: its own, or else its first wrapper's."""
+        wrappers = [stage for _, given in self.stages if isinstance(stage := unwrapped(given), ConfidentModel)]
+        module = clone(self.module or (wrappers[0].new_module() if wrappers else ConfidenceModule()))
+        if module.per_output or not (callable(module.error) or module.error == "failure"):
+            raise ValueError("A cascade promises a share of wrong rows. For amounts, give its module a tolerance.")
+        ignored = {column: IGNORE for column in (self.group_column, self.time_column) if column is not None}
+        return module.set_params(column_kinds={**ignored, **(module.column_kinds or {})} or None)
+
+    def _gather(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Labelled:
+        return gather_rows(Table(X), y, sample_weight, groups, self.group_column, self._error_module())
+
+    def _fit(
+        self,
+        given: list[tuple[str, Any]],
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        holdout: float,
+        rate: float,
+        confidence: float,
+    ) -> Certificate:
+        check_max_error(rate), check_confidence_level(confidence)
+        costs, module, rng = self._checked_costs(), self._error_module(), self._generator()
+        is_unlabelled = y is None
+        if is_unlabelled:
+            name, teacher = given[-1]
+            teacher = unwrapped(teacher)
+            y = call(name, teacher, Table(X)).prediction
+            given = given[:-1]
+        rows = self._gather(X, y, sample_weight, groups)
+        settings = {name: getattr(self, name) for name in ("group_column", "time_column", "n_jobs", "verbose")}
+        trainer = StageTrainer(module, rate, settings, rng)
+        order = None if self.time_column is None else time_order(rows.table, self.time_column)
+        learns_classes = any(is_trained(stage) for _, stage in given) and not module.tolerance
+        if not given:
+            raise ValueError("With no y, the last stage gives the truth, so a cascade needs a stage before it.")
+        seed = int(rng.integers(1 << 62))
+        split, _ = split_in_order(rows, order, holdout, learns_classes, seed, lambda *at: trainer.start(given[0], *at))
+        for name_and_stage in given[1:]:
+            trainer.add(name_and_stage, rows, split)
+        if is_unlabelled:
+            trainer.add_truth(Stage(name, teacher if callable(teacher) else teacher.predict))
+
+        self._remember_columns(rows.layout)
+        self.stages_, self.is_unlabelled_ = trainer.stages, is_unlabelled
+        self._forecast, self._seen_keys = (
+            trainer.forecast(costs),
+            rows.keys[np.setdiff1d(split.fitting, split.certifying)],
+        )
+        return self._certify(rows.take(split.certifying), split.lent, rate, confidence)
+
+    def _certify(self, rows: Labelled, lent: np.ndarray, rate: float, confidence: float) -> Certificate:
+        relay, module, level = Relay(self.stages_, rows.table), self._error_module(), 1 - confidence
+        if self.is_unlabelled_:
+            relay.record(len(self.stages_) - 1, np.arange(rows.n_rows), rows.y, 0.0)
+        modules = [stage.module or getattr(stage.predictor, "module_", None) for stage in self.stages_]
+        seen = np.concatenate([self._seen_keys, *(each.seen_keys for each in modules if each)])
+
+        def outcome(policy: np.ndarray) -> tuple[np.ndarray, np.ndarray, Tally]:
+            answering, accepted = relay.route(policy)
+            prediction, expected = relay.answers(answering)
+            errors = np.maximum(module.measure_errors(rows.y, prediction), lent)
+            if not np.isin(errors, (0, 1)).all():
+                raise ValueError("A cascade promises a share of wrong rows, so its error function must give 0 or 1.")
+            # Accepted rows sort first, so the tally can count them.
+            tally = Tally(np.where(accepted, 0, 1) + expected / 2, errors, find_relations(rows, expected, errors, seen))
+            return np.where(accepted, answering, -1), errors, tally
+
+        def p_value(at: int) -> float:
+            accepting, _, tally = outcome(policies[at])
+            return float(tally.p_values(np.array([np.count_nonzero(accepting >= 0)]), rate)[0])
+
+        n_units = rows.n_rows if rows.units is None else len(np.unique(rows.units))
+        policies, start = self._forecast.policies(n_units, rate, level)
+        best = cheapest_to_pass(len(policies), start, level, p_value)
+        accepting, errors, tally = outcome(policies[best or 0])
+        thresholds, reason = policies[best or 0], None
+        if best is None:
+            thresholds, reason = np.full(len(self.stages_), -math.inf), refusal(tally, rate, level)
+            accepting = np.full(rows.n_rows, -1)
+
+        counts, n_waiting = dict[Any, tuple[int, int, float]](), rows.n_rows
+        for at, stage in enumerate(self.stages_):
+            n_asked = n_waiting if thresholds[at] > -math.inf or stage is self.stages_[-1] else 0
+            counts[stage.name] = n_asked, int(np.sum(accepting == at)), int(errors[accepting == at].sum())
+            n_waiting -= counts[stage.name][1]
+        n_asked, n_accepted, n_errors = np.transpose(list(counts.values()))
+        total = int(n_accepted.sum())
+        totals = rows.n_rows, total, int(n_errors.sum()), round(tally.n_independent[total])
+        certificate = Certificate(-math.inf, total / rows.n_rows, float(rate), float(confidence), *totals, reason)
+        by_stage = dict(zip(counts, thresholds.tolist(), strict=True))
+        self.thresholds_, self.issued_ = (
+            thresholds,
+            replace(certificate, by="stage", thresholds=by_stage, counts=counts),
+        )
+        self.cost_ = float(np.append(n_asked, n_waiting) @ self._forecast.costs / rows.n_rows)
+        for stage in self.stages_:
+            stage.fingerprint = stage.state()
+        self._latest: tuple[bytes, Routed] | None = None
+        return self.issued_
+
+    @property
+    def certificate_(self) -> Certificate | None:
+        issued = self.issued_
+        return issued if all(stage.state() == stage.fingerprint for stage in self.stages_) else None
+
+    def decide(self, X: Any) -> Routed:
+        """Each row's answer, its expected error, whether it is accepted, and the stage that gave it.
+
+        The latest result is remembered, so `predict` and then `accept` on the same rows ask no stage twice.
+        """
+        check_is_fitted(self)
+        if self.certificate_ is None:
+            raise ValueError(
+                "A stage has changed since the cascade was certified, which voids the certificate. "
+                "Fit again, or certify it anew on fresh rows."
+            )
+        table = Table(X)
+        key, latest = table_digest(table), getattr(self, "_latest", None)
+        if latest is None or latest[0] != key:
+            relay = Relay(self.stages_, table)
+            answering, accepted = relay.route(self.thresholds_)
+            names = np.array([stage.name for stage in self.stages_])
+            latest = self._latest = key, Routed(*relay.answers(answering), accepted, names[answering])
+        return Routed(*(values.copy() for values in latest[1]))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """An answer for every row: the last stage's where none accepts."""
+        return self.decide(X).prediction
+
+    def predict_error(self, X: Any) -> np.ndarray:
+        return self.decide(X).expected_error
+
+    def accept(self, X: Any) -> np.ndarray:
+        """True where the promise covers the answer."""
+        return self.decide(X).accept
+
+    def measure_errors(self, X: Any, y: Any) -> np.ndarray:
+        return self._error_module().measure_errors(as_values(y, "y"), self.predict(X))
+
+    def score(self, X: Any, y: Any) -> float:
+        """The share of rows whose answer is right, accepted or not."""
+        return float(1 - self.measure_errors(X, y).mean())

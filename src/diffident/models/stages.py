@@ -1,0 +1,92 @@
+"""The stages of a cascade: each gives answers and their expected errors for the rows handed to it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diffident.confidence.cases import Said
+from diffident.confidence.module import ConfidenceModule
+from diffident.models.base import ConfidentModel, unwrapped
+from diffident.models.fingerprint import Fingerprint
+from diffident.table.source import Table
+
+
+def call(name: str, predictor: Any, table: Table) -> Said:
+    """One call of a function, or of a `predict` method, with all the rows in the type that they came in."""
+    result = getattr(predictor, "predict", predictor)(table.as_given())
+    prediction, scores = result if isinstance(result, tuple) and np.ndim(result[0]) else (result, None)
+    try:
+        return Said.of(np.asarray(None) if prediction is None else prediction, scores, table.n_rows)
+    except ValueError as error:
+        raise ValueError(
+            f"The stage {name!r} got {table.n_rows} rows, and must return an answer for each, "
+            f"or a tuple of answers and scores. {error}"
+        ) from None
+
+
+@dataclass
+class Stage:
+    """A fitted wrapper; or a function, with the module that learned its errors unless it is taken as the truth."""
+
+    name: str
+    predictor: Any
+    module: ConfidenceModule | None = None
+    fingerprint: Fingerprint | None = None
+
+    def ask(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(self.predictor, ConfidentModel):
+            return self.predictor.predict_with_error(table)
+        prediction, scores = call(self.name, self.predictor, table)
+        assert prediction is not None
+        if self.module is None:
+            return prediction, np.zeros(table.n_rows)
+        return prediction, self.module.predict(table, prediction=prediction, scores=scores)
+
+    def state(self) -> Fingerprint | None:
+        """What a certificate depends on. A change behind a function cannot be seen."""
+        if not isinstance(self.predictor, ConfidentModel):
+            return None
+        estimator = Fingerprint.of(unwrapped(self.predictor.estimator_), self.predictor.fingerprint_.volatile)
+        return Fingerprint.of([estimator, self.predictor.module_.learner_], [])
+
+
+class Relay:
+    """Passes rows down the stages. A stage is asked about a row only when it is reached, and only once."""
+
+    def __init__(self, stages: list[Stage], table: Table) -> None:
+        self.stages, self.table = stages, table
+        self.expected = np.full((len(stages), table.n_rows), np.nan)
+        self._answers: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in stages]
+
+    def record(self, stage: int, rows: np.ndarray, answers: np.ndarray, expected: np.ndarray | float) -> None:
+        self.expected[stage, rows] = expected
+        self._answers[stage].append((rows, answers))
+
+    def route(self, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The stage that answers each row, and whether it accepts. What all refuse gets the last one's answer."""
+        answering, waiting = np.full(self.table.n_rows, len(self.stages) - 1), np.arange(self.table.n_rows)
+        for stage, threshold in enumerate(thresholds):
+            if threshold == -np.inf and stage < len(self.stages) - 1:
+                continue
+            if len(new := waiting[np.isnan(self.expected[stage, waiting])]):
+                part = self.table if len(new) == self.table.n_rows else self.table.take(new)
+                self.record(stage, new, *self.stages[stage].ask(part))
+            answering[waiting] = stage
+            waiting = waiting[self.expected[stage, waiting] > threshold]
+        accepted = np.ones(self.table.n_rows, bool)
+        accepted[waiting] = False
+        return answering, accepted
+
+    def answers(self, answering: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The prediction and the expected error of each row's own stage."""
+        given = [
+            (rows[used], answers[used])
+            for stage, calls in enumerate(self._answers)
+            for rows, answers in calls
+            if (used := answering[rows] == stage).any()
+        ]
+        rows, parts = zip(*given, strict=True)
+        is_mixed = len({part.dtype.kind in "biuf" for part in parts}) > 1  # NumPy would turn numbers into text
+        prediction = np.concatenate(parts, dtype=object if is_mixed else None)[np.argsort(np.concatenate(rows))]
+        return prediction, self.expected[answering, np.arange(len(answering))]

@@ -1,0 +1,124 @@
+"""Fitting a cascade's stages one after another, and noting how each did on rows that it had not seen."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_regressor
+from sklearn.frozen import FrozenEstimator
+
+from diffident.confidence.cases import Said
+from diffident.confidence.module import ConfidenceModule
+from diffident.guarantee.routing import Forecast
+from diffident.models.assessment import Judged
+from diffident.models.base import ConfidentModel, unwrapped
+from diffident.models.classifier import ConfidentClassifier
+from diffident.models.holdout import Split
+from diffident.models.regressor import ConfidentRegressor
+from diffident.models.stages import Stage, call
+from diffident.table.labelled import Labelled
+
+_MOST_PLANNING_ROWS = 20_000
+_FEWEST_ROWS_FOR_A_FUNCTION = 100
+
+
+def is_trained(stage: Any) -> bool:
+    """Whether the cascade trains this stage, and does not only learn its errors."""
+    inner = stage.estimator if isinstance(stage, ConfidentModel) else stage
+    return hasattr(stage, "fit") and not isinstance(inner, FrozenEstimator)
+
+
+@dataclass
+class StageTrainer:
+    module: ConfidenceModule
+    rate: float
+    settings: dict[str, Any]
+    rng: np.random.Generator
+    stages: list[Stage] = field(default_factory=list)
+    _called: dict[int, Said] = field(default_factory=dict)  # by the first stage, which may be fitted twice
+
+    def start(self, given: tuple[str, Any], rows: Labelled, split: Split) -> Judged:
+        """Fit the first stage. The rows that judge it are those on which the whole is planned."""
+        self.stages, self._expected, self._errors = [], list[np.ndarray](), list[np.ndarray]()
+        self._planning = rows.positions[split.fitting]
+        judged = self.add(given, rows, split)
+        kept = np.flatnonzero(np.isfinite(self._expected[0]))
+        kept = kept if len(kept) <= _MOST_PLANNING_ROWS else self.rng.choice(kept, _MOST_PLANNING_ROWS, replace=False)
+        self._planning, self._expected, self._errors = (
+            self._planning[kept],
+            [self._expected[0][kept]],
+            [self._errors[0][kept]],
+        )
+        return judged
+
+    def add(self, given: tuple[str, Any], rows: Labelled, split: Split) -> Judged:
+        name, predictor = given
+        if isinstance(predictor, FrozenEstimator) and isinstance(unwrapped(predictor), ConfidentModel):
+            stage, handed = Stage(name, unwrapped(predictor)), self._rows(rows, split, self._planning)
+            prediction, expected = stage.ask(handed.table)
+            judged = Judged(handed, Said(prediction, None), expected, self.module.measure_errors(handed.y, prediction))
+        elif hasattr(predictor, "fit"):
+            stage = Stage(name, self._wrapper(predictor))
+            judged = stage.predictor.fit_split(rows, split)
+        else:
+            stage, judged = self._learn_function(name, predictor, self._rows(rows, split, self._handed_on()))
+        if judged.expected is None:
+            raise ValueError(f'The stage {name!r} needs a module with learner="auto", "counts" or "net".')
+        expected, errors = np.full(rows.positions.max() + 1, np.inf), np.zeros(rows.positions.max() + 1)
+        expected[judged.rows.positions], errors[judged.rows.positions] = judged.expected, judged.errors
+        self._note(stage, expected[self._planning], errors[self._planning])
+        return judged
+
+    def add_truth(self, stage: Stage) -> None:
+        self._note(stage, np.zeros(len(self._planning)), np.zeros(len(self._planning)))
+
+    def _note(self, stage: Stage, expected: np.ndarray, errors: np.ndarray) -> None:
+        self.stages.append(stage)
+        self._expected.append(expected)
+        self._errors.append(errors)
+
+    def forecast(self, costs: np.ndarray) -> Forecast:
+        return Forecast(np.array(self._expected), np.array(self._errors), costs)
+
+    def _rows(self, rows: Labelled, split: Split, positions: np.ndarray) -> Labelled:
+        return split.part(rows, np.isin(rows.positions[split.fitting], positions))
+
+    def _wrapper(self, estimator: Any) -> ConfidentModel:
+        if isinstance(estimator, ConfidentModel):
+            wrapper = clone(estimator).set_params(max_error=None)
+            errors = {"error": self.module.error, "tolerance": self.module.tolerance}
+            wrapper.module = wrapper.new_module().set_params(**errors)
+        elif is_regressor(estimator) and not self.module.tolerance and not callable(self.module.error):
+            raise ValueError("A regressor's errors need a tolerance: pass module=ConfidenceModule(tolerance=...).")
+        else:
+            wrapper = (ConfidentRegressor if is_regressor(estimator) else ConfidentClassifier)(
+                estimator, module=self.module
+            )
+        inherited = self.settings | {"random_state": int(self.rng.integers(1 << 31))}
+        unset = {
+            name: value for name, value in inherited.items() if getattr(wrapper, name) is None or name == "verbose"
+        }
+        return wrapper.set_params(**unset)
+
+    def _handed_on(self) -> np.ndarray:
+        """The planning rows that a function may be needed for. An earlier stage would surely keep the others."""
+        if not self._expected:
+            return self._planning
+        doubt = np.min(self._expected, axis=0)
+        n_handed = max(np.count_nonzero(doubt > self.rate / 2), _FEWEST_ROWS_FOR_A_FUNCTION)
+        return self._planning[np.argsort(-doubt, kind="stable")[:n_handed]]
+
+    def _learn_function(self, name: str, function: Any, handed: Labelled) -> tuple[Stage, Judged]:
+        known = {} if self.stages else self._called
+        if len(new := np.flatnonzero([position not in known for position in handed.positions.tolist()])):
+            said = call(name, function, handed.table.take(new))
+            known |= {
+                position: said.take(slice(at, at + 1)) for at, position in enumerate(handed.positions[new].tolist())
+            }
+        said = Said.join([known[position] for position in handed.positions.tolist()])
+        module = clone(self.module).set_params(
+            random_state=int(self.rng.integers(1 << 31)), n_jobs=self.settings["n_jobs"]
+        )
+        judging, said, errors, held_out = module.fit_rows(handed, said, None)
+        expected = None if held_out is None else held_out[:, 0]
+        return Stage(name, function, module), Judged(judging, said, expected, errors[:, 0])

@@ -1,0 +1,165 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import binom
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LinearRegression, LogisticRegression
+
+from diffident import Cascade, ConfidenceModule, ConfidentClassifier, ConfidentRegressor
+
+
+def draw(n_rows, seed):
+    """Column 0 shows the class roughly, 1 well and 2 not at all. Column 3 numbers the rows."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(2, size=n_rows)
+    seen = (2 * y[:, None] - 1) * np.array([0.74, 1.75, 0]) + rng.normal(size=(n_rows, 3))
+    return np.column_stack([seen, rng.permutation(n_rows) + 1e6 * seed]), y
+
+
+class Oracle:
+    """77% right on column 0, and 96% on column 1. It notes the rows that it is asked about."""
+
+    def __init__(self, column):
+        self.column, self.asked = column, []
+
+    def __call__(self, X):
+        self.asked += X[:, 3].tolist()
+        return (X[:, self.column] > 0).astype(int), np.abs(X[:, self.column])
+
+
+def by_score_alone():
+    return ConfidenceModule(column_kinds=dict.fromkeys(range(4), "ignore"))
+
+
+def two_stages(max_error, **options):
+    stages = [("small", Oracle(0)), ("large", Oracle(1))]
+    return Cascade(stages, max_error=max_error, module=by_score_alone(), random_state=0, **options)
+
+
+def test_the_promise_holds_and_the_cheap_stage_takes_its_share():
+    X, y = draw(100_000, 999)
+    decisions = [two_stages(0.08).fit(*draw(2400, seed)).decide(X) for seed in range(40)]
+    errors = np.array([np.sum((each.prediction != y) & each.accept) / max(each.accept.sum(), 1) for each in decisions])
+    assert np.sum(errors > 0.08) <= binom.ppf(0.99, 40, 0.05)
+    assert np.median([each.accept.mean() for each in decisions]) > 0.95
+    assert np.median([np.mean(each.stage == "small") for each in decisions]) > 0.3
+
+
+def test_the_last_stage_refuses_what_no_stage_can_promise():
+    cascade = two_stages(0.01).fit(*draw(12_000, 0))
+    X, y = draw(50_000, 1)
+    prediction, _, accept, stage = cascade.decide(X)
+    assert 0.6 < accept.mean() < 0.95
+    assert np.mean((prediction != y)[accept]) <= 0.01
+    assert set(stage[~accept]) == {"large"}
+    assert np.array_equal(prediction[~accept], X[~accept, 1] > 0)
+
+
+def test_a_function_is_asked_only_about_rows_handed_to_it_and_once():
+    cascade = two_stages(0.1).fit(*draw(4000, 0))
+    small, large = (stage for _, stage in cascade.stages)
+    assert len(small.asked) == len(set(small.asked)) == 4000
+    assert len(large.asked) == len(set(large.asked)) < 4000
+    large.asked.clear()
+    X = draw(1000, 1)[0]
+    cascade.predict(X)[:] = -1  # the caller's own copy
+    assert cascade.accept(X).any()
+    assert cascade.predict(X).min() == 0
+    assert large.asked == X[cascade.decide(X).stage == "large", 3].tolist()
+    assert 0 < len(large.asked) < 700
+
+
+def test_costs_decide_who_answers():
+    X, y = draw(6000, 0)
+    few_calls, few_refusals = (
+        two_stages(0.05, costs=costs).fit(X, y).certificate_ for costs in ([1, 10, 1], [1, 10, 1e4])
+    )
+    assert few_calls.counts["large"][0] < few_refusals.counts["large"][0]
+    assert few_calls.coverage < few_refusals.coverage
+    stages = [("small", Oracle(0)), ("useless", Oracle(2)), ("large", Oracle(1))]
+    assert (
+        two_stages(0.08, costs=[1, 50, 100]).set_params(stages=stages).fit(X, y).certificate_.counts["useless"][0] == 0
+    )
+
+
+def test_with_no_labels_the_promise_is_agreement_with_the_last_stage():
+    asked = []
+
+    def large(frame):
+        asked.extend(frame["id"])
+        return np.where(frame["a"] + 0.3 * np.sin(9 * frame["b"]) > 0, "yes", "no")
+
+    X, new = (pd.DataFrame(draw(3000, seed)[0], columns=["a", "b", "c", "id"]).astype({"id": int}) for seed in (0, 1))
+    cascade = Cascade([("small", ConfidentClassifier(cv=2)), ("large", large)], max_error=0.02, random_state=0).fit(X)
+    assert sorted(asked) == sorted(X["id"])
+    decided = cascade.decide(new)
+    assert len(asked) < 3000 + 750
+    assert decided.accept.all()
+    assert 0 < np.mean(decided.prediction != large(new)) <= 0.02
+
+
+def test_fitted_stages_are_certified_as_they_are_and_a_change_voids_it():
+    (X, y), (fresh, truth) = ((X[:, :3], y) for X, y in (draw(3000, 0), draw(3000, 1)))
+    weak = ConfidentClassifier(LogisticRegression(C=1e-4), module=ConfidenceModule(learner="net")).fit(X, y)
+    strong = LogisticRegression().fit(X, y)
+    cascade = Cascade([("weak", weak), ("strong", strong)], max_error=0.02, random_state=0)
+    certificate = cascade.certify(fresh, truth)
+    assert certificate.n_rows == 2000
+    assert certificate.coverage > 0.7
+    assert np.array_equal(pickle.loads(pickle.dumps(cascade)).accept(X), cascade.accept(X))
+    with pytest.raises(ValueError, match="used in fitting"):
+        cascade.certify(X, y)
+    strong.fit(X, 1 - y)
+    assert cascade.certificate_ is None
+    with pytest.raises(ValueError, match="voids"):
+        cascade.accept(X)
+
+
+def test_a_recount_matches_the_certificate():
+    cascade = two_stages(0.08).fit(*draw(3000, 0))
+    X, y = draw(2000, 1)
+    certificate = cascade.certify(X, y, max_error=0.06)
+    prediction, _, accept, stage = cascade.decide(X)
+    for name, (_, n_accepted, n_errors) in certificate.counts.items():
+        assert (n_accepted, n_errors) == (
+            np.sum(accept & (stage == name)),
+            np.sum((prediction != y)[accept & (stage == name)]),
+        )
+    assert certificate.n_accepted == accept.sum() > 0
+
+
+def test_too_few_rows_accept_nothing_and_say_why():
+    cascade = two_stages(0.01).fit(*draw(400, 0))
+    assert "299" in cascade.certificate_.reason
+    assert not cascade.accept(draw(100, 1)[0]).any()
+
+
+def test_amounts_with_a_tolerance(rng):
+    X = rng.normal(size=(6000, 2))
+    y = X[:, 0] + np.maximum(X[:, 1] - 0.5, 0) ** 2 * rng.normal(size=6000)
+    frozen = FrozenEstimator(LinearRegression().fit(X[:1000], y[:1000]))
+    stages = [("line", ConfidentRegressor(frozen, tolerance=0.3)), ("guess", lambda rows: np.zeros(len(rows)))]
+    cascade = clone(Cascade(stages, max_error=0.05, random_state=0)).fit(X[1000:4000], y[1000:4000])
+    accept = cascade.accept(X[4000:])
+    assert accept.mean() > 0.6
+    assert cascade.measure_errors(X[4000:], y[4000:])[accept].mean() <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"stages": [Oracle(0)]}, "list of .name, stage."),
+        ({"stages": [("a", Oracle(0)), ("a", Oracle(1))]}, "same name"),
+        ({"stages": [("a", 3)]}, "neither a function"),
+        ({"stages": [("a", lambda X: [0, 1])]}, "'a' got 150 rows"),
+        ({"stages": [("a", LinearRegression())]}, "need a tolerance"),
+        ({"costs": [1, -1]}, "0 or more"),
+        ({"max_error": 5}, "not a fraction"),
+    ],
+)
+def test_bad_arguments_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        two_stages(0.1).set_params(**options).fit(*draw(200, 0))
