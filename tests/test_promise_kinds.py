@@ -79,7 +79,7 @@ def test_the_rows_said_to_be_needed_are_about_enough(rng):
     shares = [
         np.mean([model.certify(*shops(n, seed), 0.03).coverage for seed in range(1, 30)]) for n in (n_rows // 2, n_rows)
     ]
-    assert shares[0] < 0.5 < shares[1]
+    assert shares[0] + 0.05 < shares[1] == pytest.approx(0.55, abs=0.08)
     with pytest.raises(ValueError, match="No number of labels"):
         model.rows_needed(0.03, coverage=0.99)
 

@@ -43,7 +43,7 @@ __all__ = [*_HOMES, "metrics"]
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"diffident.{_HOMES[name]}"), name)
-    if name in ("metrics", "torch"):
+    if name in ("dask", "metrics", "stream", "torch"):
         return importlib.import_module(f"diffident.{name}")
     raise AttributeError(f"module 'diffident' has no attribute {name!r}")
 

@@ -137,6 +137,30 @@ def backward(
 
 
 @kernel
+def adagrad(
+    sparse: np.ndarray,
+    lines: np.ndarray,
+    amounts: np.ndarray,
+    n_entries: int,
+    a_gradient: np.ndarray,
+    row: int,
+    squares: np.ndarray,
+    rate: np.float32,
+) -> None:
+    """The step for one row's entries. It overwrites `amounts`."""
+    size = ZERO
+    for j in range(sparse.shape[1]):
+        size += a_gradient[row, j] * a_gradient[row, j]
+    for k in range(n_entries):
+        squares[lines[k], 0] += amounts[k] * amounts[k] * size
+        amounts[k] *= rate / np.sqrt(squares[lines[k], 0])
+    for k in range(n_entries):
+        line, amount = lines[k], amounts[k]
+        for j in range(sparse.shape[1]):
+            sparse[line, j] -= amount * a_gradient[row, j]
+
+
+@kernel
 def sparse_step(
     sparse: np.ndarray,
     inputs: Inputs,
@@ -153,17 +177,8 @@ def sparse_step(
     """
     lines, amounts = entry_buffers(inputs.starts, rows)
     for i in range(len(rows)):
-        size = ZERO
-        for j in range(sparse.shape[1]):
-            size += a_gradient[i, j] * a_gradient[i, j]
         n_kept = kept_entries(inputs, rows[i], mask, mask_starts[i], lines, amounts)
-        for k in range(n_kept):
-            squares[lines[k], 0] += amounts[k] * amounts[k] * size
-            amounts[k] *= rate / np.sqrt(squares[lines[k], 0])
-        for k in range(n_kept):
-            line, amount = lines[k], amounts[k]
-            for j in range(sparse.shape[1]):
-                sparse[line, j] -= amount * a_gradient[i, j]
+        adagrad(sparse, lines, amounts, n_kept, a_gradient, i, squares, rate)
 
 
 @kernel
