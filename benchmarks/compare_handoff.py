@@ -1,7 +1,8 @@
-"""Rows handed off under a promise, against logistic regression certified by MAPIE on the same labelled rows."""
+"""Rows handed off under a promise, against peers certified by MAPIE on the same labelled rows."""
 
 import numpy as np
 from common import ratio, show
+from lightgbm import LGBMClassifier
 from mapie.risk_control import BinaryRisk, MultiClassificationLTTController, abstention_rate
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import train_test_split
@@ -32,7 +33,18 @@ def mapie_answers(model, X_fit, X_certify, y_certify, X_test, max_error):
             yield controller.predict(X_test) if is_certified else np.full(len(X_test), np.nan)
 
 
+PEERS = {
+    "logistic regression": lambda: LogisticRegressionCV(Cs=6, cv=3, max_iter=300),
+    "LightGBM": lambda: LGBMClassifier(reg_lambda=0.1, n_jobs=1, verbose=-1),
+}
+
+
 def run(options):
+    for name, make_peer in PEERS.items():
+        show(f"`ConfidentClassifier(max_error=e)` against {name} + MAPIE", compare(options, make_peer), ["times fewer"])
+
+
+def compare(options, make_peer):
     rows = {}
     for data in options.datasets("classification"):
         scaled, scaled_test = data.scaled()
@@ -42,7 +54,7 @@ def run(options):
             X_fit, X_certify, y_fit, y_certify = train_test_split(
                 scaled, y, test_size=0.25, stratify=y, random_state=seed
             )
-            peer = LogisticRegressionCV(Cs=6, cv=3, max_iter=300).fit(X_fit, y_fit)
+            peer = make_peer().fit(X_fit, y_fit)
             max_error = max((1 - peer.score(scaled_test, y_test)) / 2, 0.01)
             # The peer gets whichever setting answers most, chosen in hindsight.
             peer_share = min(
@@ -61,4 +73,4 @@ def run(options):
             "peer handed off %": peer_share,
             "times fewer": ratio(peer_share, share),
         }
-    show("`ConfidentClassifier(max_error=e)` against logistic regression + MAPIE", rows, ["times fewer"])
+    return rows

@@ -1,38 +1,13 @@
-"""Learn when a pretrained sentiment model is wrong, from its answers alone. Needs: pip install transformers torch
-
-The reviews are generated from templates, so their true sentiment is known.
-"""
-
-import itertools
+"""Learn when a pretrained sentiment model is wrong, from its answers alone. Needs: pip install transformers torch"""
 
 import numpy as np
+from reviews import REVIEWS
 from transformers import pipeline
 
 from diffident import ConfidenceModule
 from diffident.metrics import coverage_at_error
 
-THINGS = ["film", "hotel", "meal", "app", "delivery", "concert", "book", "course", "flight", "jacket", "game", "tour"]
-WORDS = {
-    True: ["great", "lovely", "superb", "enjoyable", "solid", "decent", "impressive", "charming", "reliable", "fun"],
-    False: ["awful", "dull", "shoddy", "tedious", "poor", "bland", "useless", "messy", "overpriced", "weak"],
-}
-# Each template, and whether the review agrees with its adjective.
-TEMPLATES = {
-    "The {} was {}.": True,
-    "Honestly, I found the {} quite {}.": True,
-    "The {} was not {} at all.": False,
-    "I expected the {} to be {}, and it was.": True,
-    "I expected the {} to be {}. It was the opposite.": False,
-    "People say the {} is {}, and they are wrong.": False,
-    "Nobody could deny that the {} is {}.": True,
-    "The {} was anything but {}.": False,
-}
-reviews = [
-    (template.format(thing, word), "POSITIVE" if is_good == agrees else "NEGATIVE")
-    for (template, agrees), thing, (is_good, words) in itertools.product(TEMPLATES.items(), THINGS, WORDS.items())
-    for word in words
-]
-texts, truth = np.random.default_rng(0).permutation(reviews).T
+texts, truth = np.random.default_rng(0).permutation(REVIEWS).T
 
 black_box = pipeline("text-classification", "distilbert/distilbert-base-uncased-finetuned-sst-2-english")
 answers = black_box(texts.tolist(), batch_size=64)
