@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from diffident import ConfidenceModule, ConfidentClassifier, DifferentialClassifier, load, save
+from diffident import Cascade, ConfidenceModule, ConfidentClassifier, DifferentialClassifier, load, save
 from diffident.store import model_file
 
 
@@ -75,6 +75,28 @@ def test_a_foreign_estimator_is_recognised_in_another_process(rng, tmp_path):
     (tmp_path / "forest").write_bytes(pickle.dumps(model.estimator_))
     program = "import diffident, pickle; diffident.load('model.dfd', estimator=pickle.load(open('forest', 'rb')))"
     assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=False).returncode == 0
+
+
+@pytest.mark.parametrize("has_labels", [True, False])
+def test_a_cascade_gets_its_functions_and_foreign_estimators_back(rng, tmp_path, has_labels):
+    def expert(rows):
+        return rows[:, 0] * rows[:, 1] + rows[:, 2] > 0
+
+    X = rng.normal(size=(1500, 3))
+    own = ConfidentClassifier(DifferentialClassifier(discriminator="linear"), cv=2)
+    stages = [("own", own), ("forest", ConfidentClassifier(RandomForestClassifier(3), cv=2)), ("expert", expert)]
+    cascade = Cascade(stages, max_error=0.1, random_state=0).fit(X, expert(X) if has_labels else None)
+    save(cascade, path := tmp_path / "cascade.dfd")
+    forest = pickle.loads(pickle.dumps(cascade.stages_[1].predictor.estimator_))
+    with pytest.raises(ValueError, match=r"stage 'expert' .* is a function"):
+        load(path, estimator={"forest": forest})
+    loaded = load(path, estimator={"forest": forest, "expert": expert})
+    assert loaded.certificate_ == cascade.certificate_
+    np.testing.assert_equal(loaded.decide(X), cascade.decide(X))
+    with pytest.raises(ValueError, match="has no stage 'extra'"):
+        load(path, estimator={"forest": forest, "expert": expert, "extra": expert})
+    with pytest.raises(ValueError, match="not the same estimator"):
+        load(path, estimator={"forest": forest.fit(X[:99], expert(X[:99])), "expert": expert})
 
 
 def test_rare_words_categories_and_answers_are_not_in_the_file(tickets, tmp_path):

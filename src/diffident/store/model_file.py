@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
-from sklearn.utils.validation import check_is_fitted
 
 from diffident import __version__
-from diffident.models.base import ConfidentModel, unwrapped
-from diffident.store.packing import ESTIMATORS, Packer, unpack
+from diffident.store.outside import check_supplied, kept_outside, supplied, vouch_for
+from diffident.store.packing import ESTIMATORS, Packer, Unpacker, stored_name
 from diffident.store.writing import PathLike, replacing
 
 FORMAT = 1
+MAX_HEADER_BYTES = 50_000_000
 _KEY = "diffident"
 
 
@@ -23,28 +23,34 @@ def _checksum(header: dict[str, Any], arrays: list[np.ndarray]) -> str:
     summed = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
     for array in arrays:
         summed.update(f"{array.dtype.str}{array.shape}".encode())
-        summed.update(array.tobytes())
+        summed.update(array.data)
     return summed.hexdigest()
 
 
+def _header_size(start: bytes) -> int:
+    return int.from_bytes(start[:8], "little")
+
+
+def seal(header: dict[str, Any], arrays: list[np.ndarray]) -> bytes:
+    """A file's content: these, with their checksum."""
+    sealed = json.dumps(header | {"checksum": _checksum(header, arrays)}, separators=(",", ":"))
+    if len(sealed) <= MAX_HEADER_BYTES:
+        content = safetensors.numpy.save({str(number): array for number, array in enumerate(arrays)}, {_KEY: sealed})
+        if _header_size(content) <= MAX_HEADER_BYTES:
+            return content
+    raise ValueError(f"This model's file would have a header of over {MAX_HEADER_BYTES:,} bytes. Use fewer columns.")
+
+
 def to_bytes(model: Any) -> bytes:
-    if type(model) not in ESTIMATORS:
-        raise TypeError(
-            f"save takes one of {', '.join(kind.__name__ for kind in ESTIMATORS)}, not {type(model).__name__}."
-        )
+    from sklearn.utils.validation import check_is_fitted
+
+    if stored_name(model) not in ESTIMATORS:
+        raise TypeError(f"save takes one of {', '.join(ESTIMATORS)}, not {type(model).__name__}.")
     check_is_fitted(model)
-    outside, needs = [], None
-    if isinstance(model, ConfidentModel):
-        predictor = unwrapped(model.estimator_)
-        if not model.fingerprint_.matches(predictor) and model.module_.certificate_ is not None:
-            raise ValueError("The estimator has changed since it was certified. Fit or certify again before saving.")
-        if type(predictor) not in ESTIMATORS[-2:]:
-            outside, needs = [predictor, unwrapped(model.estimator)], type(predictor).__name__
+    needs, outside = kept_outside(model)
     packer = Packer(outside)
     header = {"format": FORMAT, "written_by": __version__, "needs": needs, "model": packer.pack(model)}
-    header["checksum"] = _checksum(header, packer.arrays)
-    tensors = {str(number): array for number, array in enumerate(packer.arrays)}
-    return safetensors.numpy.save(tensors, {_KEY: json.dumps(header, separators=(",", ":"))})
+    return seal(header, packer.arrays)
 
 
 def save(model: Any, path: PathLike) -> None:
@@ -57,8 +63,12 @@ def save(model: Any, path: PathLike) -> None:
         file.write(content)
 
 
-def _read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
-    path.open("rb").close()  # a missing or unreadable file gets Python's own clear error
+def unseal(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
+    """The header and the arrays of an intact file."""
+    with path.open("rb") as stream:  # a missing or unreadable file gets Python's own clear error
+        start = stream.read(9)
+    if start[8:] == b"{" and MAX_HEADER_BYTES < _header_size(start) < path.stat().st_size:
+        raise ValueError(f"{path} has a header of {_header_size(start):,} bytes; the limit is {MAX_HEADER_BYTES:,}.")
     damaged = f"{path} is not a diffident model file, or it is cut short or altered"
     try:
         with safetensors.safe_open(path, "np") as file:
@@ -83,28 +93,22 @@ def load(path: PathLike, estimator: Any = None) -> Any:
     """Read a model written by `save`. No code in the file is run.
 
     If the model wraps an estimator from another library, pass that fitted estimator; it is checked
-    to be the one that the module and the certificate were made for.
+    to be the one that the module and the certificate were made for. For a cascade, pass a dict from
+    the name of each such stage, and of each function, to it.
     """
-    header, arrays = _read(Path(path))
-    needs = header.get("needs")
-    if needs and estimator is None:
-        raise ValueError(
-            f"{path} wraps a {needs}, which is kept outside the file. In Python, use load(path, estimator=...)."
-        )
+    header, arrays = unseal(Path(path))
+    outside = supplied(header.get("needs"), estimator, path)
     try:
-        model = unpack(header["model"], arrays, unwrapped(estimator))
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise ValueError(f"{path} does not describe a model that this version can build: {error!r}.") from None
-    if not isinstance(model, ESTIMATORS):
-        raise ValueError(f"{path} does not hold a model.")
-    if not isinstance(model, ConfidentModel):
-        if estimator is not None:
-            raise ValueError(f"{path} holds a whole {type(model).__name__}. Leave estimator= out.")
-    elif estimator is not None and not model.fingerprint_.matches(unwrapped(estimator)):
+        with np.errstate(all="ignore"):
+            model = Unpacker(arrays, outside).unpack(header["model"])
+            vouch_for(model, outside)
+    except (MemoryError, ImportError, OSError):
+        raise
+    except Exception as error:  # the tree can say anything, so building it can fail in any way
+        reason = str(error) if type(error) is ValueError else repr(error)
         raise ValueError(
-            f"This {type(unwrapped(estimator)).__name__} is not the same estimator as the one that {path} was "
-            "made for, or it has changed since. Pass the fitted model.estimator_, or fit and certify again."
-        )
-    elif not needs:
-        model.fingerprint_ = model.fingerprint_.of(unwrapped(model.estimator_), [])  # the checksum has vouched for it
+            f"{path} is damaged: it does not describe a model that works ({reason.rstrip('.'):.200}). "
+            "Copy it again, or fit a new one."
+        ) from None
+    check_supplied(model, outside, path)
     return model

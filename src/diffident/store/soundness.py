@@ -1,0 +1,243 @@
+"""Telling whether what a model file describes is a model. A checksum shows only that nobody changed it by accident.
+
+Three nets catch the rest: every field has its declared type; the rules below cover what kernels trust
+and what decides the size of an array; and the model has to answer one row.
+"""
+
+import functools
+import math
+import types
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_MOST_OUTPUTS = 100_000
+
+
+def _has_type(value: Any, due: Any) -> bool:
+    container, inner = typing.get_origin(due) or due, typing.get_args(due)
+    if container in (types.UnionType, typing.Union):
+        return any(_has_type(value, each) for each in inner)
+    if container is float:
+        return isinstance(value, float) or (isinstance(value, int) and abs(value) < 1e300)
+    if container is Any or not isinstance(container, type):
+        return True
+    if not isinstance(value, container):
+        return False
+    if isinstance(value, list) and inner:
+        return set(map(type, value)) <= set(inner) or all(_has_type(item, inner[0]) for item in value)
+    if isinstance(value, dict) and inner:
+        return all(_has_type(key, inner[0]) and _has_type(item, inner[1]) for key, item in value.items())
+    if isinstance(value, tuple) and inner and ... not in inner:
+        return len(value) == len(inner) and all(map(_has_type, value, inner))
+    return True
+
+
+_declared_types = functools.cache(typing.get_type_hints)
+
+
+def check_fields(kind: type, fields: dict[str, Any]) -> None:
+    for name, due in _declared_types(kind).items():
+        if name in fields and not _has_type(fields[name], due):
+            raise ValueError(f"{kind.__name__}.{name} has the wrong type")
+
+
+def _is(array: Any, dtype: Any, *shape: int | None) -> bool:
+    """None stands for any size."""
+    if not isinstance(array, np.ndarray) or not np.issubdtype(array.dtype, dtype) or array.ndim != len(shape):
+        return False
+    return all(due in (None, size) for size, due in zip(array.shape, shape, strict=True))
+
+
+def _are_numbers(array: Any, *shape: int | None, least: float = -math.inf) -> bool:
+    return _is(array, np.floating, *shape) and bool(np.isfinite(array).all() and np.all(array >= least))
+
+
+def _are_positions(array: Any, end: int) -> bool:
+    return _is(array, np.integer, None) and bool(np.all((array >= 0) & (array < end)))
+
+
+def _are_distinct(array: np.ndarray) -> bool:
+    return len(set(array.tolist())) == len(array)
+
+
+def _layout(layout: Any) -> bool:
+    from diffident.table.kinds import IDENTIFIER, KINDS
+
+    names_fit = layout.names is None or len(set(layout.names)) == len(layout.names) == layout.n_columns
+    kinds_fit = len(layout.kinds) in (0, layout.n_columns) and set(layout.kinds) <= {*KINDS, IDENTIFIER}
+    return names_fit and kinds_fit and 0 < layout.n_columns < 1 << 31
+
+
+def _encoder(encoder: Any) -> bool:
+    count, scales = encoder.layout.kinds.count, encoder.sparse_scales
+    if not encoder.layout.kinds:
+        return _are_numbers(scales, encoder.layout.n_columns) and scales.all() and not encoder.scaler
+    parts = {"date": encoder.day_first, "category": encoder.categories, "text": encoder.texts}
+    return scales is None and all(len(part) == count(kind) for kind, part in parts.items())
+
+
+def _scaler(scaler: Any) -> bool:
+    size = len(scaler.columns)
+    types_fit = all(_is(each, np.float64, size) for each in (scaler.centers, scaler.scales))
+    places_fit = _are_positions(scaler.columns, 1 << 31) and _are_positions(scaler.gaps, size)
+    return types_fit and places_fit and _are_distinct(scaler.columns) and _are_distinct(scaler.gaps)
+
+
+def _network(network: Any) -> bool:
+    arrays = network.weights
+    if not all(_is(each, np.float32, None, None) for each in (*arrays, network.knots)):
+        return False
+    knots = network.knots
+    knots_rise = np.isfinite(knots[:, :1]).all() and np.all(knots[:, 1:] >= knots[:, :-1])
+    sizes_fit = len(arrays.bias) == len(arrays.output_bias) == 1 and arrays.bias.size and network.n_outputs
+    used_fit = _is(network.used, np.uint32, len(arrays.dense)) and len(arrays.curves) <= len(network.used)
+    is_finite = all(np.isfinite(each).all() for each in arrays)
+    if (polynomial := network.polynomial) and not (
+        polynomial.n_others <= len(network.used) and len(polynomial.degrees) == network.n_outputs
+    ):
+        return False
+    return bool(network.kind in range(3) and knots_rise and sizes_fit and used_fit and is_finite)
+
+
+def _polynomial(polynomial: Any) -> bool:
+    from diffident.differential.polynomial import fits_limits
+
+    if not (_are_numbers(polynomial.shifts, None, None) and _are_numbers(polynomial.norms, *polynomial.shifts.shape)):
+        return False
+    degree, n_numbers = polynomial.shifts.shape
+    degrees_fit = 1 <= degree <= 50 and _are_positions(polynomial.degrees, degree + 1)
+    return degrees_fit and fits_limits(1, n_numbers, degree) and polynomial.n_others >= 0
+
+
+def _trees(trees: Any) -> bool:
+    """The class checks its own positions."""
+    types_fit = all(_is(each, np.int32, None) for each in (trees.roots, trees.tree_outputs, trees.columns))
+    types_fit = types_fit and _is(trees.values, np.float32, None) and _is(trees.jumps, np.uint8, len(trees.values))
+    roots_rise = types_fit and len(trees.roots) > 0 and trees.roots[0] == 0 and np.all(np.diff(trees.roots) > 0)
+    if not roots_rise or np.isnan(trees.values).any():
+        return False
+    each = np.arange(len(trees.values))
+    tree_of = np.searchsorted(trees.roots, each, "right")
+    stay_inside = np.array_equal(tree_of[each + trees.jumps], tree_of)
+    sparse_fit = _are_positions(trees.sparse_columns, 1 << 31) and _are_distinct(trees.sparse_columns)
+    return stay_inside and sparse_fit and 0 < trees.n_outputs <= len(trees.roots)
+
+
+def _novelty(novelty: Any) -> bool:
+    size = len(novelty.columns)
+    ranges_fit = _are_numbers(novelty.lowest, size) and _are_numbers(novelty.highest, size)
+    columns_fit = _are_positions(novelty.columns, 1 << 31) and _are_distinct(novelty.columns)
+    centers_fit = _are_numbers(novelty.centers, None, size) and 0 < len(novelty.centers) <= 1000
+    return ranges_fit and columns_fit and centers_fit and _are_numbers(novelty.limits, 4, least=0)
+
+
+def _answers(answers: Any) -> bool:
+    sizes_fit = answers.n_outputs == len(answers.encoder.layout.kinds) and 0 <= answers.n_scores <= _MOST_OUTPUTS
+    return (
+        sizes_fit and answers.kind in ("classes", "labels", "numbers", "open") and _is(answers.classes, np.int64, None)
+    )
+
+
+def _auto(auto: Any) -> bool:
+    records = [each for each in auto.evidence if type(each).__name__ == "AnswerRecord"]
+    records_fit = all(_are_numbers(each.log_rates, len(auto.answers.classes) + 1) for each in records)
+    return (
+        records_fit and _are_distinct(np.array(auto.names, object)) and _are_numbers(auto.units, len(auto.stack.heads))
+    )
+
+
+def _certificate(certificate: Any) -> bool:
+    thresholds = [certificate.threshold, *(certificate.thresholds or {}).values()]
+    sizes_fit = 0 < certificate.confidence_level < 1 and 0 < certificate.max_error < math.inf
+    return sizes_fit and all(threshold < math.inf for threshold in thresholds)
+
+
+def _classifier(classifier: Any) -> bool:
+    n_classes = classifier.network_.n_outputs
+    return _is(classifier.classes_, np.generic, n_classes) and _are_distinct(classifier.classes_)
+
+
+def _regressor(regressor: Any) -> bool:
+    shape = regressor.target_center_.shape
+    numbers_fit = all(_are_numbers(each, *shape) for each in (regressor.target_center_, regressor.target_scale_))
+    return numbers_fit and math.prod(shape) == regressor.network_.n_outputs
+
+
+def _module(module: Any) -> bool:
+    from diffident.confidence.measures import Measure
+    from diffident.guarantee.certificate import Certificate
+
+    Measure(module.error, module.per_output, module.tolerance)
+    log = module.log_columns_
+    log_fits = log is None or (
+        set(log) == {"prediction", "score", "is_numeric"}
+        and isinstance(log["prediction"], str)
+        and isinstance(log["score"], str | None)
+    )
+    layouts_agree = module.encoder_ is None or module.encoder_.layout == module.layout_
+    parts_fit = isinstance(module.certificate_, Certificate | None) and type(module.layout_).__name__ == "Layout"
+    return log_fits and layouts_agree and parts_fit and _are_numbers(module.unsafe_error_, None, least=0)
+
+
+def _cascade(cascade: Any) -> bool:
+    names = [stage.name for stage in cascade.stages_]
+    thresholds = cascade.issued_.thresholds
+    thresholds_fit = _is(cascade.thresholds_, np.floating, len(names)) and list(thresholds) == names
+    return len(names) > 0 and thresholds_fit and cascade.thresholds_.tolist() == list(thresholds.values())
+
+
+_RULES: dict[str, Callable[[Any], bool]] = {
+    "Answers": _answers,
+    "Auto": _auto,
+    "Calibration": lambda each: each.scale > 0 and _are_numbers(each.slopes, None) and _are_numbers(each.offsets, None),
+    "Cascade": _cascade,
+    "Certificate": _certificate,
+    "ConfidenceModule": _module,
+    "Counts": lambda each: _is(each.keys, np.uint64, None) and _are_numbers(each.means, len(each.keys) + 1, None),
+    "DifferentialClassifier": _classifier,
+    "Encoder": _encoder,
+    "Layout": _layout,
+    "Line": lambda line: _are_numbers(line.slopes, None) and math.isfinite(line.intercept),
+    "NetRegressor": _regressor,
+    "Network": _network,
+    "Novelty": _novelty,
+    "Polynomial": _polynomial,
+    "Scaler": _scaler,
+    "ScoreReader": lambda reader: reader.floor > 0 and reader.scale > 0 and math.isfinite(reader.if_missing),
+    "Terms": lambda terms: _is(terms.idf, np.float32, len(terms.vocabulary)) and _are_numbers(terms.idf, None, least=1),
+    "Trees": _trees,
+    "Vocabulary": lambda vocabulary: _is(vocabulary.digests, np.int64, None),
+}
+
+
+def check_part(part: Any) -> None:
+    name = type(part).__name__
+    if name in _RULES and not _RULES[name](part):
+        raise ValueError(f"the parts of a {name} do not fit each other")
+
+
+def try_one_row(model: Any, *, has_predictor: bool) -> None:
+    """Answer a row with every cell missing. Arrays that do not fit each other fail on any row."""
+    from scipy import sparse
+
+    from diffident.table.source import Table
+
+    module = model if hasattr(model, "learner_") else getattr(model, "module_", None)
+    layout = module.layout_ if module else model.encoder_.layout
+    table = Table(np.full((1, layout.n_columns), np.nan) if layout.kinds else sparse.csr_array((1, layout.n_columns)))
+    table.names = layout.names
+    if module is None:
+        found = model.predict_proba(table) if hasattr(model, "classes_") else model.predict(table)
+    elif module is not model and has_predictor:
+        found = model.predict_error(table)
+    else:
+        answers = getattr(module.learner_, "answers", None)
+        scores = np.zeros((1, answers.n_scores)) if answers and answers.n_scores else None
+        found = module.predict(table, prediction=np.zeros((1, answers.n_outputs if answers else 1)), scores=scores)
+    if len(found) != 1 or not np.isfinite(found).all():
+        raise ValueError("its outputs are not numbers")
+    if module and module.certificate_:
+        module.certificate_.accepts(found.ravel(), np.zeros(1))
