@@ -42,6 +42,7 @@ def summarize(model: ConfidentModel) -> dict[str, Any]:
         "certificate": None,
         "promise": None,
     }
+    summary.pop("judged", None)
     if isinstance(predictor, NetworkEstimator):
         description = _SIZE_WORDS[predictor.discriminator_].format(predictor.size_)
         summary["model"] = {"description": description, "n_parameters": predictor.n_parameters_}

@@ -1,0 +1,1 @@
+"""Errors without labels, slices, and what to label. Tables and arrays in, plain data out."""

@@ -1,0 +1,198 @@
+"""Cutting the user's own columns into a few cells each: ranges, categories and words."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, lsqr
+
+from diffident.table.dates import read_dates
+from diffident.table.encoder import Layout
+from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
+from diffident.table.source import Table
+from diffident.table.text import tokens
+from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, Vocabulary
+
+_MOST_SPARSE_COLUMNS = 200
+_LONGEST_TEXT = 60
+
+
+class Column(NamedTuple):
+    """A column's cells. Ranges end with one for gaps, and categories with one for all others."""
+
+    position: int
+    name: str
+    kind: str
+    cuts: np.ndarray  # a range includes its upper cut; dates are days since 1970
+    texts: list[str]
+    cells: slice
+
+    def shown(self, cut: float) -> str:
+        if self.kind == DATE:
+            return str(np.datetime64(round(cut * 86_400), "s")).removesuffix("T00:00:00").replace("T", " ")
+        return f"{cut:.15g}"
+
+    def labels(self) -> list[str]:
+        if self.kind == TEXT:
+            return self.texts
+        if self.kind == CATEGORY:
+            return [*(text or "missing" for text in self.texts), "other"]
+        cuts = [self.shown(cut) for cut in self.cuts]
+        inner = [f"{low} to {high}" for low, high in itertools.pairwise(cuts)]
+        return [*([f"up to {cuts[0]}", *inner, f"over {cuts[-1]}"] if cuts else ["present"]), "missing"]
+
+
+def kind_of(layout: Layout, column: int) -> str:
+    return layout.kinds[column] if layout.kinds else NUMBER
+
+
+def read_columns(table: Table, layout: Layout, columns: Sequence[int]) -> Iterator[Any]:
+    """Each column as numbers, or as codes with their distinct texts."""
+    if not layout.kinds:
+        chosen = table.sparse_rows()[:, list(columns)].tocsc()
+        yield from (chosen[:, [at]].toarray()[:, 0].astype(np.float64) for at in range(len(columns)))
+        return
+    positions = layout.locate(table)
+    for column in columns:
+        kind, position = layout.kinds[column], int(positions[column])
+        if kind == DATE:
+            yield (read_dates(table, position)[0] - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+        else:
+            yield table.numbers(position) if kind == NUMBER else table.texts(position)
+
+
+def words_of(text: str) -> set[str]:
+    return {word for word in tokens(text) if word[0].isalnum()}
+
+
+def usable_columns(table: Table, layout: Layout, *kinds: str) -> list[int]:
+    """Of a sparse matrix, the columns that most rows have."""
+    if layout.kinds:
+        return layout.of_kind(*kinds)
+    counts = np.bincount(table.sparse_rows().indices, minlength=layout.n_columns)
+    return sorted(np.argsort(-counts, kind="stable")[:_MOST_SPARSE_COLUMNS].tolist())
+
+
+@dataclass
+class Cells:
+    """The cells of several columns, flat so that they store small."""
+
+    positions: np.ndarray
+    n_cuts: np.ndarray
+    cuts: np.ndarray
+    texts: list[list[str]]  # for each column of categories or words
+
+    @classmethod
+    def fit(cls, table: Table, layout: Layout, columns: list[int], n_ranges: int, n_texts: int) -> "Cells":
+        """Ranges of about equal shares, the commonest categories, and the commonest words."""
+        cuts, texts = [], []
+        for column, values in zip(columns, read_columns(table, layout, columns), strict=True):
+            kind = kind_of(layout, column)
+            cuts.append(_cuts(values, n_ranges) if kind in (NUMBER, DATE) else [])
+            if kind in (CATEGORY, TEXT):
+                counts = _count_texts(values[0], values[1], kind == TEXT)
+                common = sorted(counts, key=lambda text: (-counts[text], text))[:n_texts]
+                texts.append([t for t in common if counts[t] >= MIN_ROWS_AS_TEXT and len(t) <= _LONGEST_TEXT])
+        return cls(np.array(columns, int), np.array(list(map(len, cuts)), int), np.concatenate([[], *cuts]), texts)
+
+    def columns(self, layout: Layout) -> list[Column]:
+        found, first, texts = [], 0, iter(self.texts)
+        for position, cuts in zip(self.positions.tolist(), self._split_cuts, strict=False):
+            kind = kind_of(layout, position)
+            own = next(texts) if kind in (CATEGORY, TEXT) else []
+            width = {CATEGORY: len(own) + 1, TEXT: len(own)}.get(kind, len(cuts) + 2)
+            name = layout.names[position] if layout.names else f"x{position}"
+            found.append(Column(position, name, kind, cuts, own, slice(first, first + width)))
+            first += width
+        return found
+
+    @cached_property
+    def _split_cuts(self) -> list[np.ndarray]:
+        return np.split(self.cuts, np.cumsum(self.n_cuts)[:-1])
+
+    def members(self, table: Table, layout: Layout) -> sparse.csr_array:
+        """Rows by cells, 1 where the row is in the cell."""
+        columns = self.columns(layout)
+        shape = table.n_rows, columns[-1].cells.stop if columns else 0
+        codes = np.empty((sum(column.kind != TEXT for column in columns), table.n_rows), np.int32)
+        lines, with_words = iter(codes), []
+        for column, values in zip(columns, read_columns(table, layout, self.positions.tolist()), strict=True):
+            if column.kind == TEXT:
+                with_words.append(_word_members(column, values[1], shape[1])[values[0]])
+            elif column.kind == CATEGORY:
+                found = Vocabulary(column.texts, np.empty(0, np.int64)).positions(values[1], forgiving=True)
+                next(lines)[:] = (found % (len(column.texts) + 1) + column.cells.start)[values[0]]
+            else:
+                ranges = np.where(values == values, column.cuts.searchsorted(values), len(column.cuts) + 1)
+                next(lines)[:] = ranges + column.cells.start
+        starts = np.arange(table.n_rows + 1) * len(codes)
+        return sum(with_words, sparse.csr_array((np.ones(codes.size, np.float32), codes.T.ravel(), starts), shape))
+
+
+def cell_effects(members: sparse.csr_array, values: np.ndarray, ridge: float) -> np.ndarray | None:
+    """A ridge regression on the cells, rounded so that it stores in a byte per cell.
+
+    Its change between two sets of rows is what reweighting the first to look like the second would give.
+    """
+    unit = float(values.std())
+    if not 0 < unit < np.inf or ridge == np.inf:
+        return None
+    shares, turned = members.mean(axis=0), members.T
+    centred = LinearOperator(
+        members.shape, lambda w: members @ w - shares @ w, lambda r: turned @ r - shares * r.sum(), dtype=np.float32
+    )
+    targets = ((values - values.mean()) / unit).astype(np.float32)
+    effects = lsqr(centred, targets, np.sqrt(ridge), iter_lim=20)[0].astype(np.float64) * unit
+    step = 2.0 ** np.ceil(np.log2(np.abs(effects).max() / 127 + 1e-300))
+    return np.rint(effects / step) * step
+
+
+def _word_members(column: Column, texts: list[str], n_cells: int) -> sparse.csr_array:
+    cell_of = {word: cell for cell, word in enumerate(column.texts, column.cells.start)}
+    found = [[cell_of[word] for word in words_of(text) if word in cell_of] for text in texts]
+    cells, starts = np.array([cell for some in found for cell in some], np.int32), np.cumsum([0, *map(len, found)])
+    return sparse.csr_array((np.ones(len(cells), np.float32), cells, starts), (len(texts), n_cells))
+
+
+def _count_texts(codes: np.ndarray, texts: list[str], as_words: bool) -> dict[str, int]:
+    if as_words:  # copies of a text count once, so that no single text can put its words in a model file
+        return Counter(word for text in texts for word in words_of(text))
+    return dict(zip(texts, np.bincount(codes, minlength=len(texts)).tolist(), strict=True))
+
+
+def _cuts(values: np.ndarray, n_ranges: int) -> list[float]:
+    """Round numbers between neighbouring values, at the gaps nearest to even shares."""
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    below = np.cumsum(counts)
+    gaps = np.flatnonzero((below >= MIN_ROWS_AS_TEXT) & (below <= counts.sum() - MIN_ROWS_AS_TEXT))
+    if not len(gaps):
+        return []
+    if len(gaps) >= n_ranges:
+        wanted = np.arange(1, n_ranges) * below[-1] / n_ranges
+        gaps = gaps[np.unique(np.rint(np.interp(wanted, below[gaps], np.arange(len(gaps)))).astype(int))]
+    # A cut may move by a fifth of a range to reach a rounder number.
+    slack = below[-1] / n_ranges / 5
+    lows = distinct[np.maximum(below.searchsorted(below[gaps] - slack), gaps[0] // 2)]
+    highs = distinct[np.minimum(below.searchsorted(below[gaps] + slack, side="right"), len(distinct) - 1)]
+    is_whole = bool(np.all(distinct == np.floor(distinct)))
+    return sorted(
+        {_round_between(low, high, is_whole) for low, high in zip(lows.tolist(), highs.tolist(), strict=True)}
+    )
+
+
+def _round_between(low: float, high: float, is_whole: bool) -> float:
+    """The number with the fewest digits from `low` up to, but short of, `high`."""
+    middle = low / 2 + high / 2 - is_whole / 2
+    first = -math.floor(math.log10(max(abs(low), abs(high)))) - 1
+    # Clear of both, or the same value read as float32 and as float64 could fall on different sides.
+    margin = 0.0 if is_whole else (high - low) / 100
+    for digits in range(max(first, -300), first + 17):
+        if low + margin <= (cut := round(middle, digits)) < high - margin:
+            return cut + 0.0
+    return low

@@ -1,0 +1,245 @@
+"""The mean error of rows with few labels or none, from sums over bins of expected error.
+
+Expected errors are corrected in three steps. Reweighting the training rows to look like the new ones
+shows how much the module would miss by, and how unsure it should be. Unsureness beyond that means
+unfamiliar rows, on which modules are too sure, so their log odds are shrunk. What remains unknown is
+one offset on the log odds, whose prior is the module's own uncertainty and whose data are the labels.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from diffident.insight.baseline import BINS_PER_STRETCH, N_BINS, SHIFT_LEVEL, Baseline, Scale, unsureness
+from diffident.insight.observed import Observed
+from diffident.table.encoder import Layout
+
+# What is summed in each bin. The labelled rows are among the rows.
+ROWS, EXPECTED, UNSURE, LABELLED, LABELLED_EXPECTED, ERRORS, SQUARED_MISSES = SUMS = range(7)
+
+BAND = 0.95
+_OFFSETS = 0.2 * np.sinh(np.linspace(-5, 5, 3001))
+_N_DRAWS = 4000
+_TAIL = 4  # degrees of freedom: labels can overrule a prior that proves far off
+
+# From shifts made by holding writers and clusters out of training rows, and by perturbing them.
+_SHRINK = 0.55  # of the log odds, at most
+_SHIFT_UP, _SHIFT_DOWN = 0.3, 0.1  # spreads of the offset where columns have moved
+_SURPRISE_UP, _SURPRISE_DOWN = 0.55, 0.4  # and for each e-fold of unexplained unsureness
+_LEAST_SPREAD = 0.08
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The mean error of some rows, with a band that should hold it 19 times in 20.
+
+    Without labels it cannot see a change in what the right answer is for the same inputs.
+
+    Attributes
+    ----------
+    shift : whether the rows differ from the training rows
+    shifts : for each column that has moved, the largest first: its name, the size of the move as a
+        share of rows, its cells, and their shares `before` and `now`
+    unfamiliar : whether the module is less sure than the moves of the columns explain
+    accepted : the same for the accepted rows alone; None if there are none
+    periods : with a time column, an estimate for each period, by the name of its start
+    """
+
+    value: float
+    low: float
+    high: float
+    n_rows: int
+    n_labelled: int
+    shift: bool = False
+    unfamiliar: bool = field(default=False, repr=False)
+    shifts: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    accepted: "Estimate | None" = field(default=None, repr=False)
+    periods: "dict[str, Estimate]" = field(default_factory=dict, repr=False)
+
+    @property
+    def shifted_columns(self) -> list[str]:
+        return [shift["column"] for shift in self.shifts]
+
+
+class Sums(NamedTuple):
+    bins: np.ndarray  # handed off or accepted, by bins, by SUMS
+    cells: np.ndarray
+
+    @classmethod
+    def of(cls, flat: np.ndarray) -> "Sums":
+        size = 2 * N_BINS * len(SUMS)
+        return cls(flat[:size].reshape(2, N_BINS, len(SUMS)), flat[size:])
+
+
+class _Prior(NamedTuple):
+    shrink: float = 0.0
+    center: float = 0.0
+    down: float = 0.0  # spreads beyond the module's uncertainty on familiar rows
+    up: float = 0.0
+    inflation: float = 1.0  # of that uncertainty's variance
+
+
+@dataclass
+class Estimator:
+    layout: Layout
+    scale: Scale
+    baseline: Baseline | None
+    crowding: float = 1.0  # rows per independent row
+
+    def sums(self, batch: Observed, codes: np.ndarray, n_codes: int) -> np.ndarray:
+        """For each code, the flat form of its rows' `Sums`."""
+        known, expected = batch.is_labelled, batch.expected
+        errors = np.where(known, batch.errors, 0)
+        misses = known * (errors - expected) / self.scale.unit
+        terms = (
+            None,
+            expected,
+            unsureness(expected, self.scale.is_probability),
+            known,
+            known * expected,
+            errors,
+            misses**2,
+        )
+        places = (2 * codes + (0 if batch.accepted is None else batch.accepted)) * N_BINS + self.scale.bins(expected)
+        bins = np.stack([np.bincount(places, term, n_codes * 2 * N_BINS) for term in terms], 1).reshape(n_codes, -1)
+        if self.baseline is None:
+            return bins
+        members = self.baseline.members(batch.table, self.layout, batch.answers)
+        n_cells = members.shape[1]
+        places = members.indices + (np.repeat(codes * n_cells, np.diff(members.indptr)) if n_codes > 1 else 0)
+        return np.hstack([bins, np.bincount(places, minlength=n_codes * n_cells).reshape(n_codes, n_cells)])
+
+    def estimate(self, sums: Sums, whole: Sums | None = None, n_looks: int = 1) -> Estimate:
+        """`whole` includes rows beside these, whose labels also say something about them."""
+        bins, level = sums.bins.sum(axis=0), SHIFT_LEVEL / n_looks
+        prior, shifts, unfamiliar = self._prior(sums, level)
+        if whole is not None:
+            prior = self._informed(prior, whole.bins.sum(axis=0) - bins, self._prior(whole, level)[0])
+        found = bool(shifts or unfamiliar), unfamiliar, shifts
+        accepted = None
+        if sums.bins[1, :, ROWS].any():
+            accepted = Estimate(*self._band(sums.bins[1], self._informed(prior, sums.bins[0], prior)), *found)
+        return Estimate(*self._band(bins, prior), *found, accepted)
+
+    def _prior(self, sums: Sums, level: float) -> tuple[_Prior, list[dict[str, Any]], bool]:
+        baseline, totals = self.baseline, sums.bins.sum(axis=(0, 1))
+        if baseline is None:
+            return _Prior(), [], False
+        n_independent = max(totals[ROWS] / self.crowding, 1)
+        moves = baseline.moves(self.layout, sums.cells, totals[ROWS])
+        shifts = baseline.shifts(self.layout, moves, n_independent, level / 2)
+        moved = min(shifts[0]["size"] / 0.15, 1) if shifts else 0.0
+        # Reweighting leaves fewer training rows to rest on: by this much, for the column that moved most.
+        inflation = max((_weights_variance(shift, baseline.n_rows) for shift in shifts), default=1.0)
+
+        def reweighted(mean: float, effects: np.ndarray | None) -> float:
+            return mean + (0.0 if effects is None else float(moves @ effects))
+
+        surprise, unfamiliar, center = 0.0, False, 0.0
+        if baseline.unsureness > 0:
+            unsure = totals[UNSURE] / totals[ROWS]
+            usual = max(reweighted(baseline.unsureness, baseline.unsureness_effects), baseline.unsureness)
+            noise = baseline.unsureness_spread / np.sqrt(baseline.unsureness * usual)
+            noise *= np.sqrt(1 / n_independent + inflation / baseline.n_rows)
+            excess = float(np.log(max(unsure / usual, 1)))
+            surprise = min(max(excess - noise**2 / excess, 0), 2) if excess else 0.0
+            unfamiliar = bool(excess > np.log(1.2) - special.ndtri(level / 2) * noise)
+            miss = baseline.miss + reweighted(0, baseline.miss_effects)
+            center = float(np.clip(miss / max(unsure, baseline.unsureness), -1, 1))
+        down = np.hypot(_SHIFT_DOWN * moved, _SURPRISE_DOWN * surprise)
+        up = np.hypot(_SHIFT_UP * moved, _SURPRISE_UP * surprise)
+        return _Prior(_SHRINK * (1 - np.exp(-surprise)), center, down, up, inflation), shifts, unfamiliar
+
+    def _informed(self, prior: _Prior, others: np.ndarray, of_others: _Prior) -> _Prior:
+        """Move as far as the labels of other rows have moved their own offset, and be that much less sure."""
+        if others[:, LABELLED].sum() < 0.5:
+            return prior
+        moved = float(self._offsets(others, of_others, np.array([0.5]))[0] - of_others.center)
+        down, up = np.hypot([prior.down, prior.up], moved / 2)
+        return prior._replace(center=prior.center + moved, down=down, up=up)
+
+    def _means(self, totals: np.ndarray, sizes: np.ndarray, prior: _Prior, offsets: np.ndarray) -> np.ndarray:
+        """Offsets by bins: the corrected mean error of rows whose expected errors sum to `totals`."""
+        scores = self.scale.scores(totals / sizes)
+        scores = scores * (1 - prior.shrink) if self.scale.is_probability else scores + prior.shrink / 2
+        return self.scale.expected(scores + offsets[:, None])
+
+    def _dispersion(self, bins: np.ndarray) -> float:
+        """For sizes: that of the training rows, or of the new labels if it is larger."""
+        some = bins[bins[:, LABELLED] > 0.5]
+        squares = np.sum((some[:, LABELLED_EXPECTED] / self.scale.unit) ** 2 / some[:, LABELLED])
+        usual = self.baseline.dispersion if self.baseline else 1.0
+        return max(usual, float(some[:, SQUARED_MISSES].sum() / squares) if squares else 0.0)
+
+    def _own_uncertainty(self, bins: np.ndarray, prior: _Prior) -> float:
+        """The spread of the offset on familiar rows: it rests on the training errors in the same stretches."""
+        if self.baseline is None or self.baseline.worth is None:
+            return 0.5
+        masses = bins[:, UNSURE].reshape(-1, BINS_PER_STRETCH).sum(axis=1) + 1e-300
+        shares = masses / masses.sum()
+        variance = np.sum(shares**2 / (self.baseline.worth + 0.5 * shares + 1e-300)) * prior.inflation
+        return float(np.hypot(min(np.sqrt(variance), 1.5), _LEAST_SPREAD))
+
+    def _offsets(self, bins: np.ndarray, prior: _Prior, quantiles: np.ndarray) -> np.ndarray:
+        """Quantiles of the offset, given the labels."""
+        spreads = np.hypot(self._own_uncertainty(bins, prior), np.where(_OFFSETS < 0, prior.down, prior.up))
+        spreads *= special.ndtri(0.5 + BAND / 2) / special.stdtrit(_TAIL, 0.5 + BAND / 2)
+        log_p = -(_TAIL + 1) / 2 * np.log1p((_OFFSETS / spreads) ** 2 / _TAIL) - np.log(spreads)
+        offsets, some = _OFFSETS + prior.center, bins[bins[:, LABELLED] > 0.5]
+        sizes, errors = some[:, LABELLED], some[:, ERRORS]
+        means = self._means(some[:, LABELLED_EXPECTED], sizes, prior, offsets)
+        if self.scale.is_probability:
+            log_p += (np.log(means + 1e-300) @ errors + np.log(1 - means + 1e-16) @ (sizes - errors)) / self.crowding
+        elif len(some):  # the gamma likelihood of the total, with as many rows as the largest sizes leave it
+            each = some[:, LABELLED_EXPECTED] / self.scale.unit / sizes + 1e-12
+            shape = (each @ sizes) ** 2 / (each**2 @ sizes) / self._dispersion(bins) / self.crowding
+            totals = means @ sizes / self.scale.unit
+            log_p -= shape * (errors.sum() / self.scale.unit / totals + np.log(totals))
+        masses = np.exp(log_p - log_p.max()) * np.gradient(offsets)
+        return np.interp(quantiles * masses.sum(), np.cumsum(masses) - masses / 2, offsets)
+
+    def _band(self, bins: np.ndarray, prior: _Prior) -> tuple[float, float, float, int, int]:
+        n_rows, n_labelled, known = bins[:, [ROWS, LABELLED, ERRORS]].sum(axis=0)
+        rest = bins[bins[:, ROWS] - bins[:, LABELLED] > 0.5]
+        totals = np.zeros(3)
+        if len(rest):
+            sizes, rng = rest[:, ROWS] - rest[:, LABELLED], np.random.default_rng(0)
+            offsets = self._offsets(bins, prior, (np.arange(_N_DRAWS) + 0.5) / _N_DRAWS)
+            offsets += rng.standard_normal(_N_DRAWS) * self._unlike_labelled(bins)
+            means = self._means(np.maximum(rest[:, EXPECTED] - rest[:, LABELLED_EXPECTED], 0), sizes, prior, offsets)
+            draws = self._draw_totals(means, sizes, self._dispersion(bins), rng)
+            low, high = np.quantile(draws, [0.5 - BAND / 2, 0.5 + BAND / 2])
+            value = np.median(means @ sizes)
+            totals = np.array([value, min(low, value), max(high, value)])
+        value, low, high = ((known + totals) / n_rows).tolist()
+        return value, low, high, round(n_rows), round(n_labelled)
+
+    def _unlike_labelled(self, bins: np.ndarray) -> float:
+        """What labels cannot settle, where the labelled rows are surer or less sure than the rest beyond chance."""
+        sizes = np.stack([bins[:, LABELLED], bins[:, ROWS] - bins[:, LABELLED]])
+        if sizes.sum(axis=1).min() < 0.5:
+            return 0.0
+        means = sizes @ np.arange(N_BINS) / sizes.sum(axis=1)
+        variance = np.cov(np.arange(N_BINS), aweights=bins[:, ROWS], ddof=0) * np.sum(1 / sizes.sum(axis=1))
+        return float(np.clip(0.1 * (abs(means[0] - means[1]) - 3 * np.sqrt(variance)), 0, 0.4))
+
+    def _draw_totals(self, means: np.ndarray, sizes: np.ndarray, dispersion: float, rng: np.random.Generator) -> Any:
+        """The errors that these very rows might add up to, for each line of `means`."""
+        crowding = min(self.crowding, sizes.sum())
+        if self.scale.is_probability:
+            totals = means @ sizes + 1e-300
+            chances = np.clip(means**2 @ sizes / totals, 1e-12, 1)  # of the binomial with that mean and variance
+            n_trials = np.ceil(totals / chances / crowding)
+            draws = crowding * rng.binomial(n_trials.astype(np.int64), np.minimum(totals / crowding / n_trials, 1))
+            return np.minimum(draws, sizes.sum())
+        relative = means / self.scale.unit
+        shapes = (relative @ sizes) ** 2 / (relative**2 @ sizes) / dispersion / crowding
+        return means @ sizes * rng.gamma(shapes) / shapes
+
+
+def _weights_variance(shift: dict[str, Any], n_rows: int) -> float:
+    """The mean square of the weights that would turn one column's old shares into its new ones."""
+    before, now = np.array(shift["before"]), np.array(shift["now"])
+    return 1.0 if shift["kind"] == "text" else float(np.clip(np.sum(now**2 / (before + 1 / n_rows)), 1, 4))
