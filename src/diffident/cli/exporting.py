@@ -1,0 +1,47 @@
+"""`diffident export`."""
+
+from pathlib import Path
+from typing import Any
+
+from diffident.cli.output import messages, print_json
+from diffident.progress import progress_bar
+from diffident.report.terminal import file_size, plain
+from diffident.store.model_file import load
+from diffident.store.writing import PathLike, check_destination
+from diffident.table.source import quoted
+
+
+def run(
+    model: Path,
+    output: Path,
+    data: PathLike | None = None,
+    prefix: str = "",
+    as_json: bool = False,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    try:
+        from diffident.store.onnx.export import Export
+    except ModuleNotFoundError as error:
+        raise ValueError(str(error)) from None
+
+    check_destination(output, model, *([] if data is None else [data]))
+    loaded = load(model)
+    with progress_bar("Exporting and checking", None, not quiet):
+        export = Export(loaded, prefix)
+        if data:
+            from diffident.store.answers import AnsweredFile, Answerer
+
+            for rows in AnsweredFile(Answerer(loaded), data):
+                export.check(rows.typed)
+    summary = export.write(output)
+
+    checked = f"{summary['n_made_up_rows']:,} made-up rows"
+    checked += f" and the {summary['n_given_rows']:,} of {data}" if data else ""
+    for line in [
+        f"Wrote {output} ({file_size(summary['file']['bytes'])}). In onnxruntime it decides {checked} as the model does.",
+        f"Inputs: {quoted(list(summary['inputs']))}. Outputs: {quoted(summary['outputs'])}.",
+    ]:
+        messages(quiet).print(plain(line), soft_wrap=True)
+    if as_json:
+        print_json(summary)
+    return summary

@@ -1,0 +1,67 @@
+"""Rows as a graph takes them, from rows as Python takes them, and back."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from diffident.store.onnx.columns import SPARSE_INPUT, names_of
+from diffident.store.onnx.deciding import Decider
+from diffident.table.cells import as_text
+from diffident.table.dates import read_dates
+from diffident.table.kinds import DATE, NUMBER
+from diffident.table.labels import as_values
+from diffident.table.source import Table
+
+Feed = dict[str, np.ndarray]
+
+
+def as_iso(moments: np.ndarray) -> np.ndarray:
+    return np.datetime_as_string(moments).astype(object)
+
+
+def _as_strings(values: np.ndarray) -> np.ndarray:
+    """Strings go in untouched, so that the graph's own reading of them is what is checked."""
+    cells = [str(value) if isinstance(value, str) else as_text(value) for value in values.ravel()]
+    return np.array(cells, object).reshape(values.shape)
+
+
+def feed_of(decider: Decider, table: Table, prediction: Any = None, scores: Any = None) -> Feed:
+    layout, feed = decider.layout, {}
+    for name, given in [(decider.prediction_input, prediction), (decider.scores_input, scores)]:
+        if name and given is not None:
+            values = as_values(given, name, table.n_rows).reshape(table.n_rows, -1)
+            feed[name] = values.astype(float) if decider.columns[name].kind == NUMBER else _as_strings(values)
+    if not layout.kinds:
+        return feed | {SPARSE_INPUT: table.sparse_rows().toarray().astype(float)}
+    day_first = {
+        name: order
+        for encoder in decider.encoders
+        for name, order in zip(names_of(encoder.layout, DATE), encoder.day_first, strict=True)
+    }
+    every = layout.names or [f"x{at}" for at in range(layout.n_columns)]
+    positions = dict(zip(table.names if table.names and layout.names else every, range(table.n_columns), strict=True))
+    for name, column in decider.columns.items():
+        if name not in feed:
+            at = positions[name] if name in positions else table.position(name)
+            if column.kind == DATE:
+                feed[name] = as_iso(read_dates(table, at, day_first.get(name, True))[0])[:, None]
+            else:
+                feed[name] = (table.numbers(at) if column.kind == NUMBER else _as_strings(table.values(at)))[:, None]
+    return feed
+
+
+def rows_of(decider: Decider, feed: Feed) -> tuple[Table, Any, Any]:
+    """X, prediction and scores."""
+    layout, X = decider.layout, None
+    if not layout.kinds:
+        X = sparse.csr_array(feed[SPARSE_INPUT])
+    elif layout.names:
+        import polars as pl
+
+        X = pl.DataFrame([pl.Series(name, cells[:, 0].tolist()) for name, cells in feed.items()])
+    else:
+        unread = np.zeros((len(next(iter(feed.values()))), 1))
+        X = np.hstack([feed.get(f"x{at}", unread) for at in range(layout.n_columns)])
+    prediction, scores = (feed.get(name or "") for name in (decider.prediction_input, decider.scores_input))
+    return Table(X), prediction if prediction is None or prediction.shape[1] > 1 else prediction[:, 0], scores
