@@ -18,7 +18,7 @@ def compare(X, y, X_test, y_test, seed):
     frozen = trees().fit(X[first], y[first])
     ours = ConfidentRegressor(FrozenEstimator(frozen), random_state=seed).fit(X[second], y[second])
     split = SplitConformalRegressor(frozen).conformalize(X[second], y[second])
-    quantile = ConformalizedQuantileRegressor(trees(objective="quantile")).fit(X[first], y[first])
+    quantile = ConformalizedQuantileRegressor(trees(objective="quantile", alpha=0.5)).fit(X[first], y[first])
     quantile.conformalize(X[second], y[second])
     low, high = ours.predict_interval(X_test)
     peers = [

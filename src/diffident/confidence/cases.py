@@ -1,13 +1,13 @@
 """What a predictor said about some rows, in the forms that evidence reads."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from diffident.table.cells import as_answer, factorize_texts, is_number
+from diffident.table.cells import as_answer, as_text, factorize_texts, is_number
 from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
 from diffident.table.kinds import CATEGORY, NUMBER, TEXT, find_kinds
@@ -45,10 +45,15 @@ class Said(NamedTuple):
         return Said(*(None if values is None else values[rows] for values in self))
 
 
+@lru_cache(maxsize=4096)
+def _label_digest(label: str | int) -> int:
+    return digest(as_answer(as_text(label)))
+
+
 def _digests(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Codes and a digest for each distinct label, so that no label is stored as text."""
     codes, texts = factorize_texts(labels.ravel())
-    return codes, np.array([digest(as_answer(text)) for text in texts], np.int64)
+    return codes, np.array([_label_digest(text) for text in texts], np.int64)
 
 
 @dataclass
@@ -78,9 +83,14 @@ class Answers:
 
     def codes(self, labels: np.ndarray) -> np.ndarray:
         """Positions among the classes; -1 for a label that is not one."""
+        if labels.size == 1 and isinstance(label := labels.item(), str | int):
+            return np.array([self._positions.get(_label_digest(label), -1)])
         codes, digests = _digests(labels)
-        position = {key: at for at, key in enumerate(self.classes.tolist())}
-        return np.array([position.get(key, -1) for key in digests.tolist()])[codes]
+        return np.array([self._positions.get(key, -1) for key in digests.tolist()])[codes]
+
+    @cached_property
+    def _positions(self) -> dict[int, int]:
+        return {key: at for at, key in enumerate(self.classes.tolist())}
 
     def check(self, said: Said) -> None:
         if said.prediction is None:

@@ -19,6 +19,7 @@ from diffident.threads import map_threads
 _MOST_TREES, _MOST_ROUNDS, _LEAVES = 250, 150, 20
 _TREE_OBJECTIVES = {"squared": "l2", "bernoulli": "cross_entropy", "tweedie": "tweedie", "gamma": "gamma"}
 MOST_TREE_OUTPUTS = 30
+_HALVES = np.array([-0.5, 0.5])
 
 
 @dataclass
@@ -145,7 +146,7 @@ def can_grow_trees() -> bool:
 
 def per_class(outputs: np.ndarray) -> np.ndarray:
     """Trees give one output for two classes; everything else gives one per class."""
-    return outputs if outputs.shape[1] > 1 else np.hstack([-outputs, outputs]) / 2
+    return outputs if outputs.shape[1] > 1 else outputs * _HALVES
 
 
 def _calibration(task: Task, outputs: np.ndarray) -> Calibration | None:

@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 
 from diffident.confidence.cases import Cases
 from diffident.confidence.crossfit import Fitted, per_class
-from diffident.confidence.scores import Reading, all_right_odds, answer_odds, compress
+from diffident.confidence.scores import Reading, all_right_odds, compress, read_opinion
 from diffident.differential.calibration import Calibration
 from diffident.guarantee.intervals import Outlook
 
@@ -46,8 +46,8 @@ class ClassOpinion:
     @staticmethod
     def reading(outputs: np.ndarray, calibration: Calibration | None, cases: Cases) -> Reading:
         assert calibration is not None
-        log_p = np.log(np.maximum(calibration.probabilities(per_class(outputs)), 1e-300))
-        return Reading(compress(answer_odds(log_p, cases.codes)[0])[:, None, None], compress(log_p))
+        log_p = calibration.log_probabilities(per_class(outputs))
+        return Reading(read_opinion(log_p, cases.codes), log_p)
 
     def read(self, cases: Cases) -> Reading:
         return self.reading(self.fitted.model.outputs(cases.inputs), self.fitted.calibration, cases)

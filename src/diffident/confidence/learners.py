@@ -86,7 +86,7 @@ class Foreign:
 
     @classmethod
     def fit(cls, estimator: Any, lesson: Lesson) -> "Foreign":
-        rows, _, inputs, errors, is_probability, _ = lesson
+        rows, _, inputs, errors, is_probability, fitter = lesson
         if is_classifier(estimator) and not (is_probability and hasattr(estimator, "predict_proba")):
             raise ValueError(
                 f"learner={type(estimator).__name__}() is a classifier, so it needs errors of 0 or 1 and a "
@@ -104,12 +104,16 @@ class Foreign:
         )
         learner = cls([], bool(takes_raw), is_probability)
         X = learner._given(table, inputs)
+        unseeded = [
+            name for name, value in estimator.get_params().items() if name.endswith("random_state") and value is None
+        ]
+        seeds = dict.fromkeys(unseeded, int(fitter.rng.integers(1 << 31)))
         for column in errors.T:
             if np.ptp(column) == 0:
                 learner.estimators.append((column.sum() + 0.5) / (len(column) + 1) if is_probability else column[0])
             else:
                 target = column.astype(int) if is_classifier(estimator) else column
-                learner.estimators.append(fit_weighted(clone(estimator), X, target, rows.weights))
+                learner.estimators.append(fit_weighted(clone(estimator).set_params(**seeds), X, target, rows.weights))
         return learner
 
     def _given(self, table: Table, inputs: Inputs) -> Any:

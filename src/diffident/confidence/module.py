@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.auto import Auto
 from diffident.confidence.cases import Said
@@ -87,6 +86,9 @@ class ConfidenceModule(TableEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "learner_")
+
     def fit(
         self,
         X: Any,
@@ -119,9 +121,12 @@ class ConfidenceModule(TableEstimator):
         return rows, Said.of(prediction, scores, table.n_rows).take(rows.positions)
 
     def fit_rows(
-        self, rows: Labelled, said: Said, classes: Any
+        self, rows: Labelled, said: Said, classes: Any, encoder: Encoder | None = None
     ) -> tuple[Labelled, Said, np.ndarray, np.ndarray | None]:
-        """`fit` for the wrappers. Return the rows used, with their answers, errors and held-out expected errors."""
+        """`fit` for the wrappers. Return the rows used, with their answers, errors and held-out expected errors.
+
+        `encoder` is the predictor's own, if it was fitted to these rows. Sharing it halves the work of encoding.
+        """
         if not hasattr(self.learner, "fit"):
             check_choice("learner", self.learner, ("auto", "counts", "net"))
         measure, rng = self._measure(), self._generator()
@@ -133,13 +138,16 @@ class ConfidenceModule(TableEstimator):
         errors = measure(rows.y, said.prediction)
         is_probability = self.error == "failure" or (callable(self.error) and bool(np.isin(errors, [0, 1]).all()))
 
-        encoder, novelty, held_out, foreseen = None, None, None, None
+        novelty, held_out, foreseen = None, None, None
         learner: Counts | Net | Foreign | Auto
         with serial_blas(), progress_bar("Learning where it is wrong", None, self.verbose):
             if self.learner == "counts":
-                learner, held_out = Counts.fit(rows.keys, errors, rows.weights)
+                encoder, (learner, held_out) = None, Counts.fit(rows.keys, errors, rows.weights)
             else:
-                encoder, inputs = Encoder.fit_encode(rows.table, rows.layout.kinds)
+                if encoder is not None and encoder.layout == rows.layout:
+                    inputs = encoder.encode(rows.table)
+                else:
+                    encoder, inputs = Encoder.fit_encode(rows.table, rows.layout.kinds)
                 unknown = encoder.unknown_shares(rows.table, inputs)
                 novelty = Novelty.fit(inputs, unknown, encoder.timeless_columns(inputs), rng)
                 fitter = CrossFitter.of(rows.units, errors, rng, self.n_jobs)
@@ -194,9 +202,13 @@ class ConfidenceModule(TableEstimator):
 
     def predict(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
         """The expected error of each answer; for "failure", the probability that it is wrong."""
-        check_is_fitted(self, "learner_")
+        self._check_fitted()
         table = Table.of(_as_rows(X, prediction))
-        expected = self._expected(table, Said.of(prediction, scores, table.n_rows))
+        return self.predict_rows(table, Said.of(prediction, scores, table.n_rows))
+
+    def predict_rows(self, table: Table, said: Said) -> np.ndarray:
+        """`predict` for the wrappers, whose arguments are checked already."""
+        expected = self._expected(table, said)
         return expected if self.per_output else expected[:, 0]
 
     def _expected(self, table: Table, said: Said) -> np.ndarray:
@@ -207,10 +219,13 @@ class ConfidenceModule(TableEstimator):
         inputs, strangeness = self._encode(table, said)
         if isinstance(learner, Auto):
             step = max(1, _CELLS_PER_CHUNK // (inputs.dense.shape[1] + 4 * len(learner.answers.classes) + 20))
-            chunks = [slice(start, start + step) for start in range(0, table.n_rows, step)]
-            expected = np.concatenate(
-                [learner.expected(inputs.take(at), strangeness[at], said.take(at)) for at in chunks]
-            )
+            if table.n_rows <= step:
+                expected = learner.expected(inputs, strangeness, said)
+            else:
+                chunks = [slice(start, start + step) for start in range(0, table.n_rows, step)]
+                expected = np.concatenate(
+                    [learner.expected(inputs.take(at), strangeness[at], said.take(at)) for at in chunks]
+                )
         else:
             expected = learner.expected(inputs) if isinstance(learner, Net) else learner.expected(table, inputs)
         return np.maximum(expected, self.novelty_.alarm(strangeness)[:, None] * self.unsafe_error_)
@@ -254,7 +269,7 @@ class ConfidenceModule(TableEstimator):
         self._ranges().conformalize(rows, residuals_of(rows.y, said.prediction), self._outlook(rows.table, said))
 
     def _ranges(self) -> Ranges:
-        check_is_fitted(self, "learner_")
+        self._check_fitted()
         if self.ranges_ is None:
             raise ValueError('Intervals are for amounts. Fit the module with error="absolute", or with a tolerance.')
         return self.ranges_
@@ -291,7 +306,7 @@ class ConfidenceModule(TableEstimator):
         Errors other than failures need `bound`; a larger one counts as that much. `by` is "prediction"
         or a column of X, for a promise on each of its values.
         """
-        check_is_fitted(self, "learner_")
+        self._check_fitted()
         rows, said = self._gather(X, y, None, groups, prediction, scores, as_fitted=True)
         expected, errors = self.judge_rows(rows, said)
         return self.certify_rows(rows, said, expected, errors, max_error, confidence_level, bound, by)
@@ -333,7 +348,7 @@ class ConfidenceModule(TableEstimator):
 
         By default that is four fifths of the share that is within `max_error` at all.
         """
-        check_is_fitted(self, "learner_")
+        self._check_fitted()
         rate, level = check_max_error(max_error), 1 - check_confidence_level(confidence_level)
         if self.plan_ is None:
             raise ValueError("Only a module that learns failures, for whole rows, with one of our learners, can plan.")
@@ -367,7 +382,7 @@ class ConfidenceModule(TableEstimator):
         return certificate.accepts(expected.ravel(), parts)
 
     def require_certificate(self) -> Certificate:
-        check_is_fitted(self, "learner_")
+        self._check_fitted()
         if self.certificate_ is None:
             raise ValueError(
                 "There is no certificate, so nothing can be accepted. Call certify on labelled rows that "

@@ -1,13 +1,46 @@
 """How far a row lies from everything seen in training."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from diffident.compiled import kernel
 from diffident.table.inputs import Inputs
-from diffident.table.prototypes import prototypes, squared_distances
+from diffident.table.prototypes import prototypes
 
 _MOST_PROTOTYPE_NUMBERS = 4000
+
+
+@kernel
+def _distances(
+    dense: np.ndarray, columns: np.ndarray, centers: np.ndarray, lowest: np.ndarray, highest: np.ndarray
+) -> np.ndarray:
+    """The first two measures, with room for the others."""
+    measures, x = np.empty((len(dense), 4)), np.empty(len(columns), np.float32)
+    for i in range(len(dense)):
+        nearest, overshoot = np.inf, np.float32(0)
+        for j in range(len(x)):
+            x[j] = dense[i, columns[j]]
+            overshoot = max(overshoot, x[j] - highest[j], lowest[j] - x[j])
+        for center in range(len(centers)):
+            squares = 0.0
+            for j in range(len(x)):
+                gap = np.float64(x[j]) - centers[center, j]
+                squares += gap * gap
+            nearest = min(nearest, squares)
+        measures[i, 0], measures[i, 1], measures[i, 2] = np.sqrt(nearest), overshoot, 0.0
+    return measures
+
+
+@kernel
+def _alarm(measures: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    alarm = np.empty(len(measures))
+    for i in range(len(measures)):
+        alarm[i] = 0.0
+        for j in range(4):
+            alarm[i] = min(max(alarm[i], (measures[i, j] - starts[j]) / (ends[j] - starts[j])), 1.0)
+    return alarm
 
 
 @dataclass
@@ -39,15 +72,17 @@ class Novelty:
         novelty.limits = np.append(measures[:, :3].max(axis=0), np.quantile(measures[:, 3], 0.99))
         return novelty
 
+    @cached_property
+    def _n_columns_read(self) -> float:
+        """Infinite if the arrays do not fit each other. The kernel trusts its indices, and they may be from a file."""
+        if not self.columns.shape == self.centers.shape[1:] == self.lowest.shape == self.highest.shape:
+            return np.inf
+        return float(self.columns.astype(np.uint64).max()) + 1 if len(self.columns) else 0
+
     def measures(self, inputs: Inputs, unknown: np.ndarray) -> np.ndarray:
-        measures = np.zeros((inputs.n_rows, 4))
-        step = max(1, 500_000 // (len(self.columns) + 1))
-        for start in range(0, inputs.n_rows if len(self.columns) else 0, step):
-            rows = slice(start, start + step)
-            x = inputs.dense[rows].take(self.columns, axis=1)
-            distances = squared_distances(x.astype(np.float64), self.centers.astype(np.float64))
-            measures[rows, 0] = np.sqrt(distances.min(axis=1))
-            measures[rows, 1] = np.maximum(x - self.highest, self.lowest - x).max(axis=1, initial=0)
+        if self._n_columns_read > inputs.dense.shape[1]:
+            raise ValueError("The prototypes do not fit the inputs: the model is damaged.")
+        measures = _distances(inputs.dense, self.columns, self.centers, self.lowest, self.highest)
         if inputs.sparse_width:
             measures[:, 2] = np.sqrt(inputs.matrix.power(2) @ np.ones(inputs.sparse_width))
         measures[:, 3] = unknown
@@ -55,8 +90,12 @@ class Novelty:
 
     def alarm(self, measures: np.ndarray) -> np.ndarray:
         """0 for rows like those of training, rising to 1 for rows well past every one of them."""
+        return _alarm(measures, *self._ramps)
+
+    @cached_property
+    def _ramps(self) -> tuple[np.ndarray, np.ndarray]:
         distance, overshoot, size, unknown = self.limits
         # The wide margin matters: real columns have long tails, and every false alarm hands off a good answer.
         starts = np.array([1.5 * distance + 0.5, overshoot + 1.5, 2 * size + 1, max(unknown, 0.6)])
         ends = np.array([2.0 * distance + 1.0, overshoot + 2.5, 3 * size + 2, max(unknown, 0.6) + 0.3])
-        return np.clip((measures - starts) / (ends - starts), 0, 1).max(axis=1)
+        return starts, ends

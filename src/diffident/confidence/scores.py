@@ -1,14 +1,16 @@
 """Reading a predictor's own scores: probabilities, margins, or one number of any scale."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
+from diffident.compiled import kernel
 from diffident.confidence.cases import CLASSES, LABELS, Cases
 
 _LEAST_LOG = -700.0
+_LOG_OF_TINIEST = math.log(1e-300)
 _CREDIBLE_ODDS = 6.0
 
 
@@ -19,23 +21,80 @@ class Reading(NamedTuple):
     log_p: np.ndarray | None = None  # rows by classes, if it has an opinion on the class
 
 
+@kernel
+def _compressed(logit: float) -> float:
+    size = abs(logit) / _CREDIBLE_ODDS
+    return math.copysign(_CREDIBLE_ODDS * np.log(size + np.sqrt(size * size + 1)), logit)  # asinh, but faster
+
+
+@kernel
+def _compress_flat(logits: np.ndarray) -> np.ndarray:
+    result = np.empty(len(logits))
+    for k in range(len(logits)):
+        result[k] = _compressed(logits[k])
+    return result
+
+
 def compress(logits: np.ndarray) -> np.ndarray:
     """Keep the order of extreme log odds, but not their size, which no sample can vouch for."""
-    return _CREDIBLE_ODDS * np.arcsinh(logits / _CREDIBLE_ODDS)
+    return _compress_flat(np.array(logits, np.float64, order="C").ravel()).reshape(logits.shape)
 
 
-def answer_odds(log_p: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The log odds of each answer against all its rivals, and against the best one.
+@kernel
+def _answer_odds(log_p: np.ndarray, code: int) -> tuple[float, float, float]:
+    """For one row: the answer's log odds against all its rivals and against the best one, and the row's log sum.
 
     An answer that is not among the classes gets the worst score in its row.
     """
-    each, known = np.arange(len(codes)), (codes >= 0) & (codes < log_p.shape[1])
-    own = np.where(known, log_p[each, np.where(known, codes, 0)], log_p.min(axis=1) - 5)
-    rivals = log_p.copy()
-    rivals[each[known], codes[known]] = -np.inf
-    best = rivals.max(axis=1)
-    margin = own - best
-    return margin - np.log(np.exp(rivals - best[:, None]).sum(axis=1)), margin
+    best, worst, total = -np.inf, np.inf, 0.0
+    for j in range(len(log_p)):
+        worst = min(worst, log_p[j])
+        best = best if j == code else max(best, log_p[j])
+    for j in range(len(log_p)):
+        total += 0.0 if j == code else np.exp(log_p[j] - best)
+    rivals = best + np.log(total)
+    if not 0 <= code < len(log_p):
+        return worst - 5 - rivals, worst - 5 - best, rivals
+    own = log_p[code]
+    return own - rivals, own - best, max(own, rivals) + np.log(1 + np.exp(-abs(own - rivals)))
+
+
+@kernel
+def read_opinion(log_p: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The compressed odds of each answer, as one feature. `log_p` is floored and compressed in place."""
+    columns = np.empty((len(log_p), 1, 1))
+    for i in range(len(log_p)):
+        for j in range(log_p.shape[1]):
+            log_p[i, j] = max(log_p[i, j], _LOG_OF_TINIEST)
+        columns[i, 0, 0] = _compressed(_answer_odds(log_p[i], codes[i])[0])
+        for j in range(log_p.shape[1]):
+            log_p[i, j] = _compressed(log_p[i, j])
+    return columns
+
+
+@kernel
+def pooled_odds(pooled: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    columns = np.empty((len(pooled), 1, 1))
+    for i in range(len(pooled)):
+        columns[i, 0, 0] = _compressed(_answer_odds(pooled[i], codes[i])[0])
+    return columns
+
+
+@kernel
+def _read_class_scores(
+    logs: np.ndarray, codes: np.ndarray, is_probability: bool, n_classes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    columns, log_p = np.empty((len(logs), 1, 3)), np.empty((len(logs), n_classes))
+    for i in range(len(logs)):
+        odds, margin, log_sum = _answer_odds(logs[i], codes[i])
+        if not is_probability:  # margins have no scale in which to add up rivals
+            odds, margin = margin, -np.inf
+            for j in range(logs.shape[1]):
+                margin = max(margin, logs[i, j])
+        columns[i, 0, 0], columns[i, 0, 1], columns[i, 0, 2] = _compressed(odds), np.arcsinh(odds), _compressed(margin)
+        for j in range(n_classes):  # the predictor never answers those past its scores
+            log_p[i, j] = _compressed(max(logs[i, j] - log_sum, _LEAST_LOG) if j < logs.shape[1] else -8.0)
+    return columns, log_p
 
 
 def all_right_odds(odds: np.ndarray) -> np.ndarray:
@@ -68,11 +127,13 @@ class ScoreReader:
         return cls(is_probability, floor, float(center), scale, float(finite.min()), per_output)
 
     def _filled(self, scores: np.ndarray) -> np.ndarray:
+        if np.isfinite(scores).all():
+            return scores
         return np.nan_to_num(scores, nan=self.if_missing, posinf=1e100, neginf=-1e100)
 
     def _logs(self, scores: np.ndarray) -> np.ndarray:
         if self.is_probability:
-            return np.log(np.clip(scores, self.floor, 1))
+            return np.log(np.minimum(np.maximum(scores, self.floor), 1.0))
         return (scores - self.center) / self.scale
 
     def _odds(self, scores: np.ndarray) -> np.ndarray:
@@ -83,15 +144,8 @@ class ScoreReader:
         assert cases.said.scores is not None
         scores, answers = self._filled(cases.said.scores), cases.answers
         if answers.kind == CLASSES and scores.shape[1] > 1:
-            logs = self._logs(scores)
-            odds, margin = answer_odds(logs, cases.codes)
-            if not self.is_probability:
-                odds, margin = margin, logs.max(axis=1)  # margins have no scale in which to add up rivals
-            log_p = np.full((len(logs), len(answers.classes)), -8.0)  # for classes that it never answers
-            log_p[:, : logs.shape[1]] = np.maximum(logs - logsumexp(logs, axis=1, keepdims=True), _LEAST_LOG)
-            return Reading(
-                np.stack([compress(odds), np.arcsinh(odds), compress(margin)], axis=1)[:, None], compress(log_p)
-            )
+            logs = np.ascontiguousarray(self._logs(scores))
+            return Reading(*_read_class_scores(logs, cases.codes, self.is_probability, len(answers.classes)))
 
         odds = self._odds(scores)
         if answers.kind == LABELS and scores.shape[1] == answers.n_outputs:

@@ -1,12 +1,14 @@
 """Weighing evidence: a small linear model over the pieces that pay on held-out rows."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd, mul
 from typing import NamedTuple
 
 import numpy as np
 
 from diffident.confidence.link import Line, LineFit, fit_line, mean_of
-from diffident.confidence.scores import Reading, answer_odds, compress
+from diffident.confidence.scores import Reading, pooled_odds
 from diffident.differential.calibration import fit_softmax_weights
 
 SCORE, MARGIN = "score", "margin"
@@ -17,18 +19,23 @@ def _features(
     readings: list[Reading], pool: np.ndarray, codes: np.ndarray | None, n_rows: int, n_outputs: int
 ) -> np.ndarray:
     """Outputs by rows by features. The last is the answer's odds when all opinions on the class are pooled."""
-    blocks = [np.broadcast_to(reading.columns, (n_rows, n_outputs, reading.columns.shape[2])) for reading in readings]
+    blocks = [reading.columns for reading in readings]
     if len(pool):
         assert codes is not None
         opinions = [reading.log_p for reading in readings if reading.log_p is not None]
-        pooled = np.einsum("o,onk->nk", pool, opinions)
-        blocks.append(compress(answer_odds(pooled, codes)[0])[:, None, None])
-    return np.concatenate([np.empty((n_rows, n_outputs, 0)), *blocks], axis=2).transpose(1, 0, 2)
+        pooled = reduce(iadd, map(mul, opinions, pool.tolist()))
+        blocks.append(pooled_odds(pooled, codes))
+    if n_outputs > 1:
+        blocks = [np.broadcast_to(block, (n_rows, n_outputs, block.shape[2])) for block in blocks]
+    return np.concatenate(blocks or [np.empty((n_rows, n_outputs, 0))], axis=2).transpose(1, 0, 2)
 
 
 def _hinges(scores: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """The part of each score that falls between each pair of knots; positive slopes keep the order."""
-    return np.clip(scores[:, None], np.append(-np.inf, knots), np.append(knots, np.inf))
+    if not len(knots):
+        return scores[:, None]
+    edges = np.array([-np.inf, *knots.tolist(), np.inf])
+    return np.minimum(np.maximum(scores[:, None], edges[:-1]), edges[1:])
 
 
 @dataclass
@@ -52,6 +59,8 @@ class Stack:
 
     def __call__(self, readings: list[Reading], codes: np.ndarray | None, n_rows: int) -> np.ndarray:
         features = _features(readings, self.pool, codes, n_rows, len(self.heads))
+        if len(self.heads) == 1:
+            return self.heads[0](features[0], self.is_probability)[:, None]
         return np.column_stack(
             [head(each, self.is_probability) for head, each in zip(self.heads, features, strict=True)]
         )

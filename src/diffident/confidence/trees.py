@@ -9,6 +9,7 @@ from diffident.compiled import kernel
 from diffident.table.inputs import Inputs
 
 _MOST_SPARSE_COLUMNS = 100
+_BLOCK = 256
 
 
 @kernel
@@ -21,13 +22,46 @@ def _walk(
     jumps: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    for first in range(0, len(x), 64):  # a few rows at a time through all trees, so both stay in cache
+    for i in range(len(x)):
         for tree in range(len(roots)):
-            for i in range(first, min(first + 64, len(x))):
-                node = np.int64(roots[tree])
-                while jumps[node]:
-                    node += 1 if x[i, columns[node]] <= values[node] else jumps[node]
-                out[i, outputs[tree]] += values[node]
+            node = np.int64(roots[tree])
+            while jumps[node]:
+                node += 1 if x[i, columns[node]] <= values[node] else jumps[node]
+            out[i, outputs[tree]] += values[node]
+
+
+@kernel
+def _sweep(
+    x: np.ndarray,
+    roots: np.ndarray,
+    outputs: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    jumps: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`_walk` for many rows: each split in turn moves on the rows that stand at it.
+
+    That visits every split, but with vector instructions and no branch to mispredict.
+    """
+    block, at = np.empty((x.shape[1], _BLOCK), np.float32), np.empty(_BLOCK, np.uint32)
+    for first in range(0, len(x), _BLOCK):
+        n_rows = min(_BLOCK, len(x) - first)
+        for i in range(n_rows):
+            for j in range(x.shape[1]):
+                block[j, i] = x[first + i, j]
+        for tree in range(len(roots)):
+            for i in range(_BLOCK):
+                at[i] = roots[tree]
+            for node in range(roots[tree], roots[tree + 1] if tree + 1 < len(roots) else len(values)):
+                if jumps[node]:
+                    column, threshold = columns[node], values[node]
+                    here, left, right = np.uint32(node), np.uint32(node + 1), np.uint32(node + jumps[node])
+                    for i in range(_BLOCK):
+                        onward = left if block[column, i] <= threshold else right
+                        at[i] = onward if at[i] == here else at[i]
+            for i in range(n_rows):
+                out[first + i, outputs[tree]] += values[at[i]]
 
 
 def common_sparse_columns(inputs: Inputs) -> np.ndarray:
@@ -102,5 +136,6 @@ class Trees:
         x = tree_inputs(inputs, self.sparse_columns)
         if x.shape[1] < self._n_columns:
             raise ValueError("The trees read more columns than the inputs have: the model is damaged.")
-        _walk(x, self.roots, self.tree_outputs, self.columns, self.values, self.jumps, out)
+        descend = _walk if len(x) < _BLOCK // 8 else _sweep
+        descend(x, self.roots, self.tree_outputs, self.columns, self.values, self.jumps, out)
         return out

@@ -13,13 +13,32 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from diffident.compiled import kernel
+
 _LEAST_SLOPE = 1e-4
 _MOST_CELLS = 500_000
 
 
-def softmax(logits: np.ndarray, axis: int = -1) -> np.ndarray:
-    numerators = np.exp(logits - logits.max(axis=axis, keepdims=True))
-    return numerators / numerators.sum(axis=axis, keepdims=True)
+@kernel
+def _log_probabilities(outputs: np.ndarray, scale: float, slopes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    n_rows, n_classes = outputs.shape
+    log_p = np.empty((n_rows, n_classes))
+    for i in range(n_rows):
+        top, largest, total = -np.inf, -np.inf, 0.0
+        for j in range(n_classes):
+            top = max(top, outputs[i, j])
+        for j in range(n_classes):
+            gap = (top - outputs[i, j]) / scale
+            log_p[i, j] = (offsets[j] if len(offsets) else 0.0) - slopes[0] * gap
+            if len(slopes) == 2:
+                log_p[i, j] -= slopes[1] * np.log(1 + gap)
+            largest = max(largest, log_p[i, j])
+        for j in range(n_classes):
+            total += np.exp(log_p[i, j] - largest)
+        shift = largest + np.log(total)
+        for j in range(n_classes):
+            log_p[i, j] -= shift
+    return log_p
 
 
 def _gaps(outputs: np.ndarray) -> np.ndarray:
@@ -111,9 +130,15 @@ class Calibration:
         gaps = _gaps(outputs) / self.scale
         return -np.stack([gaps, np.log1p(gaps)]) if len(self.slopes) == 2 else -gaps[None]
 
+    def log_probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        if len(self.offsets) not in (0, outputs.shape[1]) or len(self.slopes) not in (1, 2):
+            raise ValueError("The calibration does not fit the classes: the model is damaged.")
+        return _log_probabilities(
+            np.ascontiguousarray(outputs, np.float64), float(self.scale), self.slopes, self.offsets
+        )
+
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        logits = (self.slopes[:, None, None] * self._features(outputs)).sum(axis=0)
-        return softmax(logits + (self.offsets[:, None] if len(self.offsets) else 0.0), axis=0).T
+        return np.exp(self.log_probabilities(outputs))
 
     @property
     def n_parameters(self) -> int:

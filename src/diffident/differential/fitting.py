@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from diffident.differential.discriminators import DISCRIMINATORS, Size
 from diffident.differential.sizing import search
@@ -80,5 +79,5 @@ class NetworkEstimator(TableEstimator):
         return sum(part.n_parameters for part in parts if part)
 
     def _encode(self, X: Any) -> Inputs:
-        check_is_fitted(self)
+        self._check_fitted()
         return self.encoder_.encode(Table.of(X), type(self).__name__)

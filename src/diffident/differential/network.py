@@ -34,6 +34,7 @@ FRACTION_MASK = (1 << FRACTION_BITS) - 1
 FRACTION_STEP = np.float32(1 / FRACTION_MASK)
 
 MASK_PERIOD = 1 << 13
+_KEEP_ALL = np.ones(MASK_PERIOD, np.float32)
 _ROWS_PER_CALL = 256
 _MOST_KNOWN_PLACES = 10_000_000  # looking them up is faster, but takes half as much memory as the inputs
 
@@ -200,6 +201,48 @@ def forward(
             g[i, j] += output_bias[0, j]
 
 
+@kernel
+def _evaluate(
+    kind: int,
+    weights: Weights,
+    used: np.ndarray,
+    knots: np.ndarray,
+    inputs: Inputs,
+    known_places: np.ndarray,
+    rows: np.ndarray,
+    step: int,
+    mask: np.ndarray,
+    row_by_row: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    n_units = weights.bias.shape[1]
+    g = np.empty((len(rows), n_units if kind == LINEAR else weights.output_bias.shape[1]), np.float32)
+    x = np.empty((step, len(weights.dense)), np.float32)
+    hidden, slope = np.empty((step, n_units), np.float32), np.empty((step, n_units), np.float32)
+    places, mask_starts = np.empty((step, len(knots)), np.uint16), np.empty(step, np.int64)
+    for i in range(step):
+        mask_starts[i] = 0
+    for start in range(0, len(rows), step):
+        batch = rows[start : start + step]
+        n = len(batch)
+        locate_on_curves(inputs.dense, batch, knots, known_places, places)
+        forward(
+            kind,
+            weights,
+            used,
+            inputs,
+            places,
+            batch,
+            mask,
+            mask_starts,
+            x[:n],
+            hidden[:n],
+            slope[:n],
+            g[start : start + n],
+            row_by_row,
+        )
+    return g, hidden
+
+
 class Prepared(NamedTuple):
     """Inputs as one network reads them: expanded if it is a polynomial, and placed on its curves.
 
@@ -248,7 +291,9 @@ class Network:
 
     def outputs(self, inputs: Inputs) -> np.ndarray:
         """The discriminants of every row. Each row's are the same to the bit in any batch."""
-        self._check_shapes(inputs)
+        if vars(self).get("_checked_for") != (widths := (inputs.dense.shape[1], inputs.sparse_width)):
+            self._check_shapes(inputs)
+            self._checked_for = widths
         step = max(1, (1 << 22) // (len(self.used) + 1))  # bounds the terms that a polynomial expands at once
         if not self.polynomial or inputs.n_rows <= step:
             return self.evaluate(self.prepare(inputs), np.arange(inputs.n_rows), row_by_row=True)[0]
@@ -275,15 +320,5 @@ class Network:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The discriminants of `rows`, and their hidden units if `keep_hidden`."""
         step = max(1, len(rows) if keep_hidden else min(len(rows), _ROWS_PER_CALL))
-        g = np.empty((len(rows), self.n_outputs), np.float32)
-        x = np.empty((step, len(self.weights.dense)), np.float32)
-        hidden, slope = np.empty((2, step, self.n_units), np.float32)
-        mask, mask_starts = np.ones(max(MASK_PERIOD, x.shape[1]), np.float32), np.zeros(step, np.int64)
-        inputs, places = prepared.inputs, np.empty((step, len(self.knots)), np.uint16)
-        for start in range(0, len(rows), step):
-            batch = rows[start : start + step]
-            n = len(batch)
-            buffers = x[:n], hidden[:n], slope[:n], g[start : start + n]
-            locate_on_curves(inputs.dense, batch, self.knots, prepared.places, places)
-            forward(self.kind, self.weights, self.used, inputs, places, batch, mask, mask_starts, *buffers, row_by_row)
-        return g, hidden
+        mask = _KEEP_ALL if len(self.used) <= MASK_PERIOD else np.ones(len(self.used), np.float32)
+        return _evaluate(self.kind, self.weights, self.used, self.knots, *prepared, rows, step, mask, row_by_row)

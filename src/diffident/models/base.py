@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.cases import Said
 from diffident.confidence.module import PREDICTION, ConfidenceModule, parts_by
@@ -221,7 +220,8 @@ class ConfidentModel(TableEstimator):
         volatile = changed_attributes(before, snapshot(unwrapped(fitted)))
         if asked is None:
             asked, said = self._cross_fit(estimator, fitted, rows, split)
-        judging, said, errors, held_out = module.fit_rows(split.part(rows, asked), said, classes)
+        shared = fitted.encoder_ if isinstance(fitted, NetworkEstimator) else None
+        judging, said, errors, held_out = module.fit_rows(split.part(rows, asked), said, classes, shared)
         module.note_seen(rows.keys[np.setdiff1d(split.fitting, split.certifying)])
         expected = None if held_out is None else held_out.mean(axis=1)
         return fitted, Judged(judging, said, expected, errors.mean(axis=1)), volatile
@@ -284,7 +284,7 @@ class ConfidentModel(TableEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The predictor's answer for every row, accepted or not."""
-        check_is_fitted(self)
+        self._check_fitted()
         return np.asarray(self.estimator_.predict(X))
 
     def predict_error(self, X: Any) -> np.ndarray:
@@ -293,11 +293,11 @@ class ConfidentModel(TableEstimator):
 
     def predict_with_error(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """`predict` and `predict_error`, asking the predictor once."""
-        check_is_fitted(self)
+        self._check_fitted()
         table = Table.of(X)
-        prediction, scores = self._said(table)
-        assert prediction is not None
-        return prediction, self.module_.predict(table, prediction=prediction, scores=scores)
+        said = self._said(table)
+        assert said.prediction is not None
+        return said.prediction, self.module_.predict_rows(table, said)
 
     def measure_errors(self, X: Any, y: Any) -> np.ndarray:
         """The real error of each answer, in the terms of `predict_error`."""
@@ -318,7 +318,7 @@ class ConfidentModel(TableEstimator):
         Arguments left at None are the constructor's. Each call spends the confidence level anew: do not
         repeat it until a result pleases.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         max_error = self.max_error if max_error is None else max_error
         if max_error is None:
             raise ValueError("certify needs max_error, here or in the constructor: 0.02 allows 2% errors.")
@@ -335,7 +335,7 @@ class ConfidentModel(TableEstimator):
         self, max_error: float | None = None, confidence_level: float | None = None, coverage: float | None = None
     ) -> int:
         """About how many fresh labelled rows `certify` needs; see `ConfidenceModule.rows_needed`."""
-        check_is_fitted(self)
+        self._check_fitted()
         wanted: Any = self.max_error if max_error is None else max_error
         return self.module_.rows_needed(wanted, confidence_level or self.confidence_level, coverage)
 
@@ -361,7 +361,7 @@ class ConfidentModel(TableEstimator):
 
     def accept(self, X: Any) -> np.ndarray:
         """True where the promise covers the answer."""
-        check_is_fitted(self)
+        self._check_fitted()
         self.module_.require_certificate()
         accepted = self.decide(X).accept
         assert accepted is not None
@@ -369,7 +369,7 @@ class ConfidentModel(TableEstimator):
 
     def decide(self, X: Any) -> Decisions:
         """`predict`, `predict_error` and `accept`, asking the predictor once."""
-        check_is_fitted(self)
+        self._check_fitted()
         is_certified = self.module_.certificate_ is not None
         if is_certified and self.certificate_ is None:
             raise ValueError(

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.relations import find_relations
@@ -255,7 +254,7 @@ class Cascade(TableEstimator):
 
         The latest result is remembered, so `predict` and then `accept` on the same rows ask no stage twice.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         if self.certificate_ is None:
             raise ValueError(
                 "A stage has changed since the cascade was certified, which voids the certificate. "

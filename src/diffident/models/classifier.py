@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.cases import Said
 from diffident.differential.classifier import DifferentialClassifier
@@ -72,13 +71,15 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
 
     def _classes_of(self, fitted: Any) -> np.ndarray | None:
         classes = getattr(fitted, "classes_", None)
-        return None if classes is None or np.ndim(classes[0]) else np.asarray(classes)
+        return None if classes is None or isinstance(classes[0], np.ndarray | list) else np.asarray(classes)
 
     def _ask(self, estimator: Any, table: Table, classes: np.ndarray | None) -> Said:
         X = input_for(estimator, table)
         scores: np.ndarray | None
         if isinstance(own := unwrapped(estimator), DifferentialClassifier):
             prediction, scores = own.predict_with_proba(X)
+            if classes is not None and len(classes) == scores.shape[1]:
+                return Said(prediction, scores)
         else:
             prediction, scores = as_values(estimator.predict(X), "prediction"), _scores(estimator, X)
         if prediction.ndim == 2 and prediction.shape[1] == 1:
@@ -109,7 +110,7 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
     @available_if(_estimator_has("predict_proba"))
     def predict_proba(self, X: Any) -> Any:
         """The estimator's own probabilities. For the chance that the answer is wrong, use `predict_error`."""
-        check_is_fitted(self)
+        self._check_fitted()
         return self.estimator_.predict_proba(X)
 
 

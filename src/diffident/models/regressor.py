@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.module import ConfidenceModule
 from diffident.differential.regressor import NetRegressor
@@ -91,7 +90,7 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
         return self
 
     def _check_unchanged(self) -> None:
-        check_is_fitted(self)
+        self._check_fitted()
         if not self.fingerprint_.matches(unwrapped(self.estimator_)):
             raise ValueError(
                 "The estimator has changed since its errors were learned, which voids the intervals. Fit again."

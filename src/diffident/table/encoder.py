@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,18 @@ class Layout:
 
     def of_kind(self, *kinds: str) -> list[int]:
         return [column for column, kind in enumerate(self.kinds) if kind in kinds]
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        """`of_kind` for each kind that is read, worked out once."""
+        return {kind: np.array(self.of_kind(kind), np.intp) for kind in (NUMBER, CATEGORY, DATE, TEXT)}
+
+    def located(self, table: Table, owner: str = "diffident") -> dict[str, np.ndarray]:
+        """`columns`, as positions in `table`."""
+        if table.n_columns == self.n_columns and (table.names == self.names or not table.names):
+            return self.columns
+        positions = self.locate(table, owner)
+        return {kind: positions[columns] for kind, columns in self.columns.items()}
 
     def locate(self, table: Table, owner: str = "diffident") -> np.ndarray:
         """For each training column, its position in `table`: by name where both have names."""
@@ -71,12 +84,18 @@ class Encoder:
         fitted_texts = [TextEncoder.fit_encode(table.texts(column)[1]) for column in layout.of_kind(TEXT)]
         day_first = [read_dates(table, column)[1] for column in layout.of_kind(DATE)]
         encoder = cls(layout, None, day_first, categories, [text for text, _ in fitted_texts])
-        positions = np.arange(table.n_columns)
+        positions = layout.columns
         encoder._fit_scaler(table, positions, keep_constant)
         return encoder, encoder._encode(table, positions, [matrix for _, matrix in fitted_texts])
 
     def encode(self, table: Table, owner: str = "diffident") -> Inputs:
-        positions = self.layout.locate(table, owner)
+        """A predictor and its module may share an encoder, so the table keeps the result for the second."""
+        if table.encoded is None or table.encoded[0] is not self:
+            table.encoded = self, self._read(table, owner)
+        return table.encoded[1]
+
+    def _read(self, table: Table, owner: str) -> Inputs:
+        positions = self.layout.located(table, owner)
         if self.sparse_scales is not None:
             matrix = _finite_csr(table.sparse_rows())
             matrix.data /= np.abs(self.sparse_scales[matrix.indices])
@@ -84,7 +103,7 @@ class Encoder:
             return Inputs.of(np.empty((table.n_rows, 0)), matrix)
         if table.is_sparse:
             raise ValueError(f"X is sparse, but {owner} was fitted on dense rows. Pass X.toarray(), or fit on sparse.")
-        columns = positions[self.layout.of_kind(TEXT)]
+        columns = positions[TEXT].tolist()
         distinct = [text.encode(table.texts(column)[1]) for text, column in zip(self.texts, columns, strict=True)]
         return self._encode(table, positions, distinct)
 
@@ -111,24 +130,26 @@ class Encoder:
 
     def unknown_shares(self, table: Table, inputs: Inputs) -> np.ndarray:
         """Per row, the share of its words, or of its sparse entries, that training did not have."""
-        unknown, total = np.zeros((2, table.n_rows))
+        unknown = total = np.zeros(table.n_rows)
+        if self.sparse_scales is None and not self.texts:
+            return unknown
         if self.sparse_scales is not None:
             total = np.diff(inputs.starts)
             unknown = np.diff(np.append(0, np.cumsum(self.sparse_scales[inputs.columns] < 0))[inputs.starts])
-        columns = self.layout.locate(table)[self.layout.of_kind(TEXT)]
+        columns = self.layout.located(table)[TEXT].tolist()
         for text, column in zip(self.texts, columns, strict=True):
             codes, texts = table.texts(column)
             n_unknown, n_words = text.count_unknown_words(texts)
             unknown, total = unknown + n_unknown[codes], total + n_words[codes]
         return unknown / np.maximum(total, 1)
 
-    def _number_chunks(self, table: Table, positions: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        date_columns = positions[self.layout.of_kind(DATE)]
+    def _number_chunks(self, table: Table, positions: dict[str, np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
+        date_columns = positions[DATE].tolist()
         dates = [read_dates(table, *both)[0] for both in zip(date_columns, self.day_first, strict=True)]
-        for rows, block in table.number_chunks(positions[self.layout.of_kind(NUMBER)].tolist()):
+        for rows, block in table.number_chunks(positions[NUMBER]):
             yield rows, np.hstack([block, *(date_features(moments[rows]) for moments in dates)]) if dates else block
 
-    def _fit_scaler(self, table: Table, positions: np.ndarray, keep_constant: bool) -> None:
+    def _fit_scaler(self, table: Table, positions: dict[str, np.ndarray], keep_constant: bool) -> None:
         width = len(self.layout.of_kind(NUMBER)) + N_DATE_FEATURES * len(self.day_first)
         if not width:
             return
@@ -145,7 +166,7 @@ class Encoder:
             sample.append(block if share >= 1 else block[rng.random(len(block)) < share])
         self.scaler = Scaler.fit(np.concatenate(sample), lowest, highest, has_gaps, keep_constant)
 
-    def _encode(self, table: Table, positions: np.ndarray, distinct_texts: list[sparse.csr_array]) -> Inputs:
+    def _encode(self, table: Table, positions: dict[str, np.ndarray], distinct_texts: list[sparse.csr_array]) -> Inputs:
         filled = self.scaler.width if self.scaler else 0
         small = [len(known) for known in self.categories if len(known) <= _MOST_DENSE_CATEGORIES]
         dense = np.zeros((table.n_rows, filled + sum(small)), np.float32)
@@ -154,17 +175,17 @@ class Encoder:
                 self.scaler.scale(block, dense[rows])
 
         blocks = []
-        for known, column in zip(self.categories, positions[self.layout.of_kind(CATEGORY)], strict=True):
+        for known, column in zip(self.categories, positions[CATEGORY].tolist(), strict=True):
             codes, texts = table.texts(column)
             found = known.positions(texts, forgiving=True)[codes]
-            seen = np.flatnonzero(found >= 0)
+            seen = (found >= 0).nonzero()[0]
             if len(known) <= _MOST_DENSE_CATEGORIES:
                 dense[seen, filled + found[seen]] = 2.0  # the step that a two-valued number makes
                 filled += len(known)
             else:
                 ones = np.ones(len(seen), np.float32)
                 blocks.append(sparse.csr_array((ones, (seen, found[seen])), (table.n_rows, len(known))))
-        for matrix, column in zip(distinct_texts, positions[self.layout.of_kind(TEXT)], strict=True):
+        for matrix, column in zip(distinct_texts, positions[TEXT].tolist(), strict=True):
             blocks.append(matrix[table.texts(column)[0]])
         return Inputs.of(dense, sparse.hstack(blocks, format="csr") if blocks else None)
 

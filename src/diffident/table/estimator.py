@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from diffident.table.encoder import Layout
 
@@ -17,6 +18,11 @@ class TableEstimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
+
+    def _check_fitted(self) -> None:
+        """`check_is_fitted` builds the tags first, which takes as long as answering a row."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
 
     def _generator(self) -> np.random.Generator:
         """scikit-learn's meaning of `random_state`, with NumPy's newer generators accepted too."""

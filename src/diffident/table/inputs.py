@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+_NO_COLUMNS, _NO_VALUES = np.empty(0, np.int32), np.empty(0, np.float32)
+
 
 class Inputs(NamedTuple):
     """A dense float32 block beside a sparse one in CSR form."""
@@ -17,9 +19,10 @@ class Inputs(NamedTuple):
 
     @classmethod
     def of(cls, dense: np.ndarray, matrix: Any = None) -> "Inputs":
-        dense = np.require(dense, np.float32, ["C", "W"])
+        if dense.dtype != np.float32 or not dense.flags.carray:
+            dense = np.array(dense, np.float32, order="C")
         if matrix is None:
-            return cls(dense, np.zeros(len(dense) + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), 0)
+            return cls(dense, np.zeros(len(dense) + 1, np.int64), _NO_COLUMNS, _NO_VALUES, 0)
         starts = np.require(matrix.indptr, np.int64, ["C", "W"])
         columns = np.require(matrix.indices, np.int32, ["C", "W"])
         return cls(dense, starts, columns, np.require(matrix.data, np.float32, ["C", "W"]), matrix.shape[1])

@@ -1,6 +1,7 @@
 """Bringing numbers of any size to a few units around zero."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -91,11 +92,16 @@ class Scaler:
     def width(self) -> int:
         return len(self.columns) + len(self.gaps)
 
+    @cached_property
+    def _n_columns_read(self) -> float:
+        """Infinite if the arrays do not fit each other. The kernel trusts its indices, and they may be from a file."""
+        sizes_fit = len(self.columns) == len(self.centers) == len(self.scales)
+        if not sizes_fit or np.any(self.gaps.astype(np.uint64) >= len(self.columns)):
+            return np.inf
+        return float(self.columns.astype(np.uint64).max()) + 1 if len(self.columns) else 0
+
     def scale(self, block: np.ndarray, out: np.ndarray) -> None:
         """Write a float64 block into the first columns of `out`."""
-        ranges = [(self.columns, block.shape[1]), (self.gaps, len(self.columns))]  # the kernel trusts its indices
-        if any(np.any(at.astype(np.uint64) >= end) for at, end in ranges) or not len(self.columns) == len(
-            self.centers
-        ) == len(self.scales):
+        if block.shape[1] < self._n_columns_read:
             raise ValueError("The scaler does not fit the columns: the model is damaged.")
         _scale(block, self.columns, self.centers, self.scales, self.gaps, out)

@@ -2,19 +2,23 @@
 
 import copy
 import difflib
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
 from scipy import sparse
 from sklearn.utils import check_array
 
-from diffident.table.cells import CellError, as_number, factorize_texts, loose_index, loosely
+from diffident.table.cells import CellError, as_number, as_text, factorize, factorize_texts, loose_index, loosely
 
 MAX_COLUMNS = 100_000
 _CELLS_PER_CHUNK = 1 << 19
+_FEW_ROWS = 8
+_PLAIN_NUMBERS = {int, float, bool}
 
 
 def find_column(name: str, names: Sequence[str]) -> int:
@@ -69,14 +73,47 @@ def series_values(series: "nw.Series[Any]") -> np.ndarray:
     return np.fromiter(series.to_list(), object, len(series))
 
 
+def _cells_of_few_rows(X: Any) -> tuple[list[Any], np.ndarray] | None:
+    """The names and cells of a frame so short that taking it apart by column would cost more than answering it."""
+    if is_pandas_dataframe(X) and 0 < len(X) <= _FEW_ROWS:
+        names, cells = X.columns.tolist(), X.to_numpy()
+    elif is_polars_dataframe(X) and 0 < len(X) <= _FEW_ROWS:
+        names, cells = X.columns, np.fromiter(itertools.chain(*X.rows()), object).reshape(X.shape)
+    else:
+        return None
+    return (names, cells) if 0 < len(set(names)) == len(names) else None
+
+
 class Table:
     """`X` as columns, without copying it. One text or series counts as a table of one column."""
 
+    matrix: Any = None
+    is_sparse = False
+    encoded: tuple[Any, Any] | None = None  # the latest encoder to read it, and the result
+    _rows: np.ndarray | None = None  # of `frame` or `matrix`, if not all
+    _cells: np.ndarray | None = None
+
     def __init__(self, X: Any) -> None:
-        self.frame: nw.DataFrame[Any] | None = None
-        self.matrix: Any = None
         self._given = X
-        self._rows: np.ndarray | None = None  # of `frame` or `matrix`, if not all
+        self._blocks: dict[tuple[int, ...], tuple[slice, np.ndarray]] = {}
+        self._texts: dict[int, tuple[np.ndarray, list[str]]] = {}
+        if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+            self.matrix, self.names = X, None
+            self.n_rows, self.n_columns = X.shape
+            self._cells = X if len(X) <= _FEW_ROWS else None
+        elif few := _cells_of_few_rows(X):
+            self.names, self._cells = few[0] if set(map(type, few[0])) == {str} else None, few[1]
+            self.n_rows, self.n_columns = self._cells.shape
+        else:
+            self._open(X)
+        if self.n_columns > MAX_COLUMNS and not self.is_sparse:
+            raise ValueError(f"X has {self.n_columns:,} columns; past {MAX_COLUMNS:,}, pass a sparse matrix.")
+
+    @cached_property
+    def frame(self) -> "nw.DataFrame[Any] | None":
+        return None if self.matrix is not None else nw.from_native(self._given, eager_only=True)
+
+    def _open(self, X: Any) -> None:
         native = X if isinstance(X, np.ndarray) else nw.from_native(X, allow_series=True, pass_through=True)
         if isinstance(native, nw.LazyFrame):
             raise TypeError("X is a lazy frame. Call X.collect() first.")
@@ -94,11 +131,7 @@ class Table:
                     X = X.reshape(len(X), -1)
             self.matrix = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
             self.n_rows, self.n_columns = self.matrix.shape
-        self.is_sparse = sparse.issparse(self.matrix)
-        if self.n_columns > MAX_COLUMNS and not self.is_sparse:
-            raise ValueError(f"X has {self.n_columns:,} columns; past {MAX_COLUMNS:,}, pass a sparse matrix.")
-        self._blocks: dict[tuple[int, ...], tuple[slice, np.ndarray]] = {}
-        self._texts: dict[int, tuple[np.ndarray, list[str]]] = {}
+            self.is_sparse = sparse.issparse(self.matrix)
 
     @classmethod
     def of(cls, X: Any) -> "Table":
@@ -110,7 +143,7 @@ class Table:
             return Table(take_rows(self._given, rows))
         part = copy.copy(self)
         part._rows, part.n_rows = rows if self._rows is None else self._rows[rows], len(rows)
-        part._texts, part._blocks = {}, {}
+        part._texts, part._blocks, part._cells, part.encoded = {}, {}, None, None
         return part
 
     def as_given(self) -> Any:
@@ -155,8 +188,25 @@ class Table:
     def texts(self, column: int) -> tuple[np.ndarray, list[str]]:
         """A column as codes and distinct texts; missing is ""."""
         if column not in self._texts:
-            self._texts[column] = factorize_texts(self.values(column))
+            self._texts[column] = self._factorize(column)
         return self._texts[column]
+
+    def _factorize(self, column: int) -> tuple[np.ndarray, list[str]]:
+        if self._cells is not None and all(type(cell) is str for cell in self._cells[:, column]):
+            return factorize([as_text(cell) for cell in self._cells[:, column]])
+        if self.frame is None or (series := self._series(column)).dtype not in (nw.String, nw.Categorical, nw.Enum):
+            return factorize_texts(self.values(column))
+        # The frame's own library finds the distinct values without making an object of every cell.
+        native = (series if self._rows is None else series[self._rows]).to_native()
+        if is_pandas_dataframe(self._given) and native.dtype != object:
+            codes, distinct = native.factorize(use_na_sentinel=False)
+        elif is_polars_dataframe(self._given):
+            distinct = native.unique(maintain_order=True).cast(str)
+            codes = native.cast(str).replace_strict(distinct, np.arange(len(distinct))).to_numpy()
+        else:
+            return factorize_texts(self.values(column))
+        merged, texts = factorize([as_text(value) for value in distinct.to_list()])
+        return merged[codes], texts
 
     def numbers(self, column: int) -> np.ndarray:
         """A column as float64, reading text where there is any."""
@@ -172,8 +222,14 @@ class Table:
                 raise CellError(self.name(column), row, text, "where a number is due.") from None
         return parsed[codes]
 
-    def number_chunks(self, columns: Sequence[int]) -> Iterator[tuple[slice, np.ndarray]]:
+    def number_chunks(self, columns: Any) -> Iterator[tuple[slice, np.ndarray]]:
         """Columns as float64 blocks of rows, so that no second copy of a large table is made."""
+        if self._cells is not None:
+            cells = self._cells.take(np.asarray(columns, np.intp), axis=1)
+            if cells.dtype.kind in "biuf" or (cells.dtype == object and set(map(type, cells.flat)) <= _PLAIN_NUMBERS):
+                yield slice(0, self.n_rows), cells.astype(np.float64, order="C", copy=False)
+                return
+        columns = np.asarray(columns, np.intp).tolist()
         step = max(1, _CELLS_PER_CHUNK // max(1, len(columns)))
         if step < self.n_rows:
             yield from self._read_chunks(list(columns), step)

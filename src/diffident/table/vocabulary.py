@@ -67,7 +67,10 @@ class Vocabulary:
     def positions(self, texts: Sequence[str], *, forgiving: bool = False) -> np.ndarray:
         """The position of each text, or -1. `forgiving` falls back on any letter case, or spelling of a gap."""
         find = self._positions.get
-        found = np.array([find(text, -1) for text in texts], np.int32)
+        listed = [find(text, -1) for text in texts]
+        found = np.array(listed, np.int32)
+        if -1 not in listed:
+            return found
         for at in np.flatnonzero(found < 0).tolist() if forgiving or len(self.digests) else ():
             found[at] = find(digest(texts[at]), -1)
             if forgiving and found[at] < 0:
