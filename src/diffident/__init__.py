@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from diffident.report.summary import summarize as summarize
     from diffident.store.model_file import load as load
     from diffident.store.model_file import save as save
+    from diffident.store.onnx import export_onnx as export_onnx
 
 __version__ = "0.1.0"
 
@@ -32,6 +33,7 @@ _HOMES = {
     "NetRegressor": "differential.regressor",
     "SecondOpinionWarning": "confidence.module",
     "certify": "guarantee.certificate",
+    "export_onnx": "store.onnx",
     "load": "store.model_file",
     "rows_needed": "guarantee.certificate",
     "save": "store.model_file",
