@@ -151,6 +151,7 @@ def fit(**options: Any) -> None:
 @click.argument("data", type=_DATA)
 @click.option("-o", "--output", required=True, type=_OUTPUT, metavar="OUT", help="The table to write, or -.")
 @click.option("--prefix", default="", help="Put this before the names of the new columns.")
+@click.option("--interval", type=Fraction(), help="For amounts, add low and high ends with this coverage, such as 90%.")
 @data_options
 @summary_options
 @explains_mistakes

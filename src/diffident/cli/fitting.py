@@ -8,7 +8,6 @@ from typing import Any
 import polars as pl
 
 from diffident.cli.output import messages, print_json
-from diffident.cli.targets import is_regression, read_amounts, read_labels
 from diffident.confidence.module import PREDICTION, ConfidenceModule
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.regressor import NetRegressor
@@ -21,6 +20,7 @@ from diffident.report.terminal import show_summary
 from diffident.store.data_files import DataFile, joined, naming_lines
 from diffident.store.model_file import save
 from diffident.store.spellings import Spellings
+from diffident.store.targets import is_regression, read_amounts, read_labels
 from diffident.store.writing import PathLike, check_destination
 from diffident.table.kinds import CATEGORY, IDENTIFIER, IGNORE, NUMBER, find_kinds
 from diffident.table.source import Table, find_column
@@ -64,7 +64,10 @@ def run(request: FitRequest) -> dict[str, Any]:
         model = _fit(request, data, joined(batches))
     model.module_.target_ = data.names[find_column(request.target, data.names)]
     save(model.module_ if request.prediction else model, request.output)
-    summary = summarize(model) | {"file": {"path": str(request.output), "bytes": request.output.stat().st_size}}
+    summary: dict[str, Any] = summarize(model) | {
+        "file": {"path": str(request.output), "bytes": request.output.stat().st_size}
+    }
+    summary["notes"] += data.notes
     show_summary(summary, messages(request.quiet))
     if request.as_json:
         print_json(summary)

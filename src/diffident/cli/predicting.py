@@ -20,11 +20,17 @@ from diffident.store.writing import PathLike
 
 
 def run(
-    model: Path, data: PathLike, output: Path, prefix: str = "", as_json: bool = False, quiet: bool = False
+    model: Path,
+    data: PathLike,
+    output: Path,
+    prefix: str = "",
+    interval: float | None = None,
+    as_json: bool = False,
+    quiet: bool = False,
 ) -> dict[str, Any]:
     check_json_has_room(output, as_json)
     check_table_destination(output, model, data)
-    answerer = Answerer(load(model))
+    answerer = Answerer(load(model), interval)
     answered = AnsweredFile(answerer, data)
     answerer.check_new_names(answered.file.names, prefix, data)
     n_rows, n_accepted, expected_total = 0, 0, 0.0
@@ -50,7 +56,8 @@ def run(
         summary |= {"n_accepted": n_accepted, "promise": promise(certificate, answerer.module.tolerance)}
         lines[0] += f" Accepted {n_accepted:,} ({percent(n_accepted / n_rows)}), handed off {n_rows - n_accepted:,}."
         lines += [] if certificate.n_accepted else [summary["promise"]]
-    for line in lines:
+    summary["notes"] = answered.file.notes
+    for line in [*lines, *summary["notes"]]:
         messages(quiet).print(plain(line), soft_wrap=True)
     if as_json:
         print_json(summary)

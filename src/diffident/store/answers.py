@@ -12,6 +12,7 @@ from diffident.models.base import ConfidentModel, unwrapped
 from diffident.models.log import LogReader
 from diffident.store.batches import Batch
 from diffident.store.data_files import DataFile, naming_lines
+from diffident.store.numbers import NumberColumn
 from diffident.store.spellings import Spellings
 from diffident.store.writing import PathLike
 from diffident.table.cells import loosely
@@ -29,6 +30,8 @@ class Answers:
     scores: np.ndarray | None
     expected_error: np.ndarray | None
     accept: np.ndarray | None
+    low: np.ndarray | None
+    high: np.ndarray | None
 
 
 @dataclass
@@ -41,12 +44,16 @@ class AnsweredBatch(Answers):
 class Answerer:
     """Any model that `load` gives, as one that answers tables."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, interval: float | None = None) -> None:
+        """`interval` is the coverage of the intervals to give, if any."""
+        self.interval = interval
         self.model, self.is_log = model, isinstance(model, ConfidenceModule)
         self.module: ConfidenceModule | None = model if self.is_log else getattr(model, "module_", None)
         self.certificate = getattr(model, "certificate_", None)
         self.predictor = None if self.is_log else unwrapped(getattr(model, "estimator_", model))
         self.kinds = self._needed_kinds()
+        if interval and not (self.module and self.module.ranges_):
+            raise ValueError("Intervals are for amounts, with a model that has learned its errors. This one has none.")
 
     def _needed_kinds(self) -> dict[str, str | None] | None:
         """The columns that the model reads, with the kinds that they had in training; None if they had no names."""
@@ -84,7 +91,7 @@ class Answerer:
     def outputs(self) -> list[str]:
         """The answers that are written beside a table's columns. A log has its predictions already."""
         given = {"prediction": not self.is_log, "expected_error": self.module, "accept": self.certificate}
-        return [name for name, is_given in given.items() if is_given]
+        return [name for name, is_given in given.items() if is_given] + ["low", "high"] * bool(self.interval)
 
     def check_new_names(self, names: Sequence[str], prefix: str, holder: object) -> None:
         for name in self.outputs:
@@ -106,7 +113,10 @@ class Answerer:
         accept = None
         if self.module and self.certificate and expected is not None:
             accept = self.module.accepted(table, expected, prediction)
-        return Answers(prediction, scores, expected, accept)
+        low, high = None, None
+        if self.module and self.interval:
+            low, high = self.module.predict_interval(table, self.interval, prediction=prediction, scores=scores)
+        return Answers(prediction, scores, expected, accept, low, high)
 
     def columns(self, answers: Answers, prefix: str = "") -> list[pl.Series]:
         """`outputs` as columns of a table."""
@@ -129,6 +139,9 @@ class AnsweredFile:
         names = self.file.names
         # Columns of an array are known by position.
         self._kinds = dict.fromkeys(names) if answerer.kinds is None else answerer.kinds
+        is_number = NumberColumn(pl.Series(names)).plain.is_not_null()
+        if answerer.kinds is None and is_number.all() and names != list(map(str, range(len(names)))):
+            raise ValueError(f"{data} starts with a row of numbers. Put a header above it, with any names.")
         self._found = [names[position] for position in find_columns(list(self._kinds), names)]
 
     def __iter__(self) -> Iterator[AnsweredBatch]:

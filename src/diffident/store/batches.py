@@ -34,6 +34,7 @@ class Reader:
 
     source: Source
     names: list[str]
+    is_laid_out = False  # whether people arrange it by eye, with titles and totals
     separator: str | None = None  # None unless it is delimited text
     encoding = "utf-8"
     piped_as = ""  # the suffix of the format in which its rows go to standard output; "" for delimited text

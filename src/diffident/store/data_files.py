@@ -11,6 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from diffident.store.batches import Batch, Reader, check_cell_lengths
+from diffident.store.margins import without_margins
 from diffident.store.sources import Source, format_suffix
 from diffident.store.writing import PathLike
 from diffident.table.cells import CellError
@@ -25,18 +26,23 @@ class DataFile:
         with explaining_damage(self.source):
             self.reader = _reader(self.source, wanted)
         self.names = self.reader.names
+        self._skipped: dict[str, None] = {}
 
     def batches(self) -> Iterator[Batch]:
         """One pass over the rows. No batch is empty."""
-        n_rows = 0
+        n_rows, batches = 0, (batch for batch in self.reader.read() if batch.frame.height)
         with explaining_damage(self.source):
-            for batch in self.reader.read():
-                if batch.frame.height:
-                    check_cell_lengths(batch)
-                    n_rows += batch.frame.height
-                    yield batch
+            for batch in without_margins(batches, self._skipped) if self.reader.is_laid_out else batches:
+                check_cell_lengths(batch)
+                n_rows += batch.frame.height
+                yield batch
         if not n_rows:
             raise ValueError(f"{self.source} has no rows.")
+
+    @property
+    def notes(self) -> list[str]:
+        """What was left out as no data, in words; complete after one pass."""
+        return list(self._skipped)
 
 
 def _reader(source: Source, wanted: Sequence[str]) -> Reader:
@@ -55,7 +61,7 @@ def _reader(source: Source, wanted: Sequence[str]) -> Reader:
         return WorkbookReader(source, wanted)
     if not start:
         raise ValueError(f"{source} is empty.")
-    if suffix in _JSON or start.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b'{"', b'{ "')):
+    if suffix in _JSON or start.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b'{"', b'{ "', b'[{"')):
         from diffident.store.json_lines import JsonLinesReader
 
         return JsonLinesReader(source)

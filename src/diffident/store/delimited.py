@@ -59,6 +59,8 @@ class TextReader(Reader):
 
 
 class DelimitedReader(TextReader):
+    is_laid_out = True
+
     def __init__(self, source: Source, wanted: Sequence[str]) -> None:
         import clevercsv
 

@@ -82,8 +82,16 @@ def _check_types(frame: pl.DataFrame, holder: str, is_unfit: Callable[[pl.DataTy
 
 def _as_cells(frame: pl.DataFrame) -> pl.DataFrame:
     """The frame in the types that a spreadsheet's cells have."""
-    _check_types(frame, "a cell", lambda dtype: dtype.is_nested() or dtype in (pl.Binary, pl.Duration))
-    return frame.with_columns(pl.selectors.by_dtype(pl.Categorical, pl.Enum).cast(pl.String))
+    _check_types(frame, "a cell", lambda dtype: dtype == pl.Binary)
+    as_json = (
+        pl.when(pl.nth(at).is_not_null())
+        .then(pl.struct(v=pl.nth(at)).struct.json_encode().str.slice(5).str.head(-1))
+        .alias(name)
+        for at, (name, dtype) in enumerate(frame.schema.items())
+        if dtype.is_nested()
+    )
+    categories, durations = pl.selectors.by_dtype(pl.Categorical, pl.Enum), pl.selectors.duration()
+    return frame.with_columns(categories.cast(pl.String), durations.dt.to_string(), *as_json)
 
 
 def _write_parquet(frames: Iterator[pl.DataFrame], file: IO[bytes]) -> None:

@@ -18,6 +18,8 @@ from diffident.table.source import quoted
 class WorkbookReader(Reader):
     """A sheet has about a million rows at most, so it is read whole."""
 
+    is_laid_out = True
+
     def __init__(self, source: Source, wanted: Sequence[str]) -> None:
         self.source = source
         try:

@@ -14,8 +14,11 @@ import numpy as np
 MISSING_WORDS = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "nat", "null", "none", "nil", "missing"}
     | {"?", "-", "--", ".", "\u2013", "\u2014", "\\n"}
+    | {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}  # a spreadsheet's formula gave no result
 )
 MAX_CELL_LENGTH = 10_000_000
+# What a word processor makes of quotes and dashes, and what was typed.
+PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 TRUTH_WORDS = {"true": 1.0, "false": 0.0}
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0")
 
@@ -47,7 +50,8 @@ def is_number(value: object) -> bool:
 def as_text(value: Any) -> str:
     """One spelling for a value, whichever library read it: 7, 7.0 and " 7" agree. Missing is ""."""
     if isinstance(value, str):
-        return unicodedata.normalize("NFKC", str(value)).strip()
+        text = str(value)
+        return (text if text.isascii() else unicodedata.normalize("NFKC", text).translate(PLAIN_PUNCTUATION)).strip()
     if is_missing(value):
         return ""
     if isinstance(value, bool | np.bool_):
@@ -93,6 +97,8 @@ def factorize_texts(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
     else:
         unique, codes = np.unique(values, return_inverse=True)
         distinct = list(unique)
+    if values.dtype.kind in "OUT" and any(isinstance(v, str) and len(v) > MAX_CELL_LENGTH for v in distinct):
+        raise ValueError(f"A cell has over {MAX_CELL_LENGTH:,} characters, which is the limit. Shorten it.")
     merged, texts = factorize([as_text(value) for value in distinct])
     return merged[codes], texts
 

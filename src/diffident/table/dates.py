@@ -71,7 +71,9 @@ class DateColumn:
     def moments(self, day_first: bool | None) -> np.ndarray:
         reading = self._readings[bool(day_first)]
         if np.isnat(reading).any():
-            raise self._refuse(np.isnat(reading), "where a date is due.")
+            is_serial = re.fullmatch(r"\d{5}([.,]\d+)?", self._texts[self._due[np.isnat(reading).argmax()]])
+            hint = " It looks like a spreadsheet's count of days: format the column as dates, and save it again."
+            raise self._refuse(np.isnat(reading), f"where a date is due.{hint * bool(is_serial)}")
         if day_first is None and self.both_ways.any():
             raise self._refuse(
                 self.both_ways,
