@@ -89,7 +89,7 @@ def data_options(command: Callable[..., None]) -> Callable[..., None]:
         from diffident.store.sources import Source
 
         source = functools.partial(Source, sheet=sheet, encoding=encoding, decimal=decimal, dates=dates)
-        command(data=tuple(map(source, data)) if isinstance(data, tuple) else source(data), **options)
+        command(data=tuple(map(source, data)) if isinstance(data, tuple) else data and source(data), **options)
 
     return reading
 
@@ -200,6 +200,21 @@ def audit(**options: Any) -> None:
 def label(**options: Any) -> None:
     """Write the rows of DATA that are most worth labelling."""
     from diffident.cli.labelling import run
+
+    run(**options)
+
+
+@main.command()
+@click.argument("model", type=_INPUT)
+@click.option("-o", "--output", required=True, type=_OUTPUT, metavar="FILE.onnx", help="The ONNX file to write.")
+@click.option("--check", "data", type=_DATA, metavar="DATA", help="Also check that these rows get the same decisions.")
+@click.option("--prefix", default="", help="Put this before the names of the outputs.")
+@data_options
+@summary_options
+@explains_mistakes
+def export(**options: Any) -> None:
+    """Write MODEL as one ONNX graph, after checking in onnxruntime that it decides the same."""
+    from diffident.cli.exporting import run
 
     run(**options)
 
