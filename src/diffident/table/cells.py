@@ -115,3 +115,7 @@ def loose_index(texts: Iterable[str]) -> dict[str, int]:
         key = loosely(text)
         positions[key] = -1 if key in positions else position
     return {key: position for key, position in positions.items() if position >= 0}
+
+
+def name_order(name: str) -> tuple[str, str]:
+    return loosely(name), name
