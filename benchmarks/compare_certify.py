@@ -14,16 +14,6 @@ from diffident import ConfidentClassifier, certify
 MAX_ERROR = 0.03
 
 
-class Lookup:
-    """A frozen model whose X is row numbers, so that no peer is timed or delayed by the model itself."""
-
-    def __init__(self, p):
-        self.p, self.classes_ = p, np.arange(p.shape[1])
-
-    def predict_proba(self, rows):
-        return self.p[np.ravel(rows)]
-
-
 def outcome(model, X, y):
     prediction, _, accepted = model.decide(X)
     error = np.sum((prediction != y) & accepted) / max(accepted.sum(), 1)
@@ -51,7 +41,7 @@ def same_score(data, n_certifying, n_draws):
             sgr = np.mean(margin[test] >= core.certify_threshold(margin[rows], wrong[rows], MAX_ERROR).threshold)
         except core.UncertifiableRiskError:
             sgr = 0.0
-        answers = mapie_answers(Lookup(p), test, rows, y[rows], test, MAX_ERROR)
+        answers = mapie_answers(p[test], p[rows], y[rows], p[test], MAX_ERROR)
         shares.append([*ours, sgr, *(1 - np.isnan(each).mean() for each in answers)])
     means = 100 * np.mean(shares, axis=0)
     names = "ours, top probability", "ours, margin", "zugzwang, margin", "MAPIE, its best of 8 settings"

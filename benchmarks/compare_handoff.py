@@ -12,25 +12,28 @@ from diffident import ConfidentClassifier
 WRONG_AMONG_ANSWERED = BinaryRisk(lambda y, answer: y != answer, lambda y, answer: ~np.isnan(answer), False)
 
 
-def mapie_answers(model, X_fit, X_certify, y_certify, X_test, max_error):
-    """Its answers on the test rows for each of several settings; NaN where it hands off."""
-    top = model.predict_proba(X_fit).max(axis=1)
+def mapie_answers(p_fit, p_certify, y_certify, p_test, max_error):
+    """Its answers on the test rows for each of several settings; NaN where it hands off.
+
+    It is given the model's probabilities as its X, so that the model runs once and not for every threshold.
+    """
+    top = p_fit.max(axis=1)
     grids = [np.linspace(0, 0.99, 100)]  # its default; then grids whose strictest threshold keeps more and more rows
     grids += [np.unique(np.append(0, np.quantile(top, np.linspace(0, 1 - kept, 100)))) for kept in (0.1, 0.25, 0.5)]
     for grid in grids:
         for method in ("fixed_sequence", "bonferroni_holm"):
             controller = MultiClassificationLTTController(
-                model.predict_proba,
+                np.asarray,
                 [WRONG_AMONG_ANSWERED],
                 [max_error],
                 0.95,
                 abstention_rate,
                 grid,
-                model.classes_,
+                np.arange(p_fit.shape[1]),
                 method,
-            ).calibrate(X_certify, y_certify)
+            ).calibrate(p_certify, y_certify)
             is_certified = controller.best_predict_param is not None
-            yield controller.predict(X_test) if is_certified else np.full(len(X_test), np.nan)
+            yield controller.predict(p_test) if is_certified else np.full(len(p_test), np.nan)
 
 
 PEERS = {
@@ -56,10 +59,10 @@ def compare(options, make_peer):
             )
             peer = make_peer().fit(X_fit, y_fit)
             max_error = max((1 - peer.score(scaled_test, y_test)) / 2, 0.01)
+            p_fit, p_certify, p_test = map(peer.predict_proba, (X_fit, X_certify, scaled_test))
             # The peer gets whichever setting answers most, chosen in hindsight.
             peer_share = min(
-                np.isnan(each).mean()
-                for each in mapie_answers(peer, X_fit, X_certify, y_certify, scaled_test, max_error)
+                np.isnan(each).mean() for each in mapie_answers(p_fit, p_certify, y_certify, p_test, max_error)
             )
             model = ConfidentClassifier(max_error=max_error, random_state=seed).fit(data.X, y)
             accepted = model.accept(data.X_test)

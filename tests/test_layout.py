@@ -4,7 +4,7 @@ from pathlib import Path
 import diffident
 
 LAYERS = ["__version__", "compiled", "progress", "threads", "metrics", "table", "differential", "guarantee", "insight"]
-LAYERS += ["confidence", "models", "stream", "store", "report", "dask", "cli", "torch", "__main__", "__init__"]
+LAYERS += ["confidence", "models", "stream", "store", "scale", "report", "dask", "cli", "torch", "__main__", "__init__"]
 
 
 def test_a_layer_imports_only_from_those_before_it():

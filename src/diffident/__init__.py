@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from diffident.guarantee.certificate import Certificate as Certificate
     from diffident.guarantee.certificate import certify as certify
     from diffident.guarantee.certificate import rows_needed as rows_needed
+    from diffident.insight.estimate import Estimate as Estimate
+    from diffident.insight.slices import Slice as Slice
+    from diffident.insight.slices import find_slices as find_slices
     from diffident.models.cascade import Cascade as Cascade
     from diffident.models.classifier import ConfidentClassifier as ConfidentClassifier
     from diffident.models.regressor import ConfidentRegressor as ConfidentRegressor
@@ -30,10 +33,13 @@ _HOMES = {
     "ConfidentClassifier": "models.classifier",
     "ConfidentRegressor": "models.regressor",
     "DifferentialClassifier": "differential.classifier",
+    "Estimate": "insight.estimate",
     "NetRegressor": "differential.regressor",
     "SecondOpinionWarning": "confidence.module",
+    "Slice": "insight.slices",
     "certify": "guarantee.certificate",
     "export_onnx": "store.onnx",
+    "find_slices": "insight.slices",
     "load": "store.model_file",
     "rows_needed": "guarantee.certificate",
     "save": "store.model_file",

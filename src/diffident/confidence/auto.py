@@ -1,21 +1,24 @@
 """The learner that weighs evidence: the predictor's own score, second opinions and patterns of error."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from diffident.confidence.candidates import RESIDUALS, Candidate, Gatherer
+from diffident.confidence.candidates import DISTILLED, RESIDUALS, Candidate, Gatherer
 from diffident.confidence.cases import CLASSES, Answers, Cases, Said
 from diffident.confidence.lesson import Lesson
 from diffident.confidence.measures import Measure
 from diffident.confidence.scores import Reading, ScoreReader
-from diffident.confidence.stack import MARGIN, SCORE, Stack, Weigher
+from diffident.confidence.stack import MARGIN, SCORE, Attempt, Stack, Weigher
 from diffident.guarantee.intervals import Outlook
 from diffident.table.inputs import Inputs
 
 # With fewer errors than this (or right answers), nothing can be shown to beat the predictor's own score.
 _FEWEST_ERRORS = 8
+_WORTH_DISTILLING = 8000  # stored numbers
+_NO_LOSS = 1.005
 _CLEARLY_BETTER = 0.8  # a second opinion's error, as a share of the predictor's
 
 
@@ -34,7 +37,7 @@ class Auto:
         cls, lesson: Lesson, strangeness: np.ndarray, said: Said, classes: Any, measure: Measure
     ) -> tuple["Auto", np.ndarray, Outlook | None]:
         """Also return each row's held-out expected error, and its outlook if signed residuals paid."""
-        rows, encoder, inputs, errors, is_probability, fitter = lesson
+        rows, encoder, inputs, errors, is_probability, fitter, room = lesson
         answers = Answers.fit(rows.y, said, classes, measure.is_for_amounts)
         reader = None if said.scores is None else ScoreReader.fit(said.scores, errors.shape[1] > 1)
         cases = Cases(inputs, strangeness, said, answers)
@@ -44,8 +47,8 @@ class Auto:
         units = np.ones(errors.shape[1]) if is_probability else np.average(errors, axis=0, weights=weights) + 1e-300
         n_telling = min(errors.sum(), (1 - errors).sum()) if is_probability else np.count_nonzero(errors)
         candidates: dict[str, Candidate] = {}
+        gatherer = Gatherer(cases, encoder, rows.y, errors / units, weights, is_probability, measure, fitter)
         if n_telling >= (_FEWEST_ERRORS if reader else 3):
-            gatherer = Gatherer(cases, encoder, rows.y, errors / units, weights, is_probability, measure, fitter)
             for candidate in gatherer.candidates():
                 candidates[candidate.name], readings[candidate.name] = candidate, candidate.reading
         else:
@@ -53,9 +56,11 @@ class Auto:
 
         sizes = {name: candidate.n_numbers for name, candidate in candidates.items()}
         codes, labels = (cases.codes, answers.codes(rows.y)) if answers.kind == CLASSES else (None, None)
-        names, stack, held_out = Weigher(
-            readings, sizes, errors / units, weights, rows.units, is_probability, codes, labels
-        ).weigh()
+        weigher = Weigher(readings, sizes, errors / units, weights, rows.units, is_probability, codes, labels)
+        chosen = weigher.choose(list(readings))
+        if room < math.inf or sum(sizes.get(name, 0) for name in chosen.names) > _WORTH_DISTILLING:
+            chosen = _made_small(chosen, weigher, gatherer, candidates, room)
+        names, (stack, held_out) = chosen.names, weigher.stack(chosen)
         evidence = [candidates[name].finish() if name in candidates else None for name in names]
         better = _better_opinion(list(candidates.values()), errors.mean(axis=1))
         outlook = candidates[RESIDUALS].outlook if RESIDUALS in names else None
@@ -75,6 +80,25 @@ class Auto:
             each.read(cases) if each else own[name] for name, each in zip(self.names, self.evidence, strict=True)
         ]
         return self.stack(readings, cases.codes if len(self.stack.pool) else None, inputs.n_rows) * self.units
+
+
+def _made_small(
+    full: Attempt, weigher: Weigher, gatherer: Gatherer, candidates: dict[str, Candidate], room: float
+) -> Attempt:
+    """One small net in place of all models if held-out rows show no loss; or else the best that there is room for."""
+    has_models = any(weigher.sizes.get(name) for name in full.names)
+    fits = weigher.has_room(full.names, room)
+    if not has_models or (fits and (RESIDUALS in full.names or gatherer.cases.inputs.is_wide)):
+        return full  # intervals need the residuals, and a net on text is no smaller than its teachers
+    if room and not gatherer.cases.inputs.is_wide:
+        student = candidates[DISTILLED] = gatherer.distilled(weigher.stack(full)[1])
+        weigher.readings[DISTILLED], weigher.sizes[DISTILLED] = student.reading, student.n_numbers
+    if not fits:
+        return weigher.choose(list(weigher.readings), room)
+    small = weigher.choose(
+        [name for name in weigher.readings if name == DISTILLED or not weigher.sizes.get(name)], room
+    )
+    return small if small.losses.sum() <= _NO_LOSS * full.losses.sum() else full
 
 
 def _read_scores(reader: ScoreReader | None, cases: Cases) -> dict[str, Reading]:

@@ -28,7 +28,7 @@ from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
 from diffident.table.labels import as_numbers
 
-RESIDUALS = "residuals"
+RESIDUALS, DISTILLED = "residuals", "distilled"
 _FEWEST_ROWS_FOR_MODELS = 30
 _LEAST_RESIDUAL = 0.003
 _LARGEST_RESIDUAL = 30  # in typical sizes; one wild target must not steer the nets
@@ -138,6 +138,14 @@ class Gatherer:
         for name, fit in self._models(task, 0 if self.cases.answers.kind in (CLASSES, NUMBERS) else 16):
             yield candidate(name, fit)
 
+    def distilled(self, expected: np.ndarray) -> Candidate:
+        """One small net that learns what all the evidence concluded, which is far less noisy than the errors."""
+        task = self._task(self.cases.told, "bernoulli" if self.is_probability else "tweedie", expected)
+        fit = self.fitter.net(task, "mlp", 16)
+        return Candidate(
+            DISTILLED, ErrorPattern.reading(fit.outputs), lambda: ErrorPattern(fit.finish()), fit.n_numbers
+        )
+
     def _residuals(self) -> Candidate:
         cases, measure = self.cases, self.measure
         truth = as_numbers(self.y, "y").reshape(cases.numbers.shape)
@@ -184,8 +192,9 @@ class Gatherer:
             return Residuals(mean, used, _blend(spread_fits, spread_weights), form)
 
         corrected = None if callable(measure.error) else measure.of_differences(left).mean(axis=1)
+        n_numbers = sum(fit.n_numbers for fit in (*mean_fits, *spread_fits, rival) if fit)
         return Candidate(
-            RESIDUALS, form.reading(means, log_spreads), finish, 0, corrected, form.outlook(means, log_spreads)
+            RESIDUALS, form.reading(means, log_spreads), finish, n_numbers, corrected, form.outlook(means, log_spreads)
         )
 
 

@@ -50,6 +50,13 @@ def _label_digest(label: str | int) -> int:
     return digest(as_answer(as_text(label)))
 
 
+def as_rows(X: Any, prediction: Any) -> Any:
+    """A log with no inputs is a table with one constant column; a flat run of numbers is one column too."""
+    if isinstance(X, np.ndarray | list) and len(X) and is_number(X[0]):
+        return np.reshape(X, (-1, 1))
+    return np.zeros((len(prediction), 1)) if X is None and prediction is not None else X
+
+
 def _digests(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Codes and a digest for each distinct label, so that no label is stored as text."""
     codes, texts = factorize_texts(labels.ravel())

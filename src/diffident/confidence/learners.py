@@ -52,7 +52,7 @@ class Net:
 
     @classmethod
     def fit(cls, lesson: Lesson) -> tuple["Net", np.ndarray]:
-        rows, encoder, inputs, errors, is_probability, fitter = lesson
+        rows, encoder, inputs, errors, is_probability, fitter, _ = lesson
         weights = rows.weights
         objective = "bernoulli" if is_probability else "tweedie"
         units = np.ones(errors.shape[1]) if is_probability else errors.mean(axis=0) + 1e-300
@@ -86,7 +86,7 @@ class Foreign:
 
     @classmethod
     def fit(cls, estimator: Any, lesson: Lesson) -> "Foreign":
-        rows, _, inputs, errors, is_probability, fitter = lesson
+        rows, _, inputs, errors, is_probability, fitter, _ = lesson
         if is_classifier(estimator) and not (is_probability and hasattr(estimator, "predict_proba")):
             raise ValueError(
                 f"learner={type(estimator).__name__}() is a classifier, so it needs errors of 0 or 1 and a "

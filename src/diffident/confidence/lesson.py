@@ -17,3 +17,4 @@ class Lesson(NamedTuple):
     errors: np.ndarray  # rows by outputs
     is_probability: bool  # whether they are 0 or 1, and not sizes
     fitter: CrossFitter
+    room: float  # bytes that evidence may add to the model file

@@ -1,13 +1,15 @@
 """The confidence module: it learns any predictor's errors from inputs, predictions and truths."""
 
+import math
 import warnings
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from diffident.confidence.auditing import ModuleAuditing
 from diffident.confidence.auto import Auto
-from diffident.confidence.cases import Said
+from diffident.confidence.cases import Said, as_rows
 from diffident.confidence.crossfit import CrossFitter
 from diffident.confidence.learners import Counts, Foreign, Net
 from diffident.confidence.lesson import Lesson
@@ -20,7 +22,6 @@ from diffident.guarantee.certificate import Certificate, certify_each, certify_r
 from diffident.guarantee.intervals import Outlook
 from diffident.guarantee.sequence import Plan
 from diffident.progress import progress_bar
-from diffident.table.cells import is_number
 from diffident.table.copies import row_keys
 from diffident.table.encoder import Encoder
 from diffident.table.estimator import TableEstimator, check_choice
@@ -40,7 +41,7 @@ class SecondOpinionWarning(UserWarning):
     """A model that the module trained as evidence makes clearly fewer errors than the predictor."""
 
 
-class ConfidenceModule(TableEstimator):
+class ConfidenceModule(ModuleAuditing, TableEstimator):
     """Predicts the error of each of a predictor's answers. It never sees the predictor itself.
 
     The rows given to `fit` must be new to the predictor, and those given to `certify` new to both.
@@ -115,17 +116,24 @@ class ConfidenceModule(TableEstimator):
     ) -> tuple[Labelled, Said]:
         if prediction is None:
             raise ValueError("prediction= is needed: pass the predictor's answers for these rows.")
-        table = Table(_as_rows(X, prediction))
+        table = Table(as_rows(X, prediction))
         layout = self.layout_ if as_fitted else None
         rows = Labelled.gather(table, y, sample_weight, groups, self.column_kinds, layout)
         return rows, Said.of(prediction, scores, table.n_rows).take(rows.positions)
 
     def fit_rows(
-        self, rows: Labelled, said: Said, classes: Any, encoder: Encoder | None = None
+        self,
+        rows: Labelled,
+        said: Said,
+        classes: Any,
+        encoder: Encoder | None = None,
+        room: float = math.inf,
+        is_lean: bool = False,
     ) -> tuple[Labelled, Said, np.ndarray, np.ndarray | None]:
         """`fit` for the wrappers. Return the rows used, with their answers, errors and held-out expected errors.
 
         `encoder` is the predictor's own, if it was fitted to these rows. Sharing it halves the work of encoding.
+        `room` is the bytes that evidence may take; `is_lean` keeps the other parts to their least.
         """
         if not hasattr(self.learner, "fit"):
             check_choice("learner", self.learner, ("auto", "counts", "net"))
@@ -147,11 +155,11 @@ class ConfidenceModule(TableEstimator):
                 if encoder is not None and encoder.layout == rows.layout:
                     inputs = encoder.encode(rows.table)
                 else:
-                    encoder, inputs = Encoder.fit_encode(rows.table, rows.layout.kinds)
+                    encoder, inputs = Encoder.fit_encode(rows.table, rows.layout.kinds, most_terms=_most_terms(room))
                 unknown = encoder.unknown_shares(rows.table, inputs)
-                novelty = Novelty.fit(inputs, unknown, encoder.timeless_columns(inputs), rng)
+                novelty = Novelty.fit(inputs, unknown, encoder.timeless_columns(inputs), rng, is_lean)
                 fitter = CrossFitter.of(rows.units, errors, rng, self.n_jobs)
-                lesson = Lesson(rows, encoder, inputs, errors, is_probability, fitter)
+                lesson = Lesson(rows, encoder, inputs, errors, is_probability, fitter, room)
                 if self.learner == "net":
                     learner, held_out = Net.fit(lesson)
                 elif self.learner == "auto":
@@ -179,6 +187,7 @@ class ConfidenceModule(TableEstimator):
         self.certificate_: Certificate | None = None
         self.log_columns_: dict[str, Any] | None = None  # set by `diffident fit --prediction`
         self._seen_keys = seen_keys
+        self.baseline_ = None
         return rows, said, errors, held_out
 
     def _measure(self) -> Measure:
@@ -203,7 +212,7 @@ class ConfidenceModule(TableEstimator):
     def predict(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
         """The expected error of each answer; for "failure", the probability that it is wrong."""
         self._check_fitted()
-        table = Table.of(_as_rows(X, prediction))
+        table = Table.of(as_rows(X, prediction))
         return self.predict_rows(table, Said.of(prediction, scores, table.n_rows))
 
     def predict_rows(self, table: Table, said: Said) -> np.ndarray:
@@ -249,7 +258,7 @@ class ConfidenceModule(TableEstimator):
         conformal = self._ranges().conformal
         if conformal is None:
             raise ValueError("A scikit-learn learner has no held-out errors. Call conformalize on fresh rows first.")
-        table = Table.of(_as_rows(X, prediction))
+        table = Table.of(as_rows(X, prediction))
         said = Said.of(prediction, scores, table.n_rows)
         answers = as_numbers(as_values(prediction, "prediction"), "prediction")
         below, above = self._outlook(table, said).offsets(conformal.reach(coverage))
@@ -373,7 +382,7 @@ class ConfidenceModule(TableEstimator):
     def accept(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
         """True where the promise covers the answer."""
         self.require_certificate()
-        return self.accepted(_as_rows(X, prediction), self.predict(X, prediction=prediction, scores=scores), prediction)
+        return self.accepted(as_rows(X, prediction), self.predict(X, prediction=prediction, scores=scores), prediction)
 
     def accepted(self, X: Any, expected: np.ndarray, prediction: Any) -> np.ndarray:
         """`accept`, for expected errors that are known already."""
@@ -403,8 +412,6 @@ def parts_by(by: str | int, table: Table, prediction: Any) -> np.ndarray:
     return values.toarray().ravel() if table.is_sparse else values  # type: ignore[attr-defined]
 
 
-def _as_rows(X: Any, prediction: Any) -> Any:
-    """A log with no inputs is a table with one constant column; a flat run of numbers is one column too."""
-    if isinstance(X, np.ndarray | list) and len(X) and is_number(X[0]):
-        return np.reshape(X, (-1, 1))
-    return np.zeros((len(prediction), 1)) if X is None and prediction is not None else X
+def _most_terms(room: float) -> int | None:
+    """A vocabulary of the module's own comes out of the room for evidence."""
+    return None if room == math.inf else int(room) // 100

@@ -58,10 +58,13 @@ class Novelty:
     limits: np.ndarray
 
     @classmethod
-    def fit(cls, inputs: Inputs, unknown: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> "Novelty":
+    def fit(
+        cls, inputs: Inputs, unknown: np.ndarray, columns: np.ndarray, rng: np.random.Generator, is_lean: bool = False
+    ) -> "Novelty":
         """Shape the measures on half of the rows, so that the other half shows what new rows reach."""
         half = inputs.dense[rng.permutation(inputs.n_rows)[: (inputs.n_rows + 1) // 2]][:, columns]
         n_centers = int(np.clip(_MOST_PROTOTYPE_NUMBERS // (len(columns) + 1), 4, min(32, len(half) // 15 + 4)))
+        n_centers = 1 if is_lean else n_centers
         centers = prototypes(half[:10_000], n_centers, rng) if len(columns) else half[:0]
         if not len(centers):
             centers = np.zeros((1, len(columns)))

@@ -13,6 +13,7 @@ from diffident.differential.calibration import fit_softmax_weights
 
 SCORE, MARGIN = "score", "margin"
 _POOL_CELLS = 300_000
+_BYTES_PER_NUMBER, _BYTES_PER_MODEL = 3, 1200
 
 
 def _features(
@@ -66,7 +67,7 @@ class Stack:
         )
 
 
-class _Attempt(NamedTuple):
+class Attempt(NamedTuple):
     names: list[str]
     pool: np.ndarray
     features: np.ndarray
@@ -87,7 +88,7 @@ class Weigher:
     codes: np.ndarray | None
     labels: np.ndarray | None
 
-    def _attempt(self, names: list[str]) -> _Attempt:
+    def _attempt(self, names: list[str]) -> Attempt:
         readings = [self.readings[name] for name in names]
         opinions = [reading.log_p for reading in readings if reading.log_p is not None]
         pool = np.empty(0)
@@ -105,11 +106,15 @@ class Weigher:
             fit_line(each, errors, self.weights, self.is_probability, prior)
             for each, errors in zip(features, self.errors.T, strict=True)
         ]
-        return _Attempt(names, pool, features, fits, np.sum([fit.losses for fit in fits], axis=0))
+        return Attempt(names, pool, features, fits, np.sum([fit.losses for fit in fits], axis=0))
 
     def _price(self, name: str) -> float:
         """The share of the loss that a piece must remove: more for one that would swell the file."""
         return min(0.003 + self.sizes.get(name, 0) / 2_000_000, 0.1)
+
+    def has_room(self, names: list[str], room: float) -> bool:
+        stored = [self.sizes[name] for name in names if name in self.sizes]
+        return sum(_BYTES_PER_NUMBER * size + (_BYTES_PER_MODEL if size else 0) for size in stored) <= room
 
     def _pays(self, before: np.ndarray, after: np.ndarray, least_share: float) -> bool:
         gains = before - after if self.units is None else np.bincount(self.units, before - after)
@@ -119,17 +124,21 @@ class Weigher:
         floor = np.sum(before if self.is_probability else self.weights * self.errors.shape[1]) * least_share
         return bool(gains.sum() > max(doubt * noise, floor, 2.0))
 
-    def weigh(self) -> tuple[list[str], Stack, np.ndarray]:
-        """The evidence kept, the stack over it, and each row's held-out expected error."""
-        best = self._attempt([SCORE] if SCORE in self.readings else [])
-        while others := [name for name in self.readings if name not in best.names]:
+    def choose(self, among: list[str], room: float = np.inf) -> Attempt:
+        """`room` is the bytes that the evidence may take in the model file."""
+        best = self._attempt([SCORE] if SCORE in among else [])
+        while others := [name for name in among if name not in best.names and self.has_room([*best.names, name], room)]:
             attempts = [self._attempt([*best.names, name]) for name in others]
             paying = [each for each in attempts if self._pays(best.losses, each.losses, self._price(each.names[-1]))]
             if not paying:
                 break
             best = min(paying, key=lambda each: each.losses.sum())
-        heads, held_out = zip(*map(self._head, best.features, best.fits, self.errors.T), strict=True)
-        return best.names, Stack(best.pool, list(heads), self.is_probability), np.column_stack(held_out)
+        return best
+
+    def stack(self, chosen: Attempt) -> tuple[Stack, np.ndarray]:
+        """The stack over the evidence kept, and each row's held-out expected error."""
+        heads, held_out = zip(*map(self._head, chosen.features, chosen.fits, self.errors.T), strict=True)
+        return Stack(chosen.pool, list(heads), self.is_probability), np.column_stack(held_out)
 
     def _head(self, features: np.ndarray, fit: LineFit, errors: np.ndarray) -> tuple[Head, np.ndarray]:
         """Bend the line's score where a straight one is miscalibrated."""

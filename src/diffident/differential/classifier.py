@@ -11,6 +11,7 @@ from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.incremental import Increments
 from diffident.differential.task import CLASS_OBJECTIVES, Task, gains_of
 from diffident.differential.training import Recipe
+from diffident.differential.tuning import Tuner
 from diffident.table.encoder import Encoder
 from diffident.table.estimator import check_choice
 from diffident.table.inputs import Inputs
@@ -40,6 +41,8 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
     cost_matrix : array of shape (n_classes, n_classes), optional
         [i, j] is the cost of answering j for class i, in the order of `classes_`.
     class_weight : "balanced" or a dict from class to weight, optional
+    max_parameters : int, optional
+        A limit on `n_parameters_` in `fit`. The vocabulary and the net are cut down to meet it.
     column_kinds : dict from column to "number", "category", "date", "text" or "ignore", optional
         Overrides what is found from the column's type and values.
     random_state, n_jobs, verbose : as in scikit-learn. Results do not depend on `n_jobs`.
@@ -62,6 +65,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         objective: str = "cfm",
         cost_matrix: Any = None,
         class_weight: Any = None,
+        max_parameters: int | None = None,
         column_kinds: ColumnKinds = None,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -72,6 +76,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         self.objective = objective
         self.cost_matrix = cost_matrix
         self.class_weight = class_weight
+        self.max_parameters = max_parameters
         self.column_kinds = column_kinds
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -80,13 +85,16 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn from the rows that have a label. Rows of one group are held out together."""
         rows = Labelled.gather(X, as_column(y, "y"), sample_weight, groups, self.column_kinds)
+        return self.fit_encoded(rows, *self.fit_encoder(rows, len(find_classes(rows.y))))
+
+    def fit_encoded(self, rows: Labelled, encoder: Encoder, inputs: Inputs, make_tuner: Any = Tuner) -> Self:
+        """`fit`, for a tuner that may train on more rows than these."""
         classes = find_classes(rows.y)
         if len(classes) < 2:
             raise ValueError(f"y has only one class, {classes.tolist()[0]!r}. A classifier needs two or more.")
         size = self._checked_size(len(classes))
-        encoder, inputs = Encoder.fit_encode(rows.table, rows.layout.kinds)
         task = self._task(rows, classes, encoder, inputs)
-        self._fit_network(rows, encoder, task, size, rows.weights if self._is_tilted else None)
+        self._fit_network(rows, encoder, task, size, make_tuner, rows.weights if self._is_tilted else None)
         self.classes_, self.n_rows_seen_ = classes, _PASSES_IN_FIT * rows.n_rows
         self._increments: Increments | None = None
         return self

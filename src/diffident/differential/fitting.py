@@ -1,5 +1,6 @@
 """From labelled rows to a trained network: the steps that the classifier and the regressor share."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ class NetworkEstimator(TableEstimator):
 
     discriminator: str
     size: Any
+    max_parameters: int | None
     column_kinds: ColumnKinds
     n_jobs: int | None
     verbose: int
@@ -34,6 +36,8 @@ class NetworkEstimator(TableEstimator):
 
     def _checked_size(self, n_outputs: int, discriminators: tuple[str, ...] = DISCRIMINATORS) -> Size | str:
         check_choice("discriminator", self.discriminator, ("auto", *discriminators))
+        if self.max_parameters is not None and not is_count(self.max_parameters):
+            raise ValueError(f"max_parameters={self.max_parameters!r} is neither None nor a positive whole number.")
         size, polynomial = self.size, self.discriminator == "polynomial"
         if isinstance(size, str) and size == "auto":
             return size
@@ -50,12 +54,20 @@ class NetworkEstimator(TableEstimator):
             'per class for "rbf", and the degree (or a list of one per class) for "polynomial".'
         )
 
+    def fit_encoder(self, rows: Labelled, n_outputs: int) -> tuple[Encoder, Inputs]:
+        """Under a limit, keep as many words and categories as a linear model has room for."""
+        most_terms = (
+            None if not is_count(self.max_parameters) else int(0.95 * (self.max_parameters or 0) / (n_outputs + 2))
+        )
+        return Encoder.fit_encode(rows.table, rows.layout.kinds, most_terms=most_terms)
+
     def _fit_network(
         self,
         rows: Labelled,
         encoder: Encoder,
         task: Task,
         size: Size | str,
+        make_tuner: Callable[..., Tuner],
         calibration_weights: np.ndarray | None = None,
     ) -> None:
         """Search, train and set the fitted attributes."""
@@ -63,8 +75,10 @@ class NetworkEstimator(TableEstimator):
         searching = size == "auto" and self.discriminator not in ("linear", "logistic")
         with serial_blas(), progress_bar("Training", None, self.verbose):
             folds = make_folds(task, rows.units, 1000 if searching else 200, rng)
-            tuner = Tuner(task, folds, rng, self.n_jobs, thorough=searching)
-            trial, self.size_path_ = search(tuner, self.discriminator, size)
+            tuner = make_tuner(task, folds, rng, self.n_jobs, thorough=searching)
+            n_beside = encoder.n_parameters + task.n_outputs + 3  # with the calibration's
+            most = self.max_parameters and self.max_parameters - n_beside
+            trial, self.size_path_ = search(tuner, self.discriminator, size, most)
             network, calibration = tuner.finish(trial, calibration_weights)
         self._remember_columns(rows.layout)
         self.discriminator_, self.size_, self.regularization_ = trial.discriminator, trial.size, trial.recipe.level

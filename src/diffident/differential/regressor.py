@@ -8,7 +8,9 @@ from sklearn.utils import Tags
 
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.task import Task
+from diffident.differential.tuning import Tuner
 from diffident.table.encoder import Encoder
+from diffident.table.inputs import Inputs
 from diffident.table.kinds import ColumnKinds
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_numbers
@@ -26,6 +28,7 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
         *,
         discriminator: str = "auto",
         size: Any = "auto",
+        max_parameters: int | None = None,
         column_kinds: ColumnKinds = None,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -33,6 +36,7 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
     ) -> None:
         self.discriminator = discriminator
         self.size = size
+        self.max_parameters = max_parameters
         self.column_kinds = column_kinds
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -45,14 +49,20 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         rows = Labelled.gather(X, y, sample_weight, groups, self.column_kinds)
+        return self.fit_encoded(rows, *self.fit_encoder(rows, rows.y.size // rows.n_rows))
+
+    def fit_encoded(self, rows: Labelled, encoder: Encoder, inputs: Inputs, make_tuner: Any = Tuner) -> Self:
+        """`fit`, for a tuner that may train on more rows than these."""
         values = as_numbers(rows.y, "y")
-        center, scale = np.asarray(values.mean(axis=0)), np.asarray(values.std(axis=0))
-        targets = ((values - center) / np.where(scale > 0, scale, 1)).reshape(rows.n_rows, -1)
-        size = self._checked_size(targets.shape[1], ("linear", "polynomial", "mlp"))
-        encoder, inputs = Encoder.fit_encode(rows.table, rows.layout.kinds)
-        self._fit_network(rows, encoder, Task.for_values(encoder, inputs, "squared", targets, rows.weights), size)
-        self.target_center_, self.target_scale_ = center, scale
+        size = self._checked_size(values.size // rows.n_rows, ("linear", "polynomial", "mlp"))
+        self.target_center_, self.target_scale_ = np.asarray(values.mean(axis=0)), np.asarray(values.std(axis=0))
+        task = Task.for_values(encoder, inputs, "squared", self.scaled_targets(values), rows.weights)
+        self._fit_network(rows, encoder, task, size, make_tuner)
         return self
+
+    def scaled_targets(self, values: np.ndarray) -> np.ndarray:
+        scale = np.where(self.target_scale_ > 0, self.target_scale_, 1)
+        return ((values - self.target_center_) / scale).reshape(len(values), -1)
 
     def predict(self, X: Any) -> np.ndarray:
         inputs = self._encode(X)

@@ -19,6 +19,10 @@ _MOST_UNITS = 512
 _MOST_FIRST_LAYER_WEIGHTS = 2_000_000
 
 
+class TooSmallError(ValueError):
+    """No model was found within a limit on its size."""
+
+
 class _Search:
     def __init__(self, tuner: Tuner) -> None:
         self.tuner, self.task = tuner, tuner.task
@@ -109,6 +113,30 @@ class _Search:
             if thinner.shortfall(self.best) <= _CLEARLY_WORSE:
                 self.retrain(replace(thinner, networks=[without_curves(network) for network in thinner.networks]))
 
+    def shrink_to(self, most: int) -> Trial:
+        """The best model of at most that many numbers. An MLP is cut down by whichever step costs least."""
+
+        def size(trial: Trial) -> int:
+            return trial.networks[0].n_parameters
+
+        nets = [trial for trial in self.trials if trial.discriminator == "mlp"]
+        trial = min(nets, key=lambda net: (max(net.shortfall(self.best), _CLEARLY_WORSE), size(net)), default=None)
+        while trial and size(trial) > most:
+            network, share = trial.networks[0], min(max(most / size(trial), 0.5), 0.85)
+            cuts = [self.prune(trial, int(share * network.n_units))] if network.n_units > 2 else []
+            if len(network.used) > 2:
+                cuts.append(self.cut(trial, prune_inputs, int(share * len(network.used))))
+            if len(network.knots):
+                cuts.append(self.retrain(replace(trial, networks=[without_curves(each) for each in trial.networks])))
+            costs = [((cut.loss - trial.loss) / saved, cut) for cut in cuts if (saved := size(trial) - size(cut)) > 0]
+            trial = min(costs, key=lambda pair: pair[0])[1] if costs else None
+        within = [trial for trial in self.trials if size(trial) <= most]
+        if not within:
+            raise TooSmallError(
+                f"max_parameters is {min(map(size, self.trials)) - most:,} short of the smallest model that was tried."
+            )
+        return min(within, key=lambda trial: trial.loss)
+
     def every_kind(self) -> None:
         inputs = self.task.inputs
         if inputs.dense.shape[1] == 0 and inputs.is_wide:
@@ -121,8 +149,10 @@ class _Search:
         self.try_rival("linear", 1)
 
 
-def search(tuner: Tuner, discriminator: str, size: Size | str) -> tuple[Trial, list[dict[str, Any]]]:
-    """The chosen trial, and a record of every model tried, from small to large."""
+def search(
+    tuner: Tuner, discriminator: str, size: Size | str, most: int | None = None
+) -> tuple[Trial, list[dict[str, Any]]]:
+    """The chosen trial, and a record of every model tried, from small to large. `most` limits its numbers."""
     state, task, n_rows = _Search(tuner), tuner.task, tuner.task.inputs.n_rows
     if discriminator in ("linear", "logistic"):
         state.tune(discriminator, 1)
@@ -139,7 +169,12 @@ def search(tuner: Tuner, discriminator: str, size: Size | str) -> tuple[Trial, l
         state.mlp_path()
     else:
         state.every_kind()
-    best, chosen = state.best, state.chosen
+    chosen = state.chosen
+    if most is not None and chosen.networks[0].n_parameters > most:
+        if not isinstance(size, str):
+            raise TooSmallError(f'size={size} takes more numbers than max_parameters allows. Use size="auto".')
+        chosen = state.shrink_to(most)
+    best = state.best
     path = [
         {
             "discriminator": trial.discriminator,

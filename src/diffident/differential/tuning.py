@@ -77,6 +77,7 @@ class Tuner:
         self.task, self.folds, self.rng, self.n_jobs, self.thorough = task, folds, rng, n_jobs, thorough
         self.held_out = np.concatenate([fold.held_out for fold in folds])
         self.first_effort = 4 * min(1.0, 50 / (task.inputs.dense.shape[1] + 1)) ** 0.25  # wide tables fit sooner
+        self.n_rows = task.inputs.n_rows  # that rounds train on
         self._latest: tuple[Network, Prepared] | None = None
 
     def prepared(self, trial: Trial) -> Prepared:
@@ -95,7 +96,7 @@ class Tuner:
         else:
             networks = [start_network(task, discriminator, size, self.folds[0].train, self.rng)] * len(self.folds)
         # A first guess for the races to correct: fewer rows per input call for more restraint.
-        rows_per_input = inputs.n_rows / (len(networks[0].used) + inputs.sparse_width + 1)
+        rows_per_input = self.n_rows / (len(networks[0].used) + inputs.sparse_width + 1)
         level = sum(rows_per_input < few for few in ((200, 30) if inputs.is_wide else (200, 30, 8)))
         needs = [np.ones(inputs.n_rows, np.float32)] * len(self.folds)
         return Trial(discriminator, size, Recipe(level, squash=discriminator == "logistic"), networks, needs)
@@ -188,6 +189,8 @@ class Tuner:
         _coarsen(network)
         if not task.has_classes:
             return network, None
+        if not network.polynomial:
+            _halve_precision(network)
         tilted = calibration_weights is not None
         weights = task.weights if calibration_weights is None else calibration_weights
         calibration = Calibration.fit(trial.outputs, task.lines[self.held_out], weights[self.held_out], offsets=tilted)
@@ -201,6 +204,14 @@ class Tuner:
 
 def _neighbours(recipe: Recipe, steps: list[int]) -> list[Recipe]:
     return [replace(recipe, level=recipe.level + step) for step in steps if 0 <= recipe.level + step < N_LEVELS]
+
+
+def _halve_precision(network: Network) -> None:
+    """Round to float16's eleven bits, which moves no boundary that matters and halves the model file."""
+    for weights in network.weights:
+        if weights.any():
+            step = np.float32(2.0 ** np.ceil(np.log2(np.abs(weights).max() / 127)))
+            weights[:] = (weights / step).astype(np.float16) * step
 
 
 def _coarsen(network: Network) -> None:

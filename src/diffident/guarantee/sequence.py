@@ -30,7 +30,8 @@ class Plan:
         """From held-out expected errors. Averaging them with the real errors steadies a small sample."""
         order = np.argsort(expected_error, kind="stable")
         sizes = np.unique(np.ceil(len(order) * np.geomspace(0.002, 1, 100)).astype(int))
-        return cls(sizes / len(order), np.cumsum((expected_error + errors)[order] / 2)[sizes - 1] / sizes)
+        risk = np.cumsum((expected_error + errors)[order] / 2)[sizes - 1] / sizes
+        return cls(*np.array([sizes / len(order), risk]).astype(np.float16).astype(np.float64))  # small in a file
 
     def _chances(self, n_rows: float, rate: float, level: float) -> tuple[np.ndarray, np.ndarray]:
         """The sizes worth testing among `n_rows` independent rows, and the chance that each passes."""

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from diffident.confidence.cases import Said
+from diffident.insight.findings import findings
+from diffident.insight.observed import Observed
 from diffident.metrics import coverage_at_error
 from diffident.table.cells import as_text
 from diffident.table.labelled import Labelled
 
 _LEVELS = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
+_ROWS_FOR_SLICES = 20_000
 
 
 @dataclass
@@ -40,6 +43,12 @@ def assess(judged: Judged, is_failure: bool, has_classes: bool) -> dict[str, Any
             {"coverage": share, "error": float(surest[: max(round(share * len(errors)), 1)].mean())}
             for share in (0.25, 0.5, 0.75)
         ]
+
+    rows, doubts = judged.rows, np.zeros(len(errors)) if expected is None else expected
+    seen = Observed(rows.table, rows.positions, doubts, errors, judged.said.prediction, rows.y)
+    found |= findings(seen, has_classes) if expected is not None else {}
+    some = seen.sample(_ROWS_FOR_SLICES)  # found later, by `summarize(model, X)`
+    found["judged"] = some.positions.astype(np.uint32), some.errors.astype(np.float32)
 
     strata = judged.rows.strata if has_classes else None
     if strata is not None:

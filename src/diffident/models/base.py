@@ -16,6 +16,8 @@ from diffident.differential.regressor import NetRegressor
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
 from diffident.guarantee.certificate import Certificate, check_bound, check_max_error
 from diffident.models.assessment import Judged, assess
+from diffident.models.auditing import ModelAuditing
+from diffident.models.budget import Limits
 from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
 from diffident.models.holdout import PILOT_HOLDOUT, Split, planned_holdout, split_in_order, split_rows, time_order
 from diffident.progress import progress_bar
@@ -38,7 +40,7 @@ class Decisions(NamedTuple):
     accept: np.ndarray | None  # None without a certificate
 
 
-class ConfidentModel(TableEstimator):
+class ConfidentModel(ModelAuditing, TableEstimator):
     """Subclasses say what the default predictor and module are, and how to ask a predictor."""
 
     _has_classes = False
@@ -56,6 +58,7 @@ class ConfidentModel(TableEstimator):
         bound: float | None = None,
         group_column: str | int | None = None,
         time_column: str | int | None = None,
+        max_bytes: int | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -70,6 +73,7 @@ class ConfidentModel(TableEstimator):
         self.bound = bound
         self.group_column = group_column
         self.time_column = time_column
+        self.max_bytes = max_bytes
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -117,7 +121,10 @@ class ConfidentModel(TableEstimator):
             judged = self.fit_split(rows, split)
         else:
             split, judged = split_in_order(rows, order, holdout, keep_classes, seed, self.fit_split)
+        return self.conclude(rows, n_given, split, judged)
 
+    def conclude(self, rows: Labelled, n_given: int, split: Split, judged: Judged) -> Self:
+        """After `fit_split`: certify on the split's other rows, and take stock."""
         self.assessment_ = self._facts_of(rows, n_given, split)
         if self.max_error is None:
             self._assess(judged)
@@ -128,7 +135,7 @@ class ConfidentModel(TableEstimator):
                 self.module_.conformalize_rows(held_out, self._said(held_out.table))
         if leaks := self.assessment_["leaks"]:
             warnings.warn(
-                f"{quoted(leaks)} alone gives the target away. Will it be known at prediction time?", stacklevel=2
+                f"{quoted(leaks)} alone gives the target away. Will it be known at prediction time?", stacklevel=3
             )
         self.module_.warn_of_second_opinion()
         return self
@@ -137,8 +144,13 @@ class ConfidentModel(TableEstimator):
         """Fit the pair to the split's fitting rows. Return those of them that judged the predictor."""
         if not len(split.fitting):
             raise ValueError("Every row with a sample_weight above zero was held out. Give more rows a weight.")
+        return self._fit_limited(rows, split, Limits())
+
+    def _fit_limited(self, rows: Labelled, split: Split, limits: Limits) -> Judged:
         estimator, module = self._parts()
-        fitted, judged, volatile = self._fit_pair(estimator, module, rows, split)
+        if limits.n_parameters is not None:
+            estimator.set_params(max_parameters=limits.n_parameters)
+        fitted, judged, volatile = self._fit_pair(estimator, module, rows, split, limits)
         self._remember_columns(rows.layout)
         self.estimator_, self.module_ = fitted, module
         self.fingerprint_ = Fingerprint.of(unwrapped(fitted), volatile)
@@ -158,6 +170,8 @@ class ConfidentModel(TableEstimator):
                 f"cv={self.cv!r} is not a number of folds, 2 or more. "
                 "For groups or time, use group_column or time_column."
             )
+        if self.max_bytes is not None and not is_count(self.max_bytes):
+            raise ValueError(f"max_bytes={self.max_bytes!r} is neither None nor a whole number of bytes.")
         if self.estimator is not None and not hasattr(self.estimator, "predict"):
             raise TypeError(f"estimator={self.estimator!r} has no predict method.")
         estimator = self._default_estimator() if self.estimator is None else clone(self.estimator)
@@ -201,7 +215,7 @@ class ConfidentModel(TableEstimator):
         return rows, table.n_rows
 
     def _fit_pair(
-        self, estimator: Any, module: ConfidenceModule, rows: Labelled, split: Split
+        self, estimator: Any, module: ConfidenceModule, rows: Labelled, split: Split, limits: Limits
     ) -> tuple[Any, Judged, list[str]]:
         """Fit `module` in place. Return the fitted predictor, the rows that judged it, and its volatile attributes."""
         n_fitting = len(split.fitting)
@@ -209,6 +223,8 @@ class ConfidentModel(TableEstimator):
         left_out = split.places >= np.quantile(split.places, 1 - _ROWS_LEFT_OUT / n_fitting) if is_large else None
         if self._is_frozen:
             fitted, asked = estimator, np.ones(n_fitting, bool)
+        elif split.train:
+            fitted, asked = split.train(clone(estimator)), np.ones(n_fitting, bool)
         elif left_out is not None and not left_out.all():
             fitted, asked = _fit_on(clone(estimator), split.part(rows, ~left_out)), left_out
         else:
@@ -221,7 +237,9 @@ class ConfidentModel(TableEstimator):
         if asked is None:
             asked, said = self._cross_fit(estimator, fitted, rows, split)
         shared = fitted.encoder_ if isinstance(fitted, NetworkEstimator) else None
-        judging, said, errors, held_out = module.fit_rows(split.part(rows, asked), said, classes, shared)
+        judging, said, errors, held_out = module.fit_rows(
+            split.part(rows, asked), said, classes, shared, limits.evidence_bytes, limits.is_lean
+        )
         module.note_seen(rows.keys[np.setdiff1d(split.fitting, split.certifying)])
         expected = None if held_out is None else held_out.mean(axis=1)
         return fitted, Judged(judging, said, expected, errors.mean(axis=1)), volatile
@@ -262,7 +280,10 @@ class ConfidentModel(TableEstimator):
         """An unfitted copy; our own estimators take the final model's kind and size, so the search runs once."""
         if not isinstance(fitted, NetworkEstimator):
             return clone(estimator)
-        return clone(estimator).set_params(discriminator=fitted.discriminator_, size=fitted.size_, verbose=0, n_jobs=1)
+        copy = clone(estimator).set_params(verbose=0, n_jobs=1)
+        if copy.max_parameters is not None:  # it may have lost inputs too, which its size does not say
+            return copy
+        return copy.set_params(discriminator=fitted.discriminator_, size=fitted.size_)
 
     def _facts_of(self, rows: Labelled, n_given: int, split: Split) -> dict[str, Any]:
         return {

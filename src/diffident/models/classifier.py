@@ -39,6 +39,8 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
     group_column, time_column : name or position of a column of X, optional
         A group's rows stay together and do not count as independent. With a time, the latest rows
         certify. Neither column is an input to our own estimator or the module.
+    max_bytes : int, optional
+        A limit on the saved file. Our own estimator and the module are cut down to meet it.
     random_state, n_jobs, verbose : as in scikit-learn; our own estimator and the module inherit them
 
     Attributes

@@ -29,6 +29,7 @@ class Split:
     places: np.ndarray  # of the fitting rows, from 0 to 1; any interval of them can be left out
     lent: np.ndarray  # for each certifying row, whether it is a fitting row too
     is_ordered: bool
+    train: Callable[[Any], Any] | None = None  # fits a predictor on other rows, which leaves these to the module
 
     def part(self, rows: Labelled, chosen: np.ndarray) -> Labelled:
         """Some fitting rows. In order, stretches become groups, so that later splits keep neighbours together."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from diffident.table.cells import name_order
 from diffident.table.dates import N_DATE_FEATURES, date_features, read_dates
 from diffident.table.inputs import Inputs
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
@@ -28,9 +29,12 @@ class Layout:
     names: list[str] | None
     kinds: list[str]  # empty for a sparse matrix
     n_columns: int
+    by_name: bool = False  # whether columns are encoded in the order of their names, and not of their positions
 
     def of_kind(self, *kinds: str) -> list[int]:
-        return [column for column, kind in enumerate(self.kinds) if kind in kinds]
+        columns = [column for column, kind in enumerate(self.kinds) if kind in kinds]
+        names = self.names if self.by_name else None
+        return sorted(columns, key=lambda column: name_order(names[column])) if names else columns
 
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
@@ -70,18 +74,27 @@ class Encoder:
     sparse_scales: np.ndarray | None = None  # only for a sparse matrix; negative for a column in under two rows
 
     @classmethod
-    def fit_encode(cls, table: Table, kinds: list[str], *, keep_constant: bool = False) -> tuple["Encoder", Inputs]:
-        """`keep_constant` holds a place for columns that may start to vary in a later batch."""
+    def fit_encode(
+        cls, table: Table, kinds: list[str], *, keep_constant: bool = False, most_terms: int | None = None
+    ) -> tuple["Encoder", Inputs]:
+        """`keep_constant` holds a place for columns that may start to vary in a later batch.
+
+        `most_terms` limits the words and the categories of large columns, all together.
+        """
         layout = Layout(table.names, kinds, table.n_columns)
         if table.is_sparse:
             encoder = cls(layout, None, [], [], [], _sparse_scales(_finite_csr(table.matrix)))
             return encoder, encoder.encode(table)
 
+        large = [at for at in layout.of_kind(CATEGORY) if len(table.texts(at)[1]) > _MOST_DENSE_CATEGORIES]
+        n_sharing = max(len(large) + len(layout.of_kind(TEXT)), 1)
+        share = MAX_CATEGORIES if most_terms is None else min(most_terms // n_sharing, MAX_CATEGORIES)
         categories = []
         for column in layout.of_kind(CATEGORY):
             codes, texts = table.texts(column)
-            categories.append(Vocabulary.fit(texts, merge_slips(texts, np.bincount(codes)), MAX_CATEGORIES)[0])
-        fitted_texts = [TextEncoder.fit_encode(table.texts(column)[1]) for column in layout.of_kind(TEXT)]
+            most = share if column in large else _MOST_DENSE_CATEGORIES
+            categories.append(Vocabulary.fit(texts, merge_slips(texts, np.bincount(codes)), most)[0])
+        fitted_texts = [TextEncoder.fit_encode(table.texts(column)[1], share) for column in layout.of_kind(TEXT)]
         day_first = [read_dates(table, column)[1] for column in layout.of_kind(DATE)]
         encoder = cls(layout, None, day_first, categories, [text for text, _ in fitted_texts])
         positions = layout.columns

@@ -19,7 +19,7 @@ _ALONE = r"!-/:-@\[-`{-~\u00a1\u00ab\u00bb\u00bf\u060c\u061f\u0964\u2000-\u2bff\
 _TOKEN = re.compile(rf"[^\s{_ALONE}]+|\S")
 _pieces = CountVectorizer(analyzer="char_wb", ngram_range=(2, 4), lowercase=False).build_analyzer()
 
-MAX_WORDS, MAX_PIECES = 50_000, 50_000
+MAX_TERMS = 50_000  # of words with word pairs, and again of pieces
 
 
 def tokens(text: str) -> list[str]:
@@ -79,9 +79,10 @@ class TextEncoder:
     pieces: Terms
 
     @classmethod
-    def fit_encode(cls, texts: Sequence[str]) -> tuple["TextEncoder", sparse.csr_array]:
+    def fit_encode(cls, texts: Sequence[str], most_terms: int) -> tuple["TextEncoder", sparse.csr_array]:
         phrases, pieces = counted = _count_terms(texts)
-        encoder = cls(Terms.fit(*phrases, MAX_WORDS), Terms.fit(*pieces, MAX_PIECES))
+        most = min(most_terms // 2, MAX_TERMS)
+        encoder = cls(Terms.fit(*phrases, most), Terms.fit(*pieces, most))
         return encoder, encoder._weigh(counted)
 
     def encode(self, texts: Sequence[str]) -> sparse.csr_array:
