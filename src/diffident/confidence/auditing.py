@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.auto import Auto
 from diffident.confidence.cases import CLASSES, Said, as_rows
+from diffident.confidence.notebook import with_summary
 from diffident.insight.baseline import Baseline, Scale
 from diffident.insight.choosing import CANDIDATES_PER_ROW, NoiseMap, closeness, rank_chance, spread_out
 from diffident.insight.estimate import Estimate, Estimator
@@ -70,6 +71,12 @@ class ModuleAuditing:
         expected = self.predict(table, prediction=prediction, scores=scores)
         accepted = None if self.certificate_ is None else self.accepted(table, expected, prediction)
         return observed(self, table, Said.of(prediction, None, table.n_rows).prediction, expected, accepted, y)
+
+    def _repr_mimebundle_(self: Any, **options: Any) -> dict[str, str]:
+        bundle = super()._repr_mimebundle_(**options)  # type: ignore[misc]
+        if not hasattr(self, "learner_"):
+            return bundle
+        return with_summary(bundle, self, self.certificate_, float(np.mean(self.mean_error_)))
 
     def take_baseline(self: Any, rows: Labelled, said: Said, errors: np.ndarray, held_out: np.ndarray | None) -> None:
         """The end of `fit`: keep what later rows will be compared with."""

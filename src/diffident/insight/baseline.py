@@ -130,14 +130,14 @@ class Baseline:
         """The columns that have moved by more than chance, and by enough to matter; the largest move first."""
         before = self.counts / self.n_rows
         now, found = np.clip(before + moves, 0, 1), []
-        for column in self.columns(layout):
+        for column in (columns := self.columns(layout)):
             pair = np.stack([before[column.cells], now[column.cells]])
             if column.kind == NUMBER:  # also every run of ranges from the lowest up
                 pair = np.hstack([pair, np.cumsum(pair[:, :-2], axis=1)])
             sizes = np.abs(pair[1] - pair[0])
             if sizes.max(initial=0) < _MATERIAL_SHARE:
                 continue
-            is_sure = _g_statistic(pair, self.n_rows, n_independent) > special.chdtri(1, level / (2 * len(before)))
+            is_sure = are_unlike(pair, np.array([self.n_rows, n_independent]), level / len(columns))
             if (size := float(sizes[is_sure].max(initial=0))) >= _MATERIAL_SHARE:
                 shares = {"before": before[column.cells].tolist(), "now": now[column.cells].tolist()}
                 found.append(
@@ -146,11 +146,15 @@ class Baseline:
         return sorted(found, key=lambda shift: -shift["size"])
 
 
-def _g_statistic(shares: np.ndarray, *sizes: float) -> np.ndarray:
-    """The likelihood-ratio test that two samples have one share. It is sounder than z for rare cells."""
-    weights, shares = np.array(sizes), np.clip(shares, 0, 1)
-    pooled = np.clip(weights @ shares / weights.sum(), 1e-12, 1 - 1e-12)
-    return 2 * weights @ (special.rel_entr(shares, pooled) + special.rel_entr(1 - shares, 1 - pooled))
+def are_unlike(shares: np.ndarray, sizes: np.ndarray, level: float) -> np.ndarray:
+    """Which pairs of shares differ between two samples, all tested within `level`.
+
+    The test is by likelihood ratio, which is sounder than z for rare cells.
+    """
+    shares = np.clip(shares, 0, 1)
+    pooled = np.clip(sizes @ shares / sizes.sum(), 1e-12, 1 - 1e-12)
+    statistics = 2 * sizes @ (special.rel_entr(shares, pooled) + special.rel_entr(1 - shares, 1 - pooled))
+    return statistics > special.chdtri(1, level / shares.shape[1])
 
 
 def _miss_ridge(members: sparse.csr_array, misses: np.ndarray) -> float:

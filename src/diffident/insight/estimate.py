@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from diffident.insight.baseline import BINS_PER_STRETCH, N_BINS, SHIFT_LEVEL, Baseline, Scale, unsureness
+from diffident.insight.baseline import BINS_PER_STRETCH, N_BINS, SHIFT_LEVEL, Baseline, Scale, are_unlike, unsureness
 from diffident.insight.observed import Observed
 from diffident.table.encoder import Layout
 
@@ -29,6 +29,7 @@ _SHRINK = 0.55  # of the log odds, at most
 _SHIFT_UP, _SHIFT_DOWN = 0.3, 0.1  # spreads of the offset where columns have moved
 _SURPRISE_UP, _SURPRISE_DOWN = 0.55, 0.4  # and for each e-fold of unexplained unsureness
 _LEAST_SPREAD = 0.08
+_LARGE_MOVE = 0.15  # in a cell's share
 
 
 @dataclass(frozen=True)
@@ -65,12 +66,12 @@ class Estimate:
 
 class Sums(NamedTuple):
     bins: np.ndarray  # handed off or accepted, by bins, by SUMS
-    cells: np.ndarray
+    cells: np.ndarray  # rows with no label or with one, by cells
 
     @classmethod
     def of(cls, flat: np.ndarray) -> "Sums":
         size = 2 * N_BINS * len(SUMS)
-        return cls(flat[:size].reshape(2, N_BINS, len(SUMS)), flat[size:])
+        return cls(flat[:size].reshape(2, N_BINS, len(SUMS)), flat[size:].reshape(2, -1))
 
 
 class _Prior(NamedTuple):
@@ -79,6 +80,7 @@ class _Prior(NamedTuple):
     down: float = 0.0  # spreads beyond the module's uncertainty on familiar rows
     up: float = 0.0
     inflation: float = 1.0  # of that uncertainty's variance
+    gap: float = 0.0  # from 0 to 1: how unlike the rest the labelled rows are
 
 
 @dataclass
@@ -108,8 +110,8 @@ class Estimator:
             return bins
         members = self.baseline.members(batch.table, self.layout, batch.answers)
         n_cells = members.shape[1]
-        places = members.indices + (np.repeat(codes * n_cells, np.diff(members.indptr)) if n_codes > 1 else 0)
-        return np.hstack([bins, np.bincount(places, minlength=n_codes * n_cells).reshape(n_codes, n_cells)])
+        places = members.indices + np.repeat((2 * codes + known) * n_cells, np.diff(members.indptr))
+        return np.hstack([bins, np.bincount(places, minlength=n_codes * 2 * n_cells).reshape(n_codes, -1)])
 
     def estimate(self, sums: Sums, whole: Sums | None = None, n_looks: int = 1) -> Estimate:
         """`whole` includes rows beside these, whose labels also say something about them."""
@@ -123,14 +125,20 @@ class Estimator:
             accepted = Estimate(*self._band(sums.bins[1], self._informed(prior, sums.bins[0], prior)), *found)
         return Estimate(*self._band(bins, prior), *found, accepted)
 
+    def corrected(self, sums: Sums, expected: np.ndarray) -> np.ndarray:
+        """Some rows' expected errors, with the corrections that `estimate` makes to all of `sums`."""
+        prior = self._prior(sums, SHIFT_LEVEL)[0]
+        offset = self._offsets(sums.bins.sum(axis=0), prior, np.array([0.5]))
+        return self._means(expected, np.ones(1), prior, offset)[0]
+
     def _prior(self, sums: Sums, level: float) -> tuple[_Prior, list[dict[str, Any]], bool]:
         baseline, totals = self.baseline, sums.bins.sum(axis=(0, 1))
         if baseline is None:
-            return _Prior(), [], False
+            return _Prior(gap=_gap(sums)), [], False
         n_independent = max(totals[ROWS] / self.crowding, 1)
-        moves = baseline.moves(self.layout, sums.cells, totals[ROWS])
+        moves = baseline.moves(self.layout, sums.cells.sum(axis=0), totals[ROWS])
         shifts = baseline.shifts(self.layout, moves, n_independent, level / 2)
-        moved = min(shifts[0]["size"] / 0.15, 1) if shifts else 0.0
+        moved = min(shifts[0]["size"] / _LARGE_MOVE, 1) if shifts else 0.0
         # Reweighting leaves fewer training rows to rest on: by this much, for the column that moved most.
         inflation = max((_weights_variance(shift, baseline.n_rows) for shift in shifts), default=1.0)
 
@@ -150,7 +158,7 @@ class Estimator:
             center = float(np.clip(miss / max(unsure, baseline.unsureness), -1, 1))
         down = np.hypot(_SHIFT_DOWN * moved, _SURPRISE_DOWN * surprise)
         up = np.hypot(_SHIFT_UP * moved, _SURPRISE_UP * surprise)
-        return _Prior(_SHRINK * (1 - np.exp(-surprise)), center, down, up, inflation), shifts, unfamiliar
+        return _Prior(_SHRINK * (1 - np.exp(-surprise)), center, down, up, inflation, _gap(sums)), shifts, unfamiliar
 
     def _informed(self, prior: _Prior, others: np.ndarray, of_others: _Prior) -> _Prior:
         """Move as far as the labels of other rows have moved their own offset, and be that much less sure."""
@@ -207,7 +215,8 @@ class Estimator:
         if len(rest):
             sizes, rng = rest[:, ROWS] - rest[:, LABELLED], np.random.default_rng(0)
             offsets = self._offsets(bins, prior, (np.arange(_N_DRAWS) + 0.5) / _N_DRAWS)
-            offsets += rng.standard_normal(_N_DRAWS) * self._unlike_labelled(bins)
+            unsettled = prior.gap * rng.standard_normal(_N_DRAWS)  # labels vouch only for rows like their own
+            offsets += unsettled * np.hypot(_SHIFT_DOWN, np.where(unsettled < 0, prior.down, prior.up))
             means = self._means(np.maximum(rest[:, EXPECTED] - rest[:, LABELLED_EXPECTED], 0), sizes, prior, offsets)
             draws = self._draw_totals(means, sizes, self._dispersion(bins), rng)
             low, high = np.quantile(draws, [0.5 - BAND / 2, 0.5 + BAND / 2])
@@ -215,15 +224,6 @@ class Estimator:
             totals = np.array([value, min(low, value), max(high, value)])
         value, low, high = ((known + totals) / n_rows).tolist()
         return value, low, high, round(n_rows), round(n_labelled)
-
-    def _unlike_labelled(self, bins: np.ndarray) -> float:
-        """What labels cannot settle, where the labelled rows are surer or less sure than the rest beyond chance."""
-        sizes = np.stack([bins[:, LABELLED], bins[:, ROWS] - bins[:, LABELLED]])
-        if sizes.sum(axis=1).min() < 0.5:
-            return 0.0
-        means = sizes @ np.arange(N_BINS) / sizes.sum(axis=1)
-        variance = np.cov(np.arange(N_BINS), aweights=bins[:, ROWS], ddof=0) * np.sum(1 / sizes.sum(axis=1))
-        return float(np.clip(0.1 * (abs(means[0] - means[1]) - 3 * np.sqrt(variance)), 0, 0.4))
 
     def _draw_totals(self, means: np.ndarray, sizes: np.ndarray, dispersion: float, rng: np.random.Generator) -> Any:
         """The errors that these very rows might add up to, for each line of `means`."""
@@ -243,3 +243,15 @@ def _weights_variance(shift: dict[str, Any], n_rows: int) -> float:
     """The mean square of the weights that would turn one column's old shares into its new ones."""
     before, now = np.array(shift["before"]), np.array(shift["now"])
     return 1.0 if shift["kind"] == "text" else float(np.clip(np.sum(now**2 / (before + 1 / n_rows)), 1, 4))
+
+
+def _gap(sums: Sums) -> float:
+    """The largest difference between labelled rows and the rest, in any cell or in how sure the module is."""
+    bins = sums.bins.sum(axis=0)
+    surest = np.cumsum([bins[:, ROWS] - bins[:, LABELLED], bins[:, LABELLED]], axis=1)
+    sizes = surest[:, -1]
+    if sizes.min() < 0.5:
+        return 0.0
+    shares = np.hstack([surest, sums.cells]) / sizes[:, None]
+    differences = np.abs(shares[1] - shares[0])[are_unlike(shares, sizes, 0.01)]
+    return float(min(differences.max(initial=0) / _LARGE_MOVE, 1))

@@ -41,10 +41,14 @@ class Monitor:
     def estimate(self) -> Estimate:
         assert self.sample.rows
         crowding = self.sample.rows.crowding(self.estimator.layout, self.sample.n_offered, by_group=False)
-        estimator, whole = replace(self.estimator, crowding=crowding), Sums.of(np.asarray(self._total))
+        self.estimator.crowding = crowding
+        estimator, whole = self.estimator, Sums.of(np.asarray(self._total))
         estimate = estimator.estimate(whole)
         if not self.periods.sums:
             return estimate
         periods = self.periods.shown(_ROWS_PER_PERIOD, lambda flat: Sums.of(flat).bins[..., ROWS].sum())
         each = {name: estimator.estimate(Sums.of(flat), whole, len(periods)) for name, flat in periods.items()}
         return replace(estimate, periods=each)
+
+    def corrected(self, expected: np.ndarray) -> np.ndarray:
+        return self.estimator.corrected(Sums.of(np.asarray(self._total)), expected)

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.auditing import Chooser, estimate, observed
+from diffident.confidence.notebook import with_summary
 from diffident.insight.estimate import Estimate
 from diffident.insight.observed import Observed
 from diffident.table.source import Table
@@ -44,6 +45,13 @@ class ModelAuditing:
         prediction, scores = self._said(table)
         chooser.offer(self.module_.observe(table, prediction=prediction, scores=scores), scores)
         return chooser.chosen()
+
+    def _repr_mimebundle_(self: Any, **options: Any) -> dict[str, str]:
+        bundle = super()._repr_mimebundle_(**options)  # type: ignore[misc]
+        if not hasattr(self, "module_"):
+            return bundle
+        error = getattr(self, "assessment_", {}).get("error", float(np.mean(self.module_.mean_error_)))
+        return with_summary(bundle, self.module_, self.certificate_, error)
 
     def observe(self: Any, X: Any, y: Any = None) -> Observed:
         """The rows with their expected errors, and the real errors of those that have a label."""

@@ -1,15 +1,24 @@
-"""A fitted model's summary, as plain data. The terminal and the JSON show the same one."""
+"""A fitted model's summary, as plain data. The terminal, the JSON and the page show the same one."""
 
 import dataclasses
 import math
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from diffident.confidence.module import ConfidenceModule
 from diffident.differential.fitting import NetworkEstimator
 from diffident.guarantee.certificate import Certificate
+from diffident.guarantee.wording import amount, percent, promise, wrong
+from diffident.insight.findings import short
+from diffident.insight.slices import slices_of
 from diffident.models.base import ConfidentModel, unwrapped
-from diffident.table.source import quoted
+from diffident.table.cells import CellError
+from diffident.table.dates import read_dates
+from diffident.table.encoder import Layout
+from diffident.table.kinds import CATEGORY, DATE, IDENTIFIER, IGNORE, NUMBER, TEXT
+from diffident.table.source import Table, quoted
 
 _SIZE_WORDS = {
     "linear": "a linear model",
@@ -18,50 +27,139 @@ _SIZE_WORDS = {
     "rbf": "a radial basis net with {} prototypes per class",
     "mlp": "a net with {} hidden units",
 }
+_MOST_CELLS_SHOWN = 16
 
 
-def percent(share: float) -> str:
-    """One decimal, or more where that would round to nothing or to everything."""
-    for decimals in (1, 2, 3):
-        if share in (0, 1) or 0 < round(100 * share, decimals) < 100:
-            break
-    return f"{100 * share:.{decimals}f}%"
-
-
-def summarize(model: ConfidentModel) -> dict[str, Any]:
-    """What `fit` or the latest `certify` found on held-out rows, with the promise and notes in plain words."""
+def module_of(model: Any) -> ConfidenceModule:
+    if not isinstance(model, ConfidentModel | ConfidenceModule):
+        raise ValueError(
+            f"A {type(model).__name__} has no single confidence module to report on. "
+            "Use a ConfidentClassifier, a ConfidentRegressor or a ConfidenceModule."
+        )
     check_is_fitted(model)
-    module, predictor, certificate = model.module_, unwrapped(model.estimator_), model.certificate_
-    summary = {
-        **getattr(model, "assessment_", {}),
+    return model.module_ if isinstance(model, ConfidentModel) else model
+
+
+def describe(model: Any) -> dict[str, Any]:
+    """What a model says of itself, also after loading."""
+    module, predictor = module_of(model), unwrapped(getattr(model, "estimator_", None))
+    certificate = model.certificate_
+    summary: dict[str, Any] = {
         "measure": module.error if isinstance(module.error, str) else "custom",
-        "tolerance": module.tolerance,
+        "is_probability": module.is_probability_,
+        "tolerance": float(module.tolerance),
+        "training_error": float(np.mean(module.mean_error_)),
         "model": None,
         "evidence": module.evidence_,
         "second_opinion": module.second_opinion_,
-        "certificate": None,
-        "promise": None,
+        "certificate": certificate and _plain_certificate(certificate),
+        "promise": certificate and promise(certificate, module.tolerance),
     }
-    summary.pop("judged", None)
     if isinstance(predictor, NetworkEstimator):
         description = _SIZE_WORDS[predictor.discriminator_].format(predictor.size_)
-        summary["model"] = {"description": description, "n_parameters": predictor.n_parameters_}
-    if certificate is not None:
-        threshold = certificate.threshold if math.isfinite(certificate.threshold) else None
-        summary["certificate"] = dataclasses.asdict(certificate) | {"threshold": threshold}
-        summary["promise"] = promise(certificate, module.tolerance)
-    summary["notes"] = _notes(summary, certificate)
+        sizes = [
+            {name: step[name] for name in ("discriminator", "n_parameters", "error", "chosen")}
+            for step in predictor.size_path_
+        ]
+        summary["model"] = {"description": description, "n_parameters": predictor.n_parameters_, "sizes": sizes}
+        summary["model"]["has_classes"] = hasattr(predictor, "classes_")
     return summary
 
 
-def promise(certificate: Certificate, tolerance: float) -> str:
-    if not certificate.n_accepted:
-        return f"Nothing can be promised, so every row is handed off. {certificate.reason}"
-    wrong = f"off by more than {tolerance:g}" if tolerance else "wrong"
-    return (
-        f"With {100 * certificate.confidence_level:g}% confidence, at most {100 * certificate.max_error:g}% of the "
-        f"answers it accepts are {wrong}, as long as new rows come from the same source as these."
-    )
+def _plain_certificate(certificate: Certificate) -> dict[str, Any]:
+    """JSON has no infinity, and only text for keys."""
+
+    def finite(threshold: float) -> float | None:
+        return threshold if math.isfinite(threshold) else None
+
+    plain = dataclasses.asdict(certificate)
+    thresholds, counts = plain.pop("thresholds") or {}, plain.pop("counts")
+    parts = [
+        {"value": short(key), "threshold": finite(threshold)}
+        | dict(zip(("n_rows", "n_accepted", "n_errors"), counts[key], strict=True))
+        for key, threshold in thresholds.items()
+    ]
+    return plain | {"threshold": finite(certificate.threshold), "parts": parts}
+
+
+def summarize(model: Any, X: Any = None) -> dict[str, Any]:
+    """What `fit` or the latest `certify` found on held-out rows, with the promise and notes in plain words.
+
+    Given the `X` of that call, it also finds slices, and shows the cells of the most confident mistakes.
+    """
+    summary = describe(model)
+    module, certificate = module_of(model), model.certificate_
+    summary = {"kind": "fit", "error": summary["training_error"], **getattr(model, "assessment_", {}), **summary}
+    positions, errors = summary.pop("judged", (None, None))
+    if X is not None and positions is not None:
+        table = Table.of(X)
+        if table.n_rows <= positions.max():
+            raise ValueError(f"X has {table.n_rows:,} rows, so it is not the X of the latest fit or certify.")
+        summary["slices"] = plain_slices(table.take(positions.astype(np.intp)), module.layout_, errors.astype(float))
+        mistakes = summary.get("mistakes", [])
+        summary["mistakes"] = with_cells(mistakes, table, [each["row"] for each in mistakes], module.layout_)
+    level = certificate.confidence_level if certificate else getattr(model, "confidence_level", 0.95)
+    if not (certificate and certificate.n_accepted):
+        summary["levels"] = [
+            each | {"n_rows_needed": rows_to_promise(module, each["max_error"], level)}
+            for each in summary.get("levels", [])
+        ]
+    summary["notes"] = _notes(summary, certificate)
+    summary["verdict"] = _verdict(summary)
+    return summary
+
+
+def rows_to_promise(module: ConfidenceModule, max_error: float, confidence_level: float) -> int | None:
+    try:
+        return module.rows_needed(max_error, confidence_level)
+    except ValueError:  # no number would do
+        return None
+
+
+def plain_slices(table: Table, layout: Layout, errors: np.ndarray, groups: Any = None) -> list[dict[str, Any]]:
+    kinds, positions = list(layout.kinds), layout.locate(table)
+    for column in layout.of_kind(DATE):
+        try:
+            read_dates(table, positions[column])
+        except CellError:  # these rows alone do not show whether the day comes first
+            kinds[column] = IGNORE
+    return [
+        {name: getattr(each, name) for name in ("rule", "n_rows", "error", "confirmed_error", "error_elsewhere")}
+        | {"share": each.n_rows / table.n_rows}
+        for each in slices_of(table, dataclasses.replace(layout, kinds=kinds), errors, groups)
+    ]
+
+
+def with_cells(mistakes: list[dict[str, Any]], table: Table, rows: list[int], layout: Layout) -> list[dict[str, Any]]:
+    """Add each mistake's own cells, where the columns are few enough to read."""
+    if not mistakes or not layout.kinds or layout.n_columns == 1 == len(layout.of_kind(NUMBER)):
+        return mistakes
+    positions = layout.locate(table)
+    columns = [at for at in layout.of_kind(IDENTIFIER, TEXT, CATEGORY, NUMBER, DATE) if positions[at] >= 0]
+    if len(columns) > _MOST_CELLS_SHOWN:
+        columns = [at for at in columns if layout.kinds[at] in (IDENTIFIER, TEXT)][:_MOST_CELLS_SHOWN]
+    some = table.take(np.array(rows))
+    cells = {table.name(positions[at]): some.values(positions[at]) for at in columns}
+    return [
+        each | {"cells": {name: short(values[at]) for name, values in cells.items()}}
+        for at, each in enumerate(mistakes)
+    ]
+
+
+def _verdict(summary: dict[str, Any]) -> dict[str, Any]:
+    certificate, error = summary["certificate"], amount(summary["error"], summary["is_probability"])
+    overall = f"its mean error is {error}"
+    if summary["is_probability"]:
+        overall = f"{error} of its answers are {wrong(summary['tolerance'])}"
+    if certificate is None:
+        reasons = ["No promise was asked for, so it hands nothing off."]
+        return {"status": "none", "headline": f"On rows it had not seen, {overall}.", "reasons": reasons, "advice": []}
+    reasons = [summary["promise"], f"If it answers every row, {overall}."]
+    if not certificate["n_accepted"]:
+        return {"status": "warning", "headline": "Nothing can be promised yet.", "reasons": reasons, "advice": []}
+    headline = f"It answers {percent(certificate['coverage'])} of rows under the promise"
+    headline += ", and hands off the rest." if certificate["coverage"] < 1 else "."
+    return {"status": "ok", "headline": headline, "reasons": reasons, "advice": []}
 
 
 def _notes(summary: dict[str, Any], certificate: Certificate | None) -> list[str]:

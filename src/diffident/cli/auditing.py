@@ -1,0 +1,102 @@
+"""`diffident audit`."""
+
+import itertools
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from diffident.cli.observing import ObservedFile, load_answerer
+from diffident.cli.output import messages, print_json
+from diffident.cli.reporting import add_report, check_report
+from diffident.progress import progress_bar
+from diffident.report.audit import Auditor
+from diffident.report.terminal import show_summary
+from diffident.store.answers import AnsweredBatch
+from diffident.store.data_files import naming_lines
+from diffident.store.spellings import Spellings
+from diffident.store.writing import PathLike
+from diffident.table.dates import look_like_dates
+from diffident.table.kinds import DATE, NUMBER
+from diffident.table.source import Table, find_column
+
+
+def run(
+    model: Path,
+    data: Sequence[PathLike],
+    target: str | None = None,
+    time: str | None = None,
+    strict: bool = False,
+    report: Path | None = None,
+    as_json: bool = False,
+    quiet: bool = False,
+) -> None:
+    check_report(report, model, *data)
+    summary = audit_files(model, data, target, time, quiet)
+    add_report(summary, report)
+    show_summary(summary, messages(quiet))
+    if as_json:
+        print_json(summary)
+    if summary["verdict"]["status"] in (("broken", "warning") if strict else ("broken",)):
+        sys.exit(1)
+
+
+def audit_files(
+    model: Path, data: Sequence[PathLike], target: str | None, time: str | None, quiet: bool
+) -> dict[str, Any]:
+    answerer = load_answerer(model)
+    auditor, times, n_rows, has_target = Auditor(answerer.model), _Times(), 0, False
+    sources: list[dict[str, Any]] = []
+    notes: list[str] = []
+    n_batches = itertools.count()
+    with ExitStack() as bars:
+        for source in data:
+            file, first_row = ObservedFile(answerer, source, target), n_rows
+            group = file.find(getattr(answerer.model, "group_column", None))
+            time_column = time and file.names[find_column(time, file.names)]
+            for rows, seen in file.batches(first_row):
+                if next(n_batches) == 1:  # a short file needs no bar
+                    bars.enter_context(progress_bar("Auditing", None, not quiet))
+                seen.groups = rows.batch.frame[group].cast(pl.String).to_numpy() if group else None
+                with naming_lines(rows.batch):
+                    auditor.add(
+                        seen, (times.read(rows, time_column, file.answered.spellings), 0) if time_column else None
+                    )
+                n_rows += seen.n_rows
+            sources.append({"name": str(source), "n_rows": n_rows - first_row})
+            notes += file.answered.file.notes
+            has_target |= file.target is not None
+        summary = auditor.summary()
+    summary["sources"] = sources
+    summary["notes"] += notes
+    if not has_target:
+        absent = (
+            f"There is no column {file.wanted_target!r}" if file.wanted_target else "The model does not know its target"
+        )
+        summary["notes"].insert(0, f"{absent}, so no row has a label. If another column holds them, pass --target.")
+    for mistake in summary.get("mistakes", []) if len(sources) > 1 else []:
+        for each in sources:
+            if "file" not in mistake and mistake["row"] < each["n_rows"]:
+                mistake["file"] = each["name"]
+            elif "file" not in mistake:
+                mistake["row"] -= each["n_rows"]
+    return summary
+
+
+class _Times:
+    """The first cells decide whether the column holds numbers, dates or names of periods."""
+
+    def __init__(self) -> None:
+        self.kind: str | None = None
+
+    def read(self, rows: AnsweredBatch, name: str, spellings: Spellings) -> Table:
+        column = rows.batch.frame[name]
+        if self.kind is None and column.dtype == pl.String and column.count():
+            if look_like_dates(column.drop_nulls().head(200).str.strip_chars().to_list()):
+                self.kind = DATE
+            else:
+                self.kind = NUMBER if spellings.typed(rows.batch, {name: None})[name].dtype.is_numeric() else "names"
+        return Table(spellings.typed(rows.batch, {name: self.kind or "names"}))

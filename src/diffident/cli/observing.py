@@ -1,0 +1,64 @@
+"""A file's rows with a saved model's answers, and with their labels where the file has any."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from diffident.confidence.auditing import observed
+from diffident.insight.observed import Observed
+from diffident.report.summary import module_of
+from diffident.store.answers import AnsweredBatch, AnsweredFile, Answerer
+from diffident.store.data_files import naming_lines
+from diffident.store.model_file import load
+from diffident.store.targets import read_amounts, read_labels
+from diffident.store.writing import PathLike
+from diffident.table.cells import MISSING_WORDS, loose_index, loosely
+from diffident.table.source import Table, find_column
+
+
+def load_answerer(path: Path) -> Answerer:
+    model = load(path)
+    module_of(model)
+    return Answerer(model)
+
+
+class ObservedFile:
+    def __init__(self, answerer: Answerer, data: PathLike, target: str | None) -> None:
+        """`target` must be there if it is given. That of training may be absent."""
+        self.module, self.answered = module_of(answerer.model), AnsweredFile(answerer, data)
+        self.names = self.answered.file.names
+        self.wanted_target = target or getattr(self.module, "target_", None)
+        self.target = self.names[find_column(target, self.names)] if target else self.find(self.wanted_target)
+
+    def find(self, name: object) -> str | None:
+        if not isinstance(name, str) or name in self.names:
+            return name if isinstance(name, str) else None
+        position = loose_index(self.names).get(loosely(name))
+        return None if position is None else self.names[position]
+
+    def batches(self, first_row: int = 0) -> Iterator[tuple[AnsweredBatch, Observed]]:
+        for rows in self.answered:
+            assert rows.expected_error is not None
+            with naming_lines(rows.batch):
+                said = rows.prediction, rows.expected_error, rows.accept
+                yield (
+                    rows,
+                    observed(self.module, Table(rows.typed), *said, self._truth(rows), first_row + rows.first_row),
+                )
+
+    def _truth(self, rows: AnsweredBatch) -> np.ndarray:
+        if self.target is None:
+            return np.full(rows.typed.height, np.nan)
+        column = rows.batch.frame[self.target]
+        if self.module.error != "failure" or self.module.tolerance:
+            return read_amounts(column, self.answered.spellings)
+        if column.dtype == pl.String:  # NA and its like are labels still to come, unless the model has such a class
+            gaps = MISSING_WORDS - self._classes(rows)
+            column = column.set(column.str.strip_chars().str.to_lowercase().is_in(list(gaps)).fill_null(False), None)
+        return read_labels(column)
+
+    def _classes(self, rows: AnsweredBatch) -> set[str]:
+        known = getattr(self.answered.answerer.model, "classes_", rows.prediction)
+        return {label.strip().lower() for label in set(np.ravel(known).tolist()) if isinstance(label, str)} - {""}

@@ -1,0 +1,128 @@
+"""An audit of a model in use, as plain data, from any number of rows in flat memory."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from diffident.confidence.auditing import find_time, start_monitor
+from diffident.confidence.cases import Said
+from diffident.confidence.module import ConfidenceModule, parts_by
+from diffident.insight.estimate import Estimate
+from diffident.insight.findings import N_MISTAKES, curve, mistakes, unexpectedness
+from diffident.insight.observed import Observed, Reservoir
+from diffident.insight.watch import Watch
+from diffident.models.assessment import Judged, assess
+from diffident.report.summary import describe, module_of, plain_slices, rows_to_promise, with_cells
+from diffident.report.verdict import audit_notes, audit_verdict
+from diffident.table.kinds import CATEGORY
+from diffident.table.labelled import Labelled
+from diffident.table.labels import as_column
+from diffident.table.source import Table
+
+_FEWEST_LABELS_FOR_CURVES = 200
+
+
+def audit(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    time: Any = None,
+    groups: Any = None,
+    prediction: Any = None,
+    scores: Any = None,
+) -> dict[str, Any]:
+    """How a model is doing on new rows: a verdict, the estimated error, shifted columns, slices and mistakes.
+
+    Parameters
+    ----------
+    model : a fitted wrapper, or a `ConfidenceModule` with `prediction` and `scores`
+    y : labels for any of the rows, with None or NaN for the rest. They test the promise.
+    time : a column of X, or a value per row, for an estimate per period
+    groups : rows that share a value do not count as independent. By default, the model's `group_column`.
+    """
+    auditor = Auditor(model)
+    if isinstance(model, ConfidenceModule):
+        rows = model.observe(X, y, prediction=prediction, scores=scores)
+    elif prediction is not None or scores is not None:
+        raise ValueError("prediction= and scores= are for a ConfidenceModule. A wrapper makes its own.")
+    else:
+        rows = model.observe(X, y)
+    if groups is None and (column := getattr(model, "group_column", None)) is not None and y is not None:
+        groups = rows.table.values(rows.table.position(column))
+    rows.groups = None if groups is None else as_column(groups, "groups", rows.n_rows)
+    auditor.add(rows, find_time(rows.table, time))
+    return auditor.summary()
+
+
+class Auditor:
+    def __init__(self, model: Any) -> None:
+        self.model, self.module = model, module_of(model)
+        self.monitor = start_monitor(self.module)
+        self.labelled, self.mistakes = Reservoir(self.monitor.sample.most), Reservoir(N_MISTAKES)
+        certificate = model.certificate_
+        self.watch = Watch(certificate) if certificate and certificate.n_accepted else None
+
+    def add(self, rows: Observed, time: tuple[Table, int] | None) -> None:
+        self.monitor.add(rows, time)
+        self.labelled.offer(rows, np.where(rows.is_labelled, self.monitor.rng.random(rows.n_rows), np.inf))
+        self.mistakes.offer(rows, unexpectedness(rows))
+        if self.watch:
+            certificate, parts = self.watch.certificate, None
+            if certificate.by is not None:
+                parts = certificate.parts(parts_by(certificate.by, rows.table, rows.prediction))
+            self.watch.add(rows, parts)
+
+    def summary(self) -> dict[str, Any]:
+        estimate, sample, labelled = self.monitor.estimate(), self.monitor.sample.rows, self.labelled.rows
+        assert sample
+        summary = {
+            "kind": "audit",
+            "n_rows": estimate.n_rows,
+            "n_labelled": estimate.n_labelled,
+            **describe(self.model),
+        }
+        summary |= {"n_accepted": None, "check": None, "estimate": _plain(estimate), "shifts": estimate.shifts}
+        summary["periods"] = [{"period": name, **_plain(each)} for name, each in estimate.periods.items()]
+        if labelled:
+            summary |= self._findings(labelled)
+        # Labels for a few, or for rows that were picked, give no fair curve; the corrected expected errors do.
+        corrected = self.monitor.corrected(sample.expected)
+        if estimate.n_labelled < estimate.n_rows or not labelled:
+            summary |= {"curve": curve(sample.expected, corrected), "is_curve_estimated": True}
+        if not summary.get("slices") and estimate.n_labelled < min(_FEWEST_LABELS_FOR_CURVES, estimate.n_rows):
+            summary["slices"] = plain_slices(sample.table, self.module.layout_, corrected)
+            summary["are_slices_estimated"] = True
+        if self.watch:
+            certificate, layout = self.watch.certificate, self.module.layout_
+            crowding = labelled.crowding(layout, self.labelled.n_offered, by_group=True) if labelled else 1.0
+            summary["check"] = self.watch.result(crowding)
+            summary["n_accepted"] = estimate.accepted.n_rows if estimate.accepted else 0
+            summary["n_rows_needed"] = rows_to_promise(self.module, certificate.max_error, certificate.confidence_level)
+        summary["verdict"], summary["notes"] = audit_verdict(summary), audit_notes(summary)
+        return summary
+
+    def _findings(self, rows: Observed) -> dict[str, Any]:
+        layout, baseline = self.module.layout_, self.monitor.estimator.baseline
+        assert rows.truth is not None
+        known = replace(Labelled.gather(rows.table, rows.truth, layout=layout), positions=rows.positions)
+        judged = Judged(known, Said(rows.prediction, None), rows.expected, rows.errors, rows.accepted)
+        has_classes = self.module.error == "failure" and not self.module.tolerance
+        has_classes &= baseline is None or baseline.answer_kind == CATEGORY
+        found = assess(judged, self.module.is_probability_, has_classes)
+        found = {name: found[name] for name in ("n_judged", "classes", "curve", "calibration", "confusions")}
+        found["slices"], found["mistakes"] = plain_slices(rows.table, layout, rows.errors, rows.groups), []
+        if worst := self.mistakes.rows:
+            listed = mistakes(worst)
+            at = worst.positions.searchsorted([each["row"] for each in listed]).tolist()
+            found["mistakes"] = with_cells(listed, worst.table, at, layout)
+        return found
+
+
+def _plain(estimate: Estimate) -> dict[str, Any]:
+    def band(of: Estimate) -> dict[str, Any]:
+        return {name: getattr(of, name) for name in ("value", "low", "high", "n_rows", "n_labelled")}
+
+    shift = {"shift": estimate.shift, "shifted_columns": estimate.shifted_columns, "unfamiliar": estimate.unfamiliar}
+    return band(estimate) | shift | {"accepted": estimate.accepted and band(estimate.accepted)}

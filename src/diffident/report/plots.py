@@ -1,0 +1,141 @@
+"""A summary's charts, as matplotlib figures that pyplot does not hold on to."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+_BLUE, _GREY, _RED, _AMBER, _INK = "#2563c9", "#98a2b3", "#c62f2f", "#c77700", "#475467"
+_PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.4g}%")
+_SIZE = 4.6, 3.1
+
+
+def _axes(figure: Figure, x_label: str, y_label: str, *place: int) -> Axes:
+    axes = figure.add_subplot(*place)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(_GREY)
+    axes.tick_params(color=_GREY, labelcolor=_INK, labelsize=9)
+    axes.grid(axis="y", color="#eaecf0")
+    axes.set_axisbelow(True)
+    axes.set_xlabel(x_label, color=_INK)
+    axes.set_ylabel(y_label, color=_INK)
+    return axes
+
+
+def _error_axes(figure: Figure, summary: dict[str, Any], x_label: str, y_label: str) -> Axes:
+    axes = _axes(figure, x_label, y_label)
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    if summary["is_probability"]:
+        axes.yaxis.set_major_formatter(_PERCENT)
+    return axes
+
+
+def _finish(axes: Axes, headroom: float = 1.05) -> None:
+    axes.set_ylim(0, max(axes.get_ylim()[1], 1e-300) * headroom)
+    axes.legend(frameon=False, fontsize=9, labelcolor=_INK, loc="upper left")
+
+
+def _mark_promise(axes: Axes, summary: dict[str, Any]) -> None:
+    if certificate := summary["certificate"]:
+        axes.axhline(certificate["max_error"], color=_RED, linestyle="--", linewidth=1, label="promised error")
+
+
+def _tradeoff(figure: Figure, summary: dict[str, Any]) -> None:
+    axes = _error_axes(figure, summary, "share of rows answered", "error among them")
+    label = "estimated" if summary.get("is_curve_estimated") else "on labelled rows"
+    axes.plot(summary["curve"]["coverage"], summary["curve"]["error"], color=_BLUE, linewidth=2, label=label)
+    _mark_promise(axes, summary)
+    if (certificate := summary["certificate"]) and certificate["n_accepted"]:
+        share = summary["n_accepted"] / summary["n_rows"] if summary["kind"] == "audit" else certificate["coverage"]
+        axes.axvspan(0, share, color=_BLUE, alpha=0.07, linewidth=0, label="accepted")
+    axes.set_xlim(0, 1.02)
+    axes.xaxis.set_major_formatter(_PERCENT)
+    _finish(axes)
+
+
+def _calibration(figure: Figure, summary: dict[str, Any]) -> None:
+    axes = _error_axes(figure, summary, "expected error", "real error")
+    sizes, expected, errors, spreads = (
+        np.array([each[name] for each in summary["calibration"]]) for name in ("n_rows", "expected", "error", "spread")
+    )
+    reach = 2 * spreads / np.sqrt(sizes)
+    top = max(expected.max(), errors.max(), 1e-6) * 1.08
+    axes.plot([0, top], [0, top], color=_GREY, linewidth=1, label="as expected")
+    axes.errorbar(
+        expected, errors, reach, fmt="o", color=_BLUE, markersize=4, linewidth=1, label="found, with its range"
+    )
+    axes.set_xlim(0, top)
+    if summary["is_probability"]:
+        axes.xaxis.set_major_formatter(_PERCENT)
+    _finish(axes)
+
+
+def _sizes(figure: Figure, summary: dict[str, Any]) -> None:
+    has_classes, sizes = summary["model"]["has_classes"], summary["model"]["sizes"]
+    axes = _error_axes(figure, {"is_probability": has_classes}, "numbers stored", "error" if has_classes else "loss")
+    for chosen, colour, label in [(False, _GREY, "tried"), (True, _BLUE, "chosen")]:
+        points = [(step["n_parameters"], step["error"]) for step in sizes if step["chosen"] == chosen]
+        axes.plot(*np.transpose(points), "o", color=colour, markersize=5 + 3 * chosen, label=label)
+    axes.set_xscale("log")
+    is_narrow = sizes[-1]["n_parameters"] < 100 * sizes[0]["n_parameters"]
+    axes.set_xlim(sizes[0]["n_parameters"] / 1.7, sizes[-1]["n_parameters"] * 1.7)
+    axes.xaxis.set(
+        major_locator=LogLocator(subs=(1, 2, 5) if is_narrow else (1,)),
+        major_formatter=FuncFormatter(lambda size, _: f"{size / 1000:g}k" if size >= 1000 else f"{size:g}"),
+        minor_formatter=NullFormatter(),
+    )
+    _finish(axes, 1.3)
+
+
+def _periods(figure: Figure, summary: dict[str, Any]) -> None:
+    axes, periods = _error_axes(figure, summary, "", "error"), summary["periods"]
+    places = np.arange(len(periods))
+    series = [("all rows", _INK, periods), ("accepted", _BLUE, [each["accepted"] for each in periods])]
+    for label, colour, estimates in series[: 2 if summary["check"] else 1]:
+        value, low, high = ([each[name] if each else np.nan for each in estimates] for name in ("value", "low", "high"))
+        axes.fill_between(places, low, high, color=colour, alpha=0.15, linewidth=0)
+        axes.plot(places, value, ".-", color=colour, label=label)
+    _mark_promise(axes, summary)
+    if shifted := [at for at, each in enumerate(periods) if each["shift"]]:
+        top = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+        axes.plot(shifted, np.ones(len(shifted)), "v", color=_AMBER, markersize=5, label="shifted", **top)  # type: ignore[arg-type]
+    named = places[:: -(-len(periods) // (3 if len(periods[0]["period"]) > 10 else 4))]
+    axes.set_xticks(named, [periods[at]["period"][:16] for at in named], parse_math=False)
+    _finish(axes, 1.35)
+
+
+def _drift(figure: Figure, summary: dict[str, Any]) -> None:
+    shift = summary["shifts"][0]
+    before, now = np.array(shift["before"]), np.array(shift["now"])
+    shown = np.sort(np.argsort(-np.abs(now - before), kind="stable")[:9])
+    shown = shown[before[shown] + now[shown] > 1e-9]
+    axes, places = _axes(figure, "share of rows", ""), np.arange(len(shown))
+    axes.barh(places - 0.2, before[shown], 0.4, color=_GREY, label="in training")
+    axes.barh(places + 0.2, now[shown], 0.4, color=_AMBER, label="now")
+    axes.set_yticks(places, [shift["cells"][at][:22] for at in shown], parse_math=False)
+    axes.invert_yaxis()
+    axes.grid(axis="y", visible=False)
+    axes.xaxis.set_major_formatter(_PERCENT)
+    axes.set_title(shift["column"][:24], loc="left", fontsize=10, color=_INK, parse_math=False)
+    axes.legend(frameon=False, fontsize=9, labelcolor=_INK, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98))
+
+
+def figures(summary: dict[str, Any]) -> dict[str, Figure]:
+    """The charts that a summary from `summarize` or `audit` has the data for.
+
+    Their names are "tradeoff", "periods", "drift", "calibration" and "sizes".
+    """
+    charts: dict[str, tuple[Any, Callable[[Figure, dict[str, Any]], None]]] = {
+        "tradeoff": (summary.get("curve"), _tradeoff),
+        "periods": (summary.get("periods"), _periods),
+        "drift": (summary.get("shifts"), _drift),
+        "calibration": (summary.get("calibration"), _calibration),
+        "sizes": (summary["model"] and summary["model"]["sizes"][1:], _sizes),
+    }
+    drawn = {name: Figure(_SIZE, layout="constrained") for name, (data, _) in charts.items() if data}
+    for name, figure in drawn.items():
+        charts[name][1](figure, summary)
+    return drawn

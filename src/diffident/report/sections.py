@@ -1,0 +1,211 @@
+"""A summary's lines and tables as text, which the terminal and the page both lay out."""
+
+from typing import Any, NamedTuple
+
+from diffident.guarantee.wording import amount, percent, wrong
+from diffident.report.verdict import band
+from diffident.table.source import quoted
+
+
+class Section(NamedTuple):
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+    n_text_columns: int = 1  # the others hold numbers
+    caption: str = ""
+
+
+def file_size(n_bytes: int) -> str:
+    return f"{n_bytes / 1e6:.1f} MB" if n_bytes >= 1e6 else f"{max(round(n_bytes / 1e3), 1)} kB"
+
+
+def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    lines = _audit_facts(summary) if summary["kind"] == "audit" else _fit_facts(summary)
+    for name, heading in {"file": "Saved", "report": "Report"}.items():
+        if saved := summary.get(name):
+            lines.append((heading, f"{saved['path']} ({file_size(saved['bytes'])})"))
+    return lines + [("Note", note) for note in summary["notes"]]
+
+
+def _fit_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    certificate, is_probability, lines = summary["certificate"], summary["is_probability"], []
+    if "n_fitting" in summary:
+        rows = f"{summary['n_fitting']:,} to learn from"
+        if certificate:
+            rows += f", {certificate['n_rows']:,} held out to certify"
+        if summary["n_unlabelled"]:
+            rows += f", {summary['n_unlabelled']:,} left out for having no label"
+        lines.append(("Rows", rows))
+    if model := summary["model"]:
+        lines.append(("Model", f"{model['description']}, {model['n_parameters']:,} numbers"))
+    if is_probability:
+        lines.append(("Error", f"{percent(summary['error'])} {wrong(summary['tolerance'])} if it answers every row"))
+    else:
+        lines.append(("Error", f"off by {summary['error']:.4g} on average, on rows it had not seen"))
+    lines.append(("Evidence", ", ".join(summary["evidence"]) or "none helped; every row gets the average error"))
+    if certificate and certificate["n_accepted"]:
+        n_errors, n_accepted = certificate["n_errors"], certificate["n_accepted"]
+        found = f"a mean error of {n_errors / n_accepted:.4g}" if certificate["bound"] else f"{n_errors:,} wrong"
+        counts = f"{found} among {n_accepted:,} held out"
+        lines.append(("Answers", f"{percent(certificate['coverage'])} of rows ({counts}); hands off the rest"))
+    unasked = "none asked for; add --max-error" + ("" if is_probability else " and --tolerance")
+    return [*lines, ("Promise", summary["promise"] or unasked)]
+
+
+def _audit_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    n_rows, n_labelled = summary["n_rows"], summary["n_labelled"]
+    labels = "all" if n_labelled == n_rows else f"{n_labelled:,}" if n_labelled else "none"
+    lines = [("Rows", f"{n_rows:,}, {labels} with a label")]
+    if summary["check"]:
+        then = percent(summary["certificate"]["coverage"])
+        lines.append(("Answers", f"{percent(summary['n_accepted'] / n_rows)} of rows, against {then} when certified"))
+        lines.append(("Promise", summary["promise"]))
+    return lines
+
+
+def _most(title: str, entries: list[Any], most: int, badness: Any) -> tuple[str, list[Any]]:
+    if len(entries) <= most:
+        return title, entries
+    worst = sorted(entries, key=badness, reverse=True)[: most // 2]
+    return f"{title} (the worst {len(worst)} of {len(entries):,}; --json has all)", worst
+
+
+def _among(n_errors: float, n_rows: int, is_count: bool = True) -> str:
+    if not n_rows:
+        return "-"
+    return f"{n_errors:,.0f} ({percent(n_errors / n_rows)})" if is_count else amount(n_errors / n_rows, False)
+
+
+def _accepts(summary: dict[str, Any]) -> bool:
+    return bool(summary["certificate"] and summary["certificate"]["n_accepted"])
+
+
+def levels(summary: dict[str, Any]) -> Section:
+    rows = [
+        [f"{100 * level['max_error']:g}%", percent(level["coverage"]), f"{needed:,}" if needed else "-"]
+        for level in ([] if _accepts(summary) else summary.get("levels", []))
+        for needed in [level["n_rows_needed"]]
+    ]
+    headings = ["error", "rows answered", "labels to certify"]
+    return Section("Estimates, not promises: a certified share is lower", headings, rows)
+
+
+def surest(summary: dict[str, Any]) -> Section:
+    rows = [[f"{100 * part['coverage']:g}%", f"{part['error']:.4g}"] for part in summary.get("error_of_surest", [])]
+    return Section("Error on the rows it is surest of", ["rows", "mean error"], rows)
+
+
+def classes(summary: dict[str, Any], most: int) -> Section:
+    def badness(entry: dict[str, Any]) -> tuple[float, float]:
+        among_accepted = entry.get("n_accepted_errors", 0) / max(entry.get("n_accepted", 1), 1)
+        return among_accepted, entry["n_errors"] / entry["n_rows"]
+
+    title, entries = _most("By true class", summary.get("classes", []), most, badness)
+    with_accepted = _accepts(summary) and all("n_accepted" in entry for entry in entries)
+    rows = []
+    for entry in entries:
+        rows.append([entry["class"][:60], f"{entry['n_rows']:,}", percent(entry["n_errors"] / entry["n_rows"])])
+        if with_accepted:
+            rows[-1] += [
+                percent(entry["n_accepted"] / entry["n_rows"]),
+                _among(entry["n_accepted_errors"], entry["n_accepted"]),
+            ]
+    return Section(title, ["class", "rows", "error"] + ["answered", "wrong among answered"] * with_accepted, rows)
+
+
+def parts(summary: dict[str, Any], most: int) -> Section:
+    """For a promise on each class or group: what certifying found, or what the audit's labels do."""
+    certificate = summary["certificate"] or {}
+    by, is_count = str(certificate.get("by")), not certificate.get("bound")
+    error = "wrong among answered" if is_count else "mean error of answered"
+    if summary["kind"] == "audit":
+        tested = summary["check"]["parts"] if summary["check"] else []
+        title, entries = _most("Each promise", tested, most, lambda part: -part["p_value"])
+        rows = [
+            [
+                each["value"][:60],
+                each["status"],
+                f"{each['n_labelled']:,}",
+                _among(each["n_errors"], each["n_labelled"], is_count),
+            ]
+            for each in entries
+        ]
+        return Section(title, [by, "promise", "labelled", error], rows, 2)
+    title, entries = _most(
+        "Each promise", certificate.get("parts", []), most, lambda part: -part["n_accepted"] / part["n_rows"]
+    )
+    rows = [
+        [
+            each["value"],
+            f"{each['n_rows']:,}",
+            percent(each["n_accepted"] / each["n_rows"]),
+            _among(each["n_errors"], each["n_accepted"], is_count),
+        ]
+        for each in entries
+    ]
+    return Section(title, [by, "rows", "answered", error], rows)
+
+
+def slices(summary: dict[str, Any]) -> Section:
+    rows = [
+        [
+            each["rule"],
+            percent(each["share"]),
+            *(amount(each[name], summary["is_probability"]) for name in ("error", "error_elsewhere")),
+        ]
+        for each in summary.get("slices", [])
+    ]
+    caption = "Each rule was found on half of the rows and confirmed on the other half."
+    if summary.get("are_slices_estimated"):
+        caption = "These are the model's own expectations. Labels would show the failures that it does not expect."
+        return Section("Where it expects to fail", ["rule", "rows", "error", "elsewhere"], rows, 1, caption)
+    return Section("Where it fails", ["rule", "rows", "error", "elsewhere"], rows, 1, caption)
+
+
+def periods(summary: dict[str, Any], most: int) -> Section:
+    def shown(estimate: dict[str, Any] | None) -> str:
+        return band(estimate, summary["is_probability"]).removeprefix("about ") if estimate else "-"
+
+    entries, rows = summary.get("periods", []), []
+    for each in entries[-most:]:
+        moved = quoted(each["shifted_columns"], 1) or ("unfamiliar" if each["shift"] else "")
+        rows.append(
+            [each["period"], moved, f"{each['n_rows']:,}", shown(each)] + [shown(each["accepted"])] * _accepts(summary)
+        )
+    title = "By period" + (f" (the latest {most} of {len(entries)}; --json has all)" if len(entries) > most else "")
+    return Section(title, ["from", "shift", "rows", "error"] + ["among answered"] * _accepts(summary), rows, 2)
+
+
+def shifts(summary: dict[str, Any], most: int) -> Section:
+    entries, rows = summary.get("shifts", []), []
+    for each in entries[:most]:
+        cell, before, now = max(
+            zip(each["cells"], each["before"], each["now"], strict=True), key=lambda c: abs(c[2] - c[1])
+        )
+        rows.append(
+            [each["column"], f"has {cell!r}" if each["kind"] == "text" else cell, percent(before), percent(now)]
+        )
+    title = "Columns that moved" + (f" (the first {most} of {len(entries)})" if len(entries) > most else "")
+    return Section(title, ["column", "largest change", "in training", "now"], rows, 2)
+
+
+def confusions(summary: dict[str, Any]) -> Section:
+    rows = [
+        [each["truth"], each["prediction"] or "(none)", f"{each['n_rows']:,}", percent(each["share"])]
+        for each in summary.get("confusions", [])
+    ]
+    return Section("Commonest confusions", ["true class", "answered as", "rows", "of that class"], rows, 2)
+
+
+def mistakes(summary: dict[str, Any]) -> Section:
+    entries, rows = summary.get("mistakes", []), []
+    has_cells = any(each.get("cells") for each in entries)
+    for each in entries:
+        place = f"{each['row'] + 1:,}" + (f" of {each['file']}" if "file" in each else "")
+        cells = ["; ".join(f"{name}: {cell or '–'}" for name, cell in each["cells"].items())] if has_cells else []
+        rows.append(
+            [place, each["truth"], each["prediction"], *cells, amount(each["expected"], summary["is_probability"])]
+        )
+    headings = ["row", "label", "answer", *["cells"] * has_cells, "expected error"]
+    caption = "Check these labels first: a confident mistake is often a wrong label. Rows count from 1."
+    return Section("Most confident mistakes", headings, rows, len(headings) - 1, caption)
