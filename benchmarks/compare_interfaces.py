@@ -1,19 +1,23 @@
-"""Answering through each interface, against LightGBM's `predict_proba`, which gives no learned error."""
+"""Answering through each interface, against peers' `predict_proba`, which gives no learned error."""
 
 import subprocess
 import sys
 import tempfile
+import time
 import timeit
 from pathlib import Path
 
-from common import show, timed
+from common import peer_encoder, show, timed
 from lightgbm import LGBMClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from diffident import ConfidentClassifier, save
 
 
 def seconds(action, X, repeats):
-    return min(timeit.repeat(lambda: action(X), number=1, repeat=repeats))
+    return min(timeit.repeat(lambda: action(X), number=1, repeat=repeats, timer=time.process_time))
 
 
 def process_seconds(*arguments):
@@ -26,10 +30,18 @@ def run(options):
         model = ConfidentClassifier(max_error=0.05, random_state=0).fit(data.X, data.y)
         peer = LGBMClassifier(reg_lambda=0.1, n_jobs=1, verbose=-1).fit(data.X, data.y)
         found = rows[data.name] = {}
-        for name, X, repeats in [("a frame", data.X_test, 3), ("one row", data.X_test[:1], 30)]:
-            found[f"{name}, times faster"] = seconds(peer.predict_proba, X, repeats) / seconds(
-                model.predict_error, X, repeats
+        found["a frame, times faster than LightGBM"] = seconds(peer.predict_proba, data.X_test, 3) / seconds(
+            model.predict_error, data.X_test, 3
+        )
+        is_numeric = data.X.select_dtypes("number").shape == data.X.shape
+        for form, convert in [("frame", lambda X: X.copy()), ("array", lambda X: X.to_numpy())][: 1 + is_numeric]:
+            line = make_pipeline(StandardScaler() if is_numeric else peer_encoder(), LogisticRegression(max_iter=5))
+            row = convert(data.X_test[:1])
+            ours, theirs = (
+                seconds(model.predict_with_error, row, 200),
+                seconds(line.fit(convert(data.X), data.y).predict_proba, row, 200),
             )
+            found[f"one row of {'an' if form == 'array' else 'a'} {form}, times faster than a pipeline"] = theirs / ours
         with tempfile.TemporaryDirectory() as folder:
             saved, new, answers = (Path(folder) / name for name in ("model.dfd", "new.csv", "answers.csv"))
             save(model, saved)
@@ -37,4 +49,4 @@ def run(options):
             found["file, times smaller"] = len(peer.booster_.model_to_string()) / saved.stat().st_size
             command = process_seconds("-m", "diffident", "predict", saved, new, "-o", answers, "--quiet")
             found["`diffident predict`, in imports of pandas and scikit-learn"] = command / imports
-    show("`ConfidentClassifier` with its module, against LightGBM alone", rows, list(found))
+    show("`ConfidentClassifier` with its module, against peers alone", rows, list(max(rows.values(), key=len)))

@@ -1,5 +1,7 @@
 """Width of 90% intervals against MAPIE's, around one frozen LightGBM and with the same calibration rows."""
 
+import logging
+
 import numpy as np
 from common import show
 from lightgbm import LGBMRegressor
@@ -31,6 +33,7 @@ def compare(X, y, X_test, y_test, seed):
 
 
 def run(options):
+    logging.disable(logging.INFO)  # MAPIE notes every crossing of its quantiles
     rows, names = (
         {},
         ["covered %", "split conformal covered %", "width over split conformal", "width over quantile method"],

@@ -61,8 +61,8 @@ def test_counting_resists_wrong_labels(digits, rng):
 
 
 def test_search_takes_a_small_model_for_a_simple_problem_and_a_curved_one_for_moons():
-    simple = DifferentialClassifier(random_state=0).fit(*make_blobs(1500, centers=[[0, 0], [3, 3]], random_state=0))
-    assert simple.n_parameters_ < 40
+    blobs = make_blobs(1500, centers=[[0, 0], [3, 3]], random_state=0)
+    assert np.median([DifferentialClassifier(random_state=seed).fit(*blobs).n_parameters_ for seed in range(5)]) < 40
     X, y = make_moons(3000, noise=0.2, random_state=0)
     curved = DifferentialClassifier(random_state=0).fit(X[:1500], y[:1500])
     assert curved.score(X[1500:], y[1500:]) > 0.95

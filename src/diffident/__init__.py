@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from diffident.models.cascade import Cascade as Cascade
     from diffident.models.classifier import ConfidentClassifier as ConfidentClassifier
     from diffident.models.regressor import ConfidentRegressor as ConfidentRegressor
+    from diffident.report.audit import audit as audit
+    from diffident.report.page import write_report as write_report
+    from diffident.report.plots import figures as figures
     from diffident.report.summary import summarize as summarize
     from diffident.store.model_file import load as load
     from diffident.store.model_file import save as save
@@ -37,13 +40,16 @@ _HOMES = {
     "NetRegressor": "differential.regressor",
     "SecondOpinionWarning": "confidence.module",
     "Slice": "insight.slices",
+    "audit": "report.audit",
     "certify": "guarantee.certificate",
     "export_onnx": "store.onnx",
+    "figures": "report.plots",
     "find_slices": "insight.slices",
     "load": "store.model_file",
     "rows_needed": "guarantee.certificate",
     "save": "store.model_file",
     "summarize": "report.summary",
+    "write_report": "report.page",
 }
 __all__ = [*_HOMES, "metrics"]
 

@@ -22,7 +22,6 @@ from diffident.table.source import quoted
 from diffident.threads import serial_blas
 
 _PASSES_IN_FIT = 10  # about; it sets how gently partial_fit goes on after fit
-_STREAM_SIZES = {"linear": 1, "logistic": 1, "polynomial": 2, "rbf": 4, "mlp": 64}
 
 
 class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
@@ -41,6 +40,8 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
     cost_matrix : array of shape (n_classes, n_classes), optional
         [i, j] is the cost of answering j for class i, in the order of `classes_`.
     class_weight : "balanced" or a dict from class to weight, optional
+    epochs : float, optional
+        Train for this many passes and search nothing: much quicker, and usually less accurate.
     max_parameters : int, optional
         A limit on `n_parameters_` in `fit`. The vocabulary and the net are cut down to meet it.
     column_kinds : dict from column to "number", "category", "date", "text" or "ignore", optional
@@ -65,6 +66,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         objective: str = "cfm",
         cost_matrix: Any = None,
         class_weight: Any = None,
+        epochs: float | None = None,
         max_parameters: int | None = None,
         column_kinds: ColumnKinds = None,
         random_state: Any = None,
@@ -76,6 +78,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         self.objective = objective
         self.cost_matrix = cost_matrix
         self.class_weight = class_weight
+        self.epochs = epochs
         self.max_parameters = max_parameters
         self.column_kinds = column_kinds
         self.random_state = random_state
@@ -134,10 +137,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
     def _start_stream(
         self, rows: Labelled, classes: np.ndarray, encoder: Encoder, task: Task, rng: np.random.Generator
     ) -> None:
-        size, discriminator = self._checked_size(len(classes)), self.discriminator
-        if discriminator == "auto":
-            discriminator = "linear" if size == "auto" and task.inputs.is_wide else "mlp"
-        size = _STREAM_SIZES[discriminator] if isinstance(size, str) else size
+        discriminator, size = self._unsearched(self._checked_size(len(classes)), task.inputs)
         self.network_ = start_network(task, discriminator, size, np.arange(rows.n_rows), rng)
         self._remember_columns(rows.layout)
         self.classes_, self.encoder_, self.calibration_ = classes, encoder, None

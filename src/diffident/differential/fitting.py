@@ -1,5 +1,6 @@
 """From labelled rows to a trained network: the steps that the classifier and the regressor share."""
 
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,8 @@ from diffident.table.source import Table
 from diffident.threads import serial_blas
 
 MAX_SIZE = 65_536
+_ROWS_TO_CALIBRATE = 1500
+_USUAL_SIZES = {"linear": 1, "logistic": 1, "polynomial": 2, "rbf": 4, "mlp": 64}
 
 
 class NetworkEstimator(TableEstimator):
@@ -26,6 +29,7 @@ class NetworkEstimator(TableEstimator):
 
     discriminator: str
     size: Any
+    epochs: float | None
     max_parameters: int | None
     column_kinds: ColumnKinds
     n_jobs: int | None
@@ -38,6 +42,12 @@ class NetworkEstimator(TableEstimator):
         check_choice("discriminator", self.discriminator, ("auto", *discriminators))
         if self.max_parameters is not None and not is_count(self.max_parameters):
             raise ValueError(f"max_parameters={self.max_parameters!r} is neither None nor a positive whole number.")
+        if self.epochs is not None and not (isinstance(self.epochs, numbers.Real) and 0 < self.epochs <= 10_000):
+            raise ValueError(
+                f"epochs={self.epochs!r} is neither None nor a number of passes, above 0 and up to 10,000."
+            )
+        if self.epochs is not None and self.max_parameters is not None:
+            raise ValueError("epochs turns off the search that a limit on size needs. Give one or the other.")
         size, polynomial = self.size, self.discriminator == "polynomial"
         if isinstance(size, str) and size == "auto":
             return size
@@ -53,6 +63,13 @@ class NetworkEstimator(TableEstimator):
             f'size={size!r} is neither "auto" nor a positive whole number: hidden units for "mlp", prototypes '
             'per class for "rbf", and the degree (or a list of one per class) for "polynomial".'
         )
+
+    def _unsearched(self, size: Size | str, inputs: Inputs) -> tuple[str, Size]:
+        """What "auto" means where nothing is searched."""
+        discriminator = self.discriminator
+        if discriminator == "auto":
+            discriminator = "linear" if size == "auto" and inputs.is_wide else "mlp"
+        return discriminator, _USUAL_SIZES[discriminator] if isinstance(size, str) else size
 
     def fit_encoder(self, rows: Labelled, n_outputs: int) -> tuple[Encoder, Inputs]:
         """Under a limit, keep as many words and categories as a linear model has room for."""
@@ -74,12 +91,17 @@ class NetworkEstimator(TableEstimator):
         rng = self._generator()
         searching = size == "auto" and self.discriminator not in ("linear", "logistic")
         with serial_blas(), progress_bar("Training", None, self.verbose):
-            folds = make_folds(task, rows.units, 1000 if searching else 200, rng)
-            tuner = make_tuner(task, folds, rng, self.n_jobs, thorough=searching)
-            n_beside = encoder.n_parameters + task.n_outputs + 3  # with the calibration's
-            most = self.max_parameters and self.max_parameters - n_beside
-            trial, self.size_path_ = search(tuner, self.discriminator, size, most)
-            network, calibration = tuner.finish(trial, calibration_weights)
+            if self.epochs is None:
+                folds = make_folds(task, rows.units, 1000 if searching else 200, rng)
+                tuner = make_tuner(task, folds, rng, self.n_jobs, thorough=searching)
+                n_beside = encoder.n_parameters + task.n_outputs + 3  # with the calibration's
+                most = self.max_parameters and self.max_parameters - n_beside
+                trial, self.size_path_ = search(tuner, self.discriminator, size, most)
+                network, calibration = tuner.finish(trial, calibration_weights)
+            else:
+                tuner = make_tuner(task, make_folds(task, rows.units, 1, rng, _ROWS_TO_CALIBRATE), rng, self.n_jobs)
+                start, self.size_path_ = tuner.start(*self._unsearched(size, task.inputs)), []
+                trial, network, calibration = tuner.train_once(start, self.epochs, calibration_weights)
         self._remember_columns(rows.layout)
         self.discriminator_, self.size_, self.regularization_ = trial.discriminator, trial.size, trial.recipe.level
         self.encoder_, self.network_, self.calibration_ = encoder, network, calibration

@@ -28,6 +28,7 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
         *,
         discriminator: str = "auto",
         size: Any = "auto",
+        epochs: float | None = None,
         max_parameters: int | None = None,
         column_kinds: ColumnKinds = None,
         random_state: Any = None,
@@ -36,6 +37,7 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
     ) -> None:
         self.discriminator = discriminator
         self.size = size
+        self.epochs = epochs
         self.max_parameters = max_parameters
         self.column_kinds = column_kinds
         self.random_state = random_state

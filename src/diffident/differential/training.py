@@ -59,6 +59,10 @@ def steps_for(effort: float, n_rows: int) -> int:
     return max(int(effort * np.sqrt(4000 * n_rows) / BATCH_SIZE), 20)
 
 
+def effort_of(n_passes: float, n_rows: int) -> float:
+    return float(n_passes * np.sqrt(n_rows / 4000))
+
+
 def round_course(task: Task, recipe: Recipe, n_steps: int, pace: float = 1.0) -> Course:
     """Warm up, then slow down to a stop, while the objective sharpens."""
     progress = (np.arange(n_steps) + 0.5) / n_steps

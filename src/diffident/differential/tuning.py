@@ -15,7 +15,7 @@ from diffident.differential.calibration import Calibration, typical_margin
 from diffident.differential.discriminators import Size, start_network
 from diffident.differential.network import LINEAR, Network, Prepared
 from diffident.differential.task import Task
-from diffident.differential.training import N_LEVELS, Recipe, round_course, steps_for, train
+from diffident.differential.training import N_LEVELS, Recipe, effort_of, round_course, steps_for, train
 from diffident.table.splits import fold_numbers, shuffled_places
 from diffident.threads import map_threads
 
@@ -33,11 +33,13 @@ class Fold(NamedTuple):
     held_out: np.ndarray
 
 
-def make_folds(task: Task, units: np.ndarray | None, n_wanted: int, rng: np.random.Generator) -> list[Fold]:
+def make_folds(
+    task: Task, units: np.ndarray | None, n_wanted: int, rng: np.random.Generator, most_held_out: int = _MOST_HELD_OUT
+) -> list[Fold]:
     """One to three folds: as many as it takes to judge on about `n_wanted` rows."""
     n_rows = task.inputs.n_rows
     strata = task.lines if task.has_classes else None
-    numbers = fold_numbers(shuffled_places(n_rows, units, strata, rng), max(_PARTS, n_rows // _MOST_HELD_OUT))
+    numbers = fold_numbers(shuffled_places(n_rows, units, strata, rng), max(_PARTS, n_rows // most_held_out))
     if strata is not None:  # a class of one or two rows needs them all to be learned
         numbers[np.bincount(strata)[strata] <= 2] = -1
     n_folds = int(np.clip(round(n_wanted * _PARTS / n_rows), 1, 3))
@@ -181,11 +183,24 @@ class Tuner:
 
         `calibration_weights` are given where the task's weights or costs tilt the decision.
         """
-        task, rows = self.task, np.arange(self.task.inputs.n_rows)
+        rows = np.arange(self.task.inputs.n_rows)
         effort = max(
             0.75 * trial.effort, (4 if self._is_text(trial) else 3 if self.thorough else 2) * self.first_effort
         )
         network = self._round(trial, 0, trial.recipe, rows, effort, int(self.rng.integers(1 << 62)))[0]
+        return self._calibrated(trial, network, calibration_weights)
+
+    def train_once(
+        self, start: Trial, epochs: float, calibration_weights: np.ndarray | None
+    ) -> tuple[Trial, Network, Calibration | None]:
+        """One round of that many passes, with no search. The held-out rows only calibrate."""
+        trial = self.race(start, [start.recipe], effort_of(epochs, self.n_rows))
+        return trial, *self._calibrated(trial, trial.networks[0].copy(), calibration_weights)
+
+    def _calibrated(
+        self, trial: Trial, network: Network, calibration_weights: np.ndarray | None
+    ) -> tuple[Network, Calibration | None]:
+        task = self.task
         _coarsen(network)
         if not task.has_classes:
             return network, None

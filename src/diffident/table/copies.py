@@ -4,6 +4,7 @@ import hashlib
 
 import numpy as np
 
+from diffident.compiled import kernel
 from diffident.table.dates import read_dates
 from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
@@ -15,13 +16,30 @@ _FEW_VALUES = 100
 _CHANCE_TWINS = 0.05
 
 
+@kernel
+def _scrambled(bits: np.uint64, column: int) -> np.uint64:
+    """Differently in each column, so that sums over a row rarely agree."""
+    mixed = bits + np.uint64(column + 1) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
+    return mixed ^ (mixed >> np.uint64(29))
+
+
+@kernel
+def _sum_scrambled(bits: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Per row. `columns` is one line for all rows, or a line for each."""
+    sums = np.empty(len(bits), np.uint64)
+    for i in range(len(bits)):
+        total, line = np.uint64(0), columns[i if len(columns) > 1 else 0]
+        for j in range(bits.shape[1]):
+            total += _scrambled(bits[i, j], line[j])
+        sums[i] = total
+    return sums
+
+
 def _mix(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Scramble 64-bit values, differently in each column, so that sums of them rarely agree."""
-    mixed = values.view(np.uint64) + (columns.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    mixed ^= mixed >> np.uint64(32)
-    mixed *= np.uint64(0xBF58476D1CE4E5B9)
-    mixed ^= mixed >> np.uint64(29)
-    return mixed
+    """A hash of each 64-bit value in its column."""
+    bits = np.array(values).view(np.uint64)
+    return _sum_scrambled(bits.reshape(-1, 1), np.array(columns, np.int64).reshape(-1, 1))
 
 
 def row_keys(table: Table, layout: Layout) -> np.ndarray:
@@ -33,8 +51,9 @@ def row_keys(table: Table, layout: Layout) -> np.ndarray:
     positions = layout.locate(table)
     keys = np.zeros(table.n_rows, np.uint64)
     numbers = np.array(layout.of_kind(NUMBER), int)
-    for rows, block in table.number_chunks(positions[numbers].tolist()):
-        keys[rows] = _mix(block + 0.0, numbers).sum(axis=1)  # adding 0 turns -0.0 into 0.0
+    for rows, block in table.number_chunks(positions[numbers], keep_float32=True):
+        wide = np.add(block, 0.0, dtype=np.float64)  # adding 0 turns -0.0 into 0.0
+        keys[rows] = _sum_scrambled(wide.view(np.uint64), numbers[None])
     for column in layout.of_kind(CATEGORY, TEXT):
         codes, texts = table.texts(positions[column])
         keys += _mix(np.array([digest(text) for text in texts]), np.array([column]))[codes]

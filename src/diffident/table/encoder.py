@@ -159,7 +159,7 @@ class Encoder:
     def _number_chunks(self, table: Table, positions: dict[str, np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
         date_columns = positions[DATE].tolist()
         dates = [read_dates(table, *both)[0] for both in zip(date_columns, self.day_first, strict=True)]
-        for rows, block in table.number_chunks(positions[NUMBER]):
+        for rows, block in table.number_chunks(positions[NUMBER], keep_float32=True):
             yield rows, np.hstack([block, *(date_features(moments[rows]) for moments in dates)]) if dates else block
 
     def _fit_scaler(self, table: Table, positions: dict[str, np.ndarray], keep_constant: bool) -> None:
@@ -171,13 +171,14 @@ class Encoder:
         lowest, highest, has_gaps = np.full(width, np.inf), np.full(width, -np.inf), np.zeros(width, bool)
         sample = []
         for _, block in self._number_chunks(table, positions):
-            finite = np.isfinite(block)
-            if not finite.all():
-                has_gaps |= np.isnan(block).any(axis=0)
-                block = np.where(finite, block, np.nan)
-            lowest, highest = np.fmin(lowest, np.fmin.reduce(block)), np.fmax(highest, np.fmax.reduce(block))
+            low, high = block.min(axis=0), block.max(axis=0)
+            if not np.isfinite([low, high]).all():
+                has_gaps |= np.isnan(low)
+                block = np.where(np.isfinite(block), block, np.nan)
+                low, high = np.fmin.reduce(block), np.fmax.reduce(block)
+            lowest, highest = np.fmin(lowest, low), np.fmax(highest, high)
             sample.append(block if share >= 1 else block[rng.random(len(block)) < share])
-        self.scaler = Scaler.fit(np.concatenate(sample), lowest, highest, has_gaps, keep_constant)
+        self.scaler = Scaler.fit(np.concatenate(sample, dtype=np.float64), lowest, highest, has_gaps, keep_constant)
 
     def _encode(self, table: Table, positions: dict[str, np.ndarray], distinct_texts: list[sparse.csr_array]) -> Inputs:
         filled = self.scaler.width if self.scaler else 0

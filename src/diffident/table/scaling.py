@@ -18,12 +18,16 @@ def _scale(
 ) -> None:
     n_scaled = len(columns)
     for i in range(len(block)):
+        given, scaled = block[i], out[i]
+        for j in range(n_scaled):  # with no branch, this vectorises
+            scaled[j] = (given[np.uint32(columns[j])] - centers[j]) / scales[j]
         for j in range(n_scaled):
-            z = (block[i, columns[j]] - centers[j]) / scales[j]
-            if abs(z) > LINEAR_RANGE:
-                size = LINEAR_RANGE + np.log(1 + min(abs(z) - LINEAR_RANGE, _FARTHEST))
-                z = size if z > 0 else -size
-            out[i, j] = z if z == z else 0.0
+            if not abs(scaled[j]) < LINEAR_RANGE:
+                z = (given[columns[j]] - centers[j]) / scales[j]
+                if abs(z) > LINEAR_RANGE:
+                    size = LINEAR_RANGE + np.log(1 + min(abs(z) - LINEAR_RANGE, _FARTHEST))
+                    z = size if z > 0 else -size
+                scaled[j] = z if z == z else 0.0
         for j in range(len(gaps)):
             is_usual = abs(block[i, columns[gaps[j]]] - centers[gaps[j]]) / scales[gaps[j]] < _FARTHEST
             out[i, n_scaled + j] = 0.0 if is_usual else 2.0
@@ -101,7 +105,7 @@ class Scaler:
         return float(self.columns.astype(np.uint64).max()) + 1 if len(self.columns) else 0
 
     def scale(self, block: np.ndarray, out: np.ndarray) -> None:
-        """Write a float64 block into the first columns of `out`."""
+        """Write a block of floats into the first columns of `out`."""
         if block.shape[1] < self._n_columns_read:
             raise ValueError("The scaler does not fit the columns: the model is damaged.")
         _scale(block, self.columns, self.centers, self.scales, self.gaps, out)

@@ -222,8 +222,11 @@ class Table:
                 raise CellError(self.name(column), row, text, "where a number is due.") from None
         return parsed[codes]
 
-    def number_chunks(self, columns: Any) -> Iterator[tuple[slice, np.ndarray]]:
-        """Columns as float64 blocks of rows, so that no second copy of a large table is made."""
+    def number_chunks(self, columns: Any, *, keep_float32: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
+        """Columns as float64 blocks of rows, so that no second copy of a large table is made.
+
+        With `keep_float32`, a large float32 table is not widened, and a block may be a view of it.
+        """
         if self._cells is not None:
             cells = self._cells.take(np.asarray(columns, np.intp), axis=1)
             if cells.dtype.kind in "biuf" or (cells.dtype == object and set(map(type, cells.flat)) <= _PLAIN_NUMBERS):
@@ -232,31 +235,35 @@ class Table:
         columns = np.asarray(columns, np.intp).tolist()
         step = max(1, _CELLS_PER_CHUNK // max(1, len(columns)))
         if step < self.n_rows:
-            yield from self._read_chunks(list(columns), step)
+            yield from self._read_chunks(list(columns), step, keep_float32)
             return
         key = tuple(columns)  # a small table is read several times over, and frames are slow to select from
         if key not in self._blocks:
             self._blocks[key] = next(self._read_chunks(list(columns), step))
         yield self._blocks[key]
 
-    def _read_chunks(self, columns: list[int], step: int) -> Iterator[tuple[slice, np.ndarray]]:
+    def _read_chunks(
+        self, columns: list[int], step: int, keep_float32: bool = False
+    ) -> Iterator[tuple[slice, np.ndarray]]:
         in_bulk = bool(columns and self.is_numeric[columns].all())
         source: Any = self.matrix if self.frame is None else self.frame
-        if in_bulk and columns != list(range(self.n_columns)) and self.frame is not None:
+        is_all = columns == list(range(self.n_columns))
+        if in_bulk and not is_all and self.frame is not None:
             source = source[:, columns]
         one_by_one: list[np.ndarray] = []
         for start in range(0, self.n_rows, step):
             rows = slice(start, min(start + step, self.n_rows))
             wanted = rows if self._rows is None else self._rows[rows]
             if in_bulk and self.frame is None:
-                block = source[wanted].take(columns, axis=1)
+                block = source[wanted] if is_all else source[wanted].take(columns, axis=1)
             elif in_bulk:
                 block = (source if step >= self.n_rows and self._rows is None else source[wanted]).to_numpy()
                 in_bulk = block.dtype != object  # as with pandas' nullable types
             if not in_bulk:
                 one_by_one = one_by_one or [self.numbers(column) for column in columns]
                 block = np.reshape([values[rows] for values in one_by_one], (len(columns), rows.stop - start)).T
-            yield rows, np.require(block, np.float64, ["C", "W"])
+            dtype = np.float32 if keep_float32 and block.dtype == np.float32 else np.float64
+            yield rows, np.require(block, dtype, ["C", "W"] if keep_float32 else ["C", "W", "O"])
 
     def sparse_rows(self) -> sparse.csr_array:
         if self.is_sparse:
