@@ -3,7 +3,18 @@ from pathlib import Path
 
 import diffident
 
-LAYERS = ["__version__", "compiled", "progress", "threads", "metrics", "table", "differential", "guarantee", "insight"]
+LAYERS = [
+    "__version__",
+    "compiled",
+    "progress",
+    "threads",
+    "metrics",
+    "packing",
+    "table",
+    "differential",
+    "guarantee",
+    "insight",
+]
 LAYERS += ["confidence", "models", "stream", "store", "scale", "report", "dask", "cli", "torch", "__main__", "__init__"]
 
 

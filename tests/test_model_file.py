@@ -19,8 +19,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from diffident import Cascade, ConfidenceModule, ConfidentClassifier, DifferentialClassifier, load, save
-from diffident.store import model_file
+from diffident import Cascade, ConfidenceModule, ConfidentClassifier, DifferentialClassifier, load, packing, save
+from diffident.store.model_file import unseal
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -108,6 +108,7 @@ def test_rare_words_categories_and_answers_are_not_in_the_file(tickets, tmp_path
         save(model, tmp_path / "model.dfd")
         content = (tmp_path / "model.dfd").read_bytes()
         assert b"Springfield" in content
+        content += json.dumps(unseal(tmp_path / "model.dfd")[1]).encode()
         assert not any(secret in content for secret in (b"Zzyzx", b"qwx", b"john", b"Vvobscure"))
 
 
@@ -150,7 +151,7 @@ def test_a_damaged_file_is_refused(tmp_path_factory, where, harm, bits):
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     model = load(FOLDER / "1" / "polynomial.dfd")
     with monkeypatch.context() as patch:
-        patch.setattr(model_file, "FORMAT", 99)
+        patch.setattr(packing, "FORMAT", 99)
         save(model, tmp_path / "model.dfd")
     with pytest.raises(ValueError, match="newer version"):
         load(tmp_path / "model.dfd")

@@ -5,7 +5,8 @@ from typing import Any
 
 from diffident.cli.output import messages, print_json
 from diffident.progress import progress_bar
-from diffident.report.terminal import file_size, plain
+from diffident.report.sections import file_size
+from diffident.report.terminal import plain
 from diffident.store.model_file import load
 from diffident.store.writing import PathLike, check_destination
 from diffident.table.source import quoted
@@ -38,7 +39,7 @@ def run(
     checked = f"{summary['n_made_up_rows']:,} made-up rows"
     checked += f" and the {summary['n_given_rows']:,} of {data}" if data else ""
     for line in [
-        f"Wrote {output} ({file_size(summary['file']['bytes'])}). In onnxruntime it decides {checked} as the model does.",
+        f"Wrote {output} ({file_size(summary['file']['bytes'])}). In onnxruntime, {checked} got the same answers.",
         f"Inputs: {quoted(list(summary['inputs']))}. Outputs: {quoted(summary['outputs'])}.",
     ]:
         messages(quiet).print(plain(line), soft_wrap=True)

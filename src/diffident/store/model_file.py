@@ -1,56 +1,42 @@
-"""The model file: safetensors, with the model's structure as JSON in the header."""
+"""Saving and loading the model file."""
 
-import hashlib
 import json
+import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
+from sklearn.utils.validation import check_is_fitted
 
-from diffident import __version__
+from diffident.packing import (
+    ESTIMATORS,
+    FORMAT,
+    KEY,
+    MAX_HEADER_BYTES,
+    MOST_DEFLATED_BYTES,
+    TREE,
+    Packer,
+    checksum,
+    stored_name,
+)
 from diffident.store.outside import check_supplied, kept_outside, supplied, vouch_for
-from diffident.store.packing import ESTIMATORS, Packer, Unpacker, stored_name
+from diffident.store.unpacking import Unpacker
 from diffident.store.writing import PathLike, replacing
-
-FORMAT = 1
-MAX_HEADER_BYTES = 50_000_000
-_KEY = "diffident"
-
-
-def _checksum(header: dict[str, Any], arrays: list[np.ndarray]) -> str:
-    summed = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
-    for array in arrays:
-        summed.update(f"{array.dtype.str}{array.shape}".encode())
-        summed.update(array.data)
-    return summed.hexdigest()
-
-
-def _header_size(start: bytes) -> int:
-    return int.from_bytes(start[:8], "little")
-
-
-def seal(header: dict[str, Any], arrays: list[np.ndarray]) -> bytes:
-    """A file's content: these, with their checksum."""
-    sealed = json.dumps(header | {"checksum": _checksum(header, arrays)}, separators=(",", ":"))
-    if len(sealed) <= MAX_HEADER_BYTES:
-        content = safetensors.numpy.save({str(number): array for number, array in enumerate(arrays)}, {_KEY: sealed})
-        if _header_size(content) <= MAX_HEADER_BYTES:
-            return content
-    raise ValueError(f"This model's file would have a header of over {MAX_HEADER_BYTES:,} bytes. Use fewer columns.")
 
 
 def to_bytes(model: Any) -> bytes:
-    from sklearn.utils.validation import check_is_fitted
-
     if stored_name(model) not in ESTIMATORS:
         raise TypeError(f"save takes one of {', '.join(ESTIMATORS)}, not {type(model).__name__}.")
     check_is_fitted(model)
     needs, outside = kept_outside(model)
-    packer = Packer(outside)
-    header = {"format": FORMAT, "written_by": __version__, "needs": needs, "model": packer.pack(model)}
-    return seal(header, packer.arrays)
+    content = Packer(outside).to_bytes(model, needs)
+    if (budget := getattr(model, "max_bytes", None)) is not None and len(content) > budget:
+        raise ValueError(
+            f"The file would take {len(content):,} bytes, which is over max_bytes={budget:,}. "
+            "Fit again, or raise the limit with set_params(max_bytes=...)."
+        )
+    return content
 
 
 def save(model: Any, path: PathLike) -> None:
@@ -63,30 +49,39 @@ def save(model: Any, path: PathLike) -> None:
         file.write(content)
 
 
-def unseal(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
-    """The header and the arrays of an intact file."""
+def unseal(path: Path) -> tuple[Any, Any, dict[str, np.ndarray]]:
+    """What `packing.seal` was given, if the file is intact."""
     with path.open("rb") as stream:  # a missing or unreadable file gets Python's own clear error
         start = stream.read(9)
-    if start[8:] == b"{" and MAX_HEADER_BYTES < _header_size(start) < path.stat().st_size:
-        raise ValueError(f"{path} has a header of {_header_size(start):,} bytes; the limit is {MAX_HEADER_BYTES:,}.")
+    if start[8:] == b"{" and (size := int.from_bytes(start[:8], "little")) < path.stat().st_size:
+        _check_size(size, path)
     damaged = f"{path} is not a diffident model file, or it is cut short or altered"
     try:
         with safetensors.safe_open(path, "np") as file:
-            header = json.loads((file.metadata() or {})[_KEY])
+            header = json.loads((file.metadata() or {})[KEY])
             if header["format"] > FORMAT:
                 raise NotImplementedError
-            arrays = [file.get_tensor(str(number)) for number in range(len(file.keys()))]
-            intact = header.pop("checksum") == _checksum(header, arrays)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  it is not a dict
+        if header.pop("checksum") != checksum(header, tensors):
+            damaged += ": its checksum does not match"
+            raise ValueError
+        deflated = tensors.pop(TREE).tobytes()
+        text = zlib.decompressobj().decompress(deflated, max(MOST_DEFLATED_BYTES, len(deflated)))
+        tree = json.loads(text) if len(text) <= MAX_HEADER_BYTES else None
     except NotImplementedError:
         raise ValueError(
             f"{path} comes from a newer version of diffident (file format {header['format']}; "
             f"this version reads up to {FORMAT}). Upgrade diffident to open it."
         ) from None
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError, RecursionError):
+    except (safetensors.SafetensorError, zlib.error, KeyError, TypeError, ValueError, AttributeError, RecursionError):
         raise ValueError(f"{damaged}. Copy it again, or fit a new one.") from None
-    if not intact:
-        raise ValueError(f"{damaged}: its checksum does not match. Copy it again, or fit a new one.")
-    return header, arrays
+    _check_size(len(text), path)
+    return header.get("needs"), tree, tensors
+
+
+def _check_size(n_bytes: int, path: Path) -> None:
+    if n_bytes > MAX_HEADER_BYTES:
+        raise ValueError(f"{path} has a header of {n_bytes:,} bytes; the limit is {MAX_HEADER_BYTES:,}.")
 
 
 def load(path: PathLike, estimator: Any = None) -> Any:
@@ -96,11 +91,11 @@ def load(path: PathLike, estimator: Any = None) -> Any:
     to be the one that the module and the certificate were made for. For a cascade, pass a dict from
     the name of each such stage, and of each function, to it.
     """
-    header, arrays = unseal(Path(path))
-    outside = supplied(header.get("needs"), estimator, path)
+    needs, tree, tensors = unseal(Path(path))
+    outside = supplied(needs, estimator, path)
     try:
         with np.errstate(all="ignore"):
-            model = Unpacker(arrays, outside).unpack(header["model"])
+            model = Unpacker(tensors, outside).unpack(tree)
             vouch_for(model, outside)
     except (MemoryError, ImportError, OSError):
         raise

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from diffident.store.packing import ESTIMATORS, stored_name
+from diffident.packing import ESTIMATORS, stored_name
 from diffident.store.soundness import try_one_row
 from diffident.store.writing import PathLike
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from diffident.store.packing import narrowest
+from diffident.packing import narrowest
 
 ML, RUNTIME = "ai.onnx.ml", "com.microsoft"
 _VERSIONS = {"": 20, ML: 5, RUNTIME: 1}

@@ -1,16 +1,30 @@
-"""Models as a tree of JSON values beside a list of arrays, and back. Only the types listed here are ever built."""
+"""A model as the bytes of its file: a tree of JSON values beside a few flat tensors, in safetensors.
+
+It is here, and not in `store`, because fitting to `max_bytes` measures the file.
+"""
 
 import dataclasses
+import hashlib
 import importlib
+import json
 import math
 import re
+import zlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
+from sklearn.frozen import FrozenEstimator
 
-from diffident.store.soundness import check_fields, check_part
+from diffident import __version__
 
-# By module, which is imported only for a file that needs it.
+FORMAT = 1
+KEY, TREE = "diffident", "tree"
+MAX_HEADER_BYTES = 50_000_000  # also of the tree
+MOST_DEFLATED_BYTES = 1_000_000  # a larger tree is stored as it is, so that a small file cannot swell
+
+# The only types that are ever built, by module, which is imported only for a file that needs it.
 # The names of these classes and of their fields are part of the file format; their modules are not.
 _ESTIMATORS = {
     "confidence.module": "ConfidenceModule",
@@ -40,6 +54,9 @@ _PARTS = {
     "guarantee.certificate": "Certificate",
     "guarantee.intervals": "Conformal",
     "guarantee.sequence": "Plan",
+    "insight.baseline": "Baseline",
+    "insight.cells": "Cells",
+    "insight.choosing": "NoiseMap",
     "models.fingerprint": "Fingerprint",
     "models.stages": "Stage",
     "table.encoder": "Encoder Layout",
@@ -53,11 +70,10 @@ _HOMES = {
 }
 
 _UNSAVED = {"assessment_"}  # it names classes that only a few rows had
-_NUMBER_KINDS = "biuf"
-_DTYPE = re.compile(r"[<>|]([biuf][1248]|O|[US]\d{1,8}|[Mm]8\[\w{1,2}\])")
-_MOST_ITEM_BYTES = 200_000_000  # of arrays written out in the header, where text is padded to the longest
-_FEWEST_TEXTS = 16  # longer lists of strings become a tensor
-_BETWEEN_TEXTS = b"\xff"  # never part of UTF-8
+NUMBER_KINDS = "biuf"
+DTYPE = re.compile(r"[<>|]([biuf][1248]|O|[US]\d{1,8}|[Mm]8\[\w{1,2}\])")
+SHARED, MOST_SHARES = ("Encoder", "Layout"), 100  # an object of these types is stored once, however many parts use it
+BETWEEN_TEXTS = b"\xff"  # never part of UTF-8
 
 
 def stored_name(value: Any) -> str | None:
@@ -66,7 +82,7 @@ def stored_name(value: Any) -> str | None:
     return kind.__name__ if _HOMES.get(kind.__name__) == kind.__module__ else None
 
 
-def _stored_type(name: str) -> Any:
+def stored_type(name: str) -> Any:
     return getattr(importlib.import_module(_HOMES[name]), name)
 
 
@@ -74,11 +90,11 @@ class Packer:
     def __init__(self, outside: list[tuple[str | None, Any]]) -> None:
         """`outside` holds the objects that stay out of the file, each with its stage if it is in a cascade."""
         self.outside = outside
-        self.arrays: list[np.ndarray] = []
+        self._pieces: dict[str, list[np.ndarray]] = {}  # by type, in the order in which the tree takes them
+        self._shared: list[Any] = []
+        self._n_shares = 0
 
     def pack(self, value: Any) -> Any:
-        from sklearn.frozen import FrozenEstimator
-
         for stage, kept_out in self.outside:
             if value is kept_out:
                 return {"type": "outside"} | ({} if stage is None else {"stage": stage})
@@ -89,13 +105,10 @@ class Packer:
         if value is None or isinstance(value, bool | int | float | str):
             return value
         if name := stored_name(value):
-            return {"type": name, "fields": {field: self.pack(item) for field, item in _fields(value).items()}}
+            return self._pack_part(name, value)
         if isinstance(value, FrozenEstimator):
             return {"type": "frozen", "value": self.pack(value.estimator)}
         if isinstance(value, list):
-            if len(value) >= _FEWEST_TEXTS and all(isinstance(item, str) for item in value):
-                content = _BETWEEN_TEXTS.join(item.encode(errors="surrogatepass") for item in value)
-                return {"type": "texts", "tensor": self._add(np.frombuffer(content, np.uint8))}
             return [self.pack(item) for item in value]
         if isinstance(value, tuple):
             return {"type": "tuple", "value": self.pack(list(value))}
@@ -106,28 +119,51 @@ class Packer:
         if hasattr(value, "__array__"):
             return self._pack_array(np.asarray(value))
         if callable(value) and not hasattr(value, "fit"):
-            return self.pack(_stored_type("UnsavedFunction")(getattr(value, "__name__", "f")))
+            return self.pack(stored_type("UnsavedFunction")(getattr(value, "__name__", "f")))
         raise ValueError(
             f"This model holds a {type(value).__name__}, which cannot be saved without saving code. "
             'A module can be saved with learner="auto", "counts" or "net".'
         )
 
-    def _add(self, tensor: np.ndarray) -> int:
-        self.arrays.append(tensor)
-        return len(self.arrays) - 1
+    def _pack_part(self, name: str, part: Any) -> dict[str, Any]:
+        for number, earlier in enumerate(self._shared if self._n_shares < MOST_SHARES else ()):
+            if part is earlier:
+                self._n_shares += 1
+                return {"type": "same", "as": number}
+        fields = {
+            field: self._pack_texts(item) if (name, field) == ("Vocabulary", "texts") and item else self.pack(item)
+            for field, item in _fields(part).items()
+        }
+        if name in SHARED:
+            self._shared.append(part)
+        return {"type": name, "fields": fields}
+
+    def _pack_texts(self, texts: list[str]) -> dict[str, Any]:
+        """Words from users' rows stay plain, so that a search of the file shows which ones it holds."""
+        content = BETWEEN_TEXTS.join(text.encode(errors="surrogatepass") for text in texts)
+        return {"type": "texts", "tensor": self._add(np.frombuffer(content, np.uint8)), "size": len(content)}
+
+    def _add(self, values: np.ndarray) -> str:
+        name = values.dtype.str[1:]
+        self._pieces.setdefault(name, []).append(values)
+        return name
+
+    def to_bytes(self, value: Any, needs: Any = None) -> bytes:
+        tree = self.pack(value)
+        return seal(needs, tree, {name: np.concatenate(pieces) for name, pieces in self._pieces.items()})
 
     def _pack_array(self, array: np.ndarray) -> dict[str, Any]:
         array = array.astype(object) if array.dtype.kind == "T" else array
         described = {"type": "array", "dtype": array.dtype.str, "shape": list(array.shape)}
-        if not _DTYPE.fullmatch(array.dtype.str):
+        if not DTYPE.fullmatch(array.dtype.str):
             raise ValueError(f"This model holds an array of {array.dtype}, which cannot be saved.")
-        if array.dtype.kind not in _NUMBER_KINDS:
+        if array.dtype.kind not in NUMBER_KINDS:
             items = array.astype({"M": np.int64, "m": np.int64, "S": str}.get(array.dtype.kind, array.dtype))
             return described | {"items": self.pack(items.ravel().tolist())}
-        if array.size <= 4:
+        if array.size <= (4 if array.dtype.kind == "f" else 16):
             return described | {"items": self.pack(array.ravel().tolist())}
         narrow, exponent = narrowest(array.ravel())
-        return described | {"tensor": self._add(narrow), "exponent": exponent}
+        return described | {"tensor": self._add(narrow)} | ({"exponent": exponent} if exponent else {})
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -151,57 +187,27 @@ def narrowest(flat: np.ndarray) -> tuple[np.ndarray, int]:
     return np.ascontiguousarray(flat), 0
 
 
-class Unpacker:
-    """The tree may be anything: whatever it says, no more is allocated than a few times the size of the file."""
+def checksum(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> str:
+    summed = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
+    for name, tensor in sorted(tensors.items()):
+        summed.update(f"{name}{tensor.dtype.str}{tensor.shape}".encode())
+        summed.update(tensor.data)
+    return summed.hexdigest()
 
-    def __init__(self, arrays: list[np.ndarray], outside: dict[str | None, Any]) -> None:
-        self.outside = outside
-        self._unused = dict(enumerate(arrays))
-        self._room = _MOST_ITEM_BYTES
 
-    def unpack(self, tree: Any) -> Any:
-        if isinstance(tree, list):
-            return [self.unpack(item) for item in tree]
-        if not isinstance(tree, dict):
-            return tree
-        kind = tree["type"]
-        if kind == "outside":
-            return self.outside[tree.get("stage")]
-        if kind == "array":
-            return self._unpack_array(tree)
-        if kind == "texts":
-            content = self._unused.pop(tree["tensor"]).tobytes()
-            return [item.decode(errors="surrogatepass") for item in content.split(_BETWEEN_TEXTS)]
-        if kind == "frozen":
-            from sklearn.frozen import FrozenEstimator
+def seal(needs: Any, tree: Any, tensors: dict[str, np.ndarray]) -> bytes:
+    text = json.dumps(tree, separators=(",", ":")).encode()
+    if len(text) > MAX_HEADER_BYTES:
+        raise ValueError(
+            f"Describing this model takes {len(text):,} bytes; the limit is {MAX_HEADER_BYTES:,}. Use fewer columns."
+        )
+    deflated = zlib.compress(text, 9 if len(text) <= MOST_DEFLATED_BYTES else 0)
+    tensors = tensors | {TREE: np.frombuffer(deflated, np.uint8)}
+    header = {"format": FORMAT, "written_by": __version__, "needs": needs}
+    header["checksum"] = checksum(header, tensors)
+    return safetensors.numpy.save(tensors, {KEY: json.dumps(header, separators=(",", ":"))})
 
-            return FrozenEstimator(self.unpack(tree["value"]))
-        if plain := {"float": float, "tuple": tuple, "dict": dict}.get(kind):
-            return plain(self.unpack(tree["value"]))
-        build, fields = _stored_type(kind), {name: self.unpack(item) for name, item in tree["fields"].items()}
-        if kind in ESTIMATORS:
-            built = build(**{name: item for name, item in fields.items() if not name.endswith("_")})
-            fitted = {name: item for name, item in fields.items() if name.endswith("_") and name[0] != "_"}
-            if not fitted:  # a parameter of another estimator
-                return built
-            vars(built).update(fitted)
-        else:
-            check_fields(build, fields)
-            built = build(**fields)
-        check_part(built)
-        return built
 
-    def _unpack_array(self, tree: dict[str, Any]) -> np.ndarray:
-        if not _DTYPE.fullmatch(tree["dtype"]):
-            raise ValueError(f"an array of {tree['dtype']!r:.40}")
-        dtype = np.dtype(tree["dtype"]).newbyteorder("=")
-        if "items" in tree:
-            items = self.unpack(tree["items"])
-            self._room -= len(items) * dtype.itemsize
-            if self._room < 0 or not dtype.itemsize:
-                raise ValueError("arrays of text that are too large")
-            return np.fromiter(items, dtype, len(items)).reshape(tree["shape"])
-        if dtype.kind not in _NUMBER_KINDS:
-            raise ValueError(f"a tensor of {dtype}")
-        flat = self._unused.pop(tree["tensor"]).astype(dtype)
-        return (np.ldexp(flat, tree["exponent"]) if tree["exponent"] else flat).reshape(tree["shape"])
+def stored_bytes(value: Any, outside: Iterable[Any] = ()) -> int:
+    """The size of a file that holds this estimator or part, without the objects in `outside`."""
+    return len(Packer([(None, each) for each in outside if each is not None]).to_bytes(value))

@@ -1,0 +1,85 @@
+"""From a file's tree of values back to a model."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+
+from diffident.packing import BETWEEN_TEXTS, DTYPE, ESTIMATORS, MOST_SHARES, NUMBER_KINDS, SHARED, stored_type
+from diffident.store.soundness import check_fields, check_part
+
+_MOST_ITEM_BYTES = 100_000_000  # of arrays that are written out in the tree, where text is padded to the longest
+_MOST_AXES = 8
+
+
+class Unpacker:
+    """The tree may be anything: whatever it says, no more is allocated than a few times the size of the file."""
+
+    def __init__(self, tensors: dict[str, np.ndarray], outside: dict[str | None, Any]) -> None:
+        self.outside = outside
+        self._unused = dict(tensors)
+        self._shared: list[Any] = []
+        self._n_shares = 0
+        self._room = _MOST_ITEM_BYTES
+
+    def unpack(self, tree: Any) -> Any:
+        if isinstance(tree, list):
+            return [self.unpack(item) for item in tree]
+        if not isinstance(tree, dict):
+            return tree
+        kind = tree["type"]
+        if kind == "outside":
+            return self.outside[tree.get("stage")]
+        if kind == "same" and self._n_shares < MOST_SHARES:
+            self._n_shares += 1
+            return self._shared[tree["as"]]
+        if kind == "array":
+            return self._unpack_array(tree)
+        if kind == "texts":
+            content = self._take(tree["tensor"], tree["size"]).tobytes()
+            return [item.decode(errors="surrogatepass") for item in content.split(BETWEEN_TEXTS)]
+        if kind == "frozen":
+            return FrozenEstimator(self.unpack(tree["value"]))
+        if plain := {"float": float, "tuple": tuple, "dict": dict}.get(kind):
+            return plain(self.unpack(tree["value"]))
+        build, fields = stored_type(kind), {name: self.unpack(item) for name, item in tree["fields"].items()}
+        if kind in ESTIMATORS:
+            built = build(**{name: item for name, item in fields.items() if not name.endswith("_")})
+            fitted = {name: item for name, item in fields.items() if name.endswith("_") and name[0] != "_"}
+            if not fitted:  # a parameter of another estimator
+                return built
+            vars(built).update(fitted)
+        else:
+            check_fields(build, fields)
+            built = build(**fields)
+        check_part(built)
+        if kind in SHARED:
+            self._shared.append(built)
+        return built
+
+    def _take(self, name: str, size: int) -> np.ndarray:
+        """The next values of a tensor."""
+        if not 0 <= size <= len(self._unused[name]):
+            raise ValueError("a tensor is too short")
+        taken, self._unused[name] = self._unused[name][:size], self._unused[name][size:]
+        return taken
+
+    def _unpack_array(self, tree: dict[str, Any]) -> np.ndarray:
+        if not DTYPE.fullmatch(tree["dtype"]):
+            raise ValueError(f"an array of {tree['dtype']!r:.40}")
+        dtype = np.dtype(tree["dtype"]).newbyteorder("=")
+        if "items" in tree:
+            items = self.unpack(tree["items"])
+            self._room -= len(items) * dtype.itemsize
+            if self._room < 0:
+                raise ValueError("arrays of text that are too large")
+            flat = np.empty(len(items), dtype)
+            for at, item in enumerate(items):  # one by one, so that a list among them cannot multiply the size
+                flat[at] = item
+            return flat.reshape(tree["shape"])
+        if dtype.kind not in NUMBER_KINDS:
+            raise ValueError(f"a tensor of {dtype}")
+        flat = self._take(tree["tensor"], math.prod(map(operator.index, tree["shape"][:_MOST_AXES]))).astype(dtype)
+        return (np.ldexp(flat, tree["exponent"]) if "exponent" in tree else flat).reshape(tree["shape"])
