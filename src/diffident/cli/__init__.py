@@ -136,6 +136,7 @@ def main() -> None:
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True, help="For splits and training."
 )
 @click.option("--jobs", type=click.IntRange(1), help="Threads to use.  [default: all cores]")
+@_REPORT
 @data_options
 @summary_options
 @explains_mistakes
@@ -220,6 +221,7 @@ def export(**options: Any) -> None:
 
 
 @main.command()
+@_REPORT
 @summary_options
 @explains_mistakes
 def demo(**options: Any) -> None:

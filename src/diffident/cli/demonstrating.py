@@ -9,12 +9,15 @@ from sklearn.datasets import load_digits
 
 from diffident.cli import fitting, predicting
 from diffident.cli.output import messages, print_json
-from diffident.report.summary import percent
+from diffident.cli.reporting import check_report
+from diffident.guarantee.wording import percent
 
 _N_NEW = 300
 
 
-def run(as_json: bool, quiet: bool) -> None:
+def run(as_json: bool, quiet: bool, report: Path | None = None) -> None:
+    check_report(report)
+    report = report and report.resolve()  # before the change of folder
     console, digits = messages(quiet), load_digits()
     table = pl.DataFrame(digits.data, list(digits.feature_names)).with_columns(digit=digits.target).cast(pl.Int64)
     table = table.sample(fraction=1, shuffle=True, seed=0)
@@ -24,7 +27,9 @@ def run(as_json: bool, quiet: bool) -> None:
         table[:_N_NEW].drop("digit").write_csv("new.csv")
 
         console.print("\n$ diffident fit digits.csv --target digit --max-error 2% -o digits.dfd", style="bold")
-        fitted = fitting.run(fitting.FitRequest(Path("digits.csv"), "digit", Path("digits.dfd"), 0.02, quiet=quiet))
+        fitted = fitting.run(
+            fitting.FitRequest(Path("digits.csv"), "digit", Path("digits.dfd"), 0.02, report=report, quiet=quiet)
+        )
         console.print("\n$ diffident predict digits.dfd new.csv -o answers.csv", style="bold")
         predicted = predicting.run(Path("digits.dfd"), Path("new.csv"), Path("answers.csv"), quiet=quiet)
         answers = pl.read_csv("answers.csv")

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from diffident.cli.output import messages, print_json
+from diffident.cli.reporting import add_report, check_report
 from diffident.confidence.module import PREDICTION, ConfidenceModule
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.regressor import NetRegressor
@@ -46,6 +47,7 @@ class FitRequest:
     time: str | None = None
     seed: int = 0
     jobs: int | None = None
+    report: Path | None = None
     as_json: bool = False
     quiet: bool = False
 
@@ -58,16 +60,18 @@ def run(request: FitRequest) -> dict[str, Any]:
     if request.bound and (request.tolerance or request.task == "classification"):
         raise ValueError("--bound limits the size of an error in an amount. Leave out --tolerance and --task.")
     check_destination(request.output, request.data)
+    check_report(request.report, request.output, request.data)
     data = DataFile(request.data, [request.target, *filter(None, [request.prediction, request.score])])
     batches = list(data.batches())
     with naming_lines(*batches), warnings.catch_warnings(action="ignore", category=UserWarning):  # the summary has them
-        model = _fit(request, data, joined(batches))
+        model, frame = _fit(request, data, joined(batches))
     model.module_.target_ = data.names[find_column(request.target, data.names)]
     save(model.module_ if request.prediction else model, request.output)
-    summary: dict[str, Any] = summarize(model) | {
+    summary: dict[str, Any] = summarize(model, frame if request.report else None) | {
         "file": {"path": str(request.output), "bytes": request.output.stat().st_size}
     }
     summary["notes"] += data.notes
+    add_report(summary, request.report)
     show_summary(summary, messages(request.quiet))
     if request.as_json:
         print_json(summary)
@@ -84,7 +88,8 @@ def _declared_kinds(request: FitRequest, names: list[str]) -> dict[str, str]:
     return kinds
 
 
-def _fit(request: FitRequest, data: DataFile, given: pl.DataFrame) -> ConfidentModel:
+def _fit(request: FitRequest, data: DataFile, given: pl.DataFrame) -> tuple[ConfidentModel, pl.DataFrame]:
+    """Also return the typed columns that it was fitted on."""
     names = data.names
 
     def named(name: str | None) -> Any:
@@ -127,7 +132,7 @@ def _fit(request: FitRequest, data: DataFile, given: pl.DataFrame) -> ConfidentM
     if prediction is not None:
         error = "absolute" if regression and request.tolerance is None else "failure"
         module = ConfidenceModule(error=error, tolerance=request.tolerance or 0.0, column_kinds=kinds)
-        return fit_log(frame, y, LogReader(prediction, score, regression), module, **settings)
+        return fit_log(frame, y, LogReader(prediction, score, regression), module, **settings), frame
 
     unused = dict.fromkeys(filter(None, (group, time)), IGNORE)
     if not inputs or set(find_kinds(Table(frame), unused | kinds)) <= {IGNORE, IDENTIFIER}:
@@ -135,5 +140,5 @@ def _fit(request: FitRequest, data: DataFile, given: pl.DataFrame) -> ConfidentM
     if regression:
         return ConfidentRegressor(NetRegressor(column_kinds=kinds), tolerance=request.tolerance, **settings).fit(
             frame, y
-        )
-    return ConfidentClassifier(DifferentialClassifier(column_kinds=kinds), **settings).fit(frame, y)
+        ), frame
+    return ConfidentClassifier(DifferentialClassifier(column_kinds=kinds), **settings).fit(frame, y), frame
