@@ -12,7 +12,7 @@ import pandas as pd
 from conftest import make_customers, make_tickets
 
 from diffident import ConfidenceModule, ConfidentClassifier, ConfidentRegressor, DifferentialClassifier, save
-from diffident.store.model_file import FORMAT
+from diffident.packing import FORMAT
 
 FOLDER = Path(__file__).parent / "saved"
 

@@ -13,21 +13,37 @@ from threadpoolctl import ThreadpoolController
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+_thread = threading.local()
 _lock = threading.Lock()
 _limit = ExitStack()
 _n_holders = 0
 
 
 def map_threads(work: Callable[[Job], Result], jobs: Sequence[Job], n_jobs: int | None) -> list[Result]:
-    """Return `[work(job) for job in jobs]`; `n_jobs` has its scikit-learn meaning."""
-    n_threads = min(effective_n_jobs(n_jobs), len(jobs))
+    """Return `[work(job) for job in jobs]`; `n_jobs` has its scikit-learn meaning.
+
+    Calls may nest. They share the outermost call's `n_jobs` turns, and a job that waits lends its own.
+    """
+    n_threads = effective_n_jobs(n_jobs) if len(jobs) > 1 else 1
     if n_threads <= 1:
         return [work(job) for job in jobs]
-    pool = ThreadPoolExecutor(n_threads)
+    held = getattr(_thread, "turns", None)
+    turns = held or threading.Semaphore(n_threads)
+
+    def take_turn(job: Job) -> Result:
+        _thread.turns = turns
+        with turns:
+            return work(job)
+
+    pool = ThreadPoolExecutor(min(n_threads, len(jobs)))
+    if held:
+        held.release()
     try:
-        return list(pool.map(work, jobs))
+        return list(pool.map(take_turn, jobs))
     finally:
         pool.shutdown(cancel_futures=True)  # after Ctrl-C, start nothing new
+        if held:
+            held.acquire()
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from diffident.confidence.scores import Reading, ScoreReader
 from diffident.confidence.stack import MARGIN, SCORE, Attempt, Stack, Weigher
 from diffident.guarantee.intervals import Outlook
 from diffident.table.inputs import Inputs
+from diffident.threads import map_threads
 
 # With fewer errors than this (or right answers), nothing can be shown to beat the predictor's own score.
 _FEWEST_ERRORS = 8
@@ -56,12 +57,16 @@ class Auto:
 
         sizes = {name: candidate.n_numbers for name, candidate in candidates.items()}
         codes, labels = (cases.codes, answers.codes(rows.y)) if answers.kind == CLASSES else (None, None)
-        weigher = Weigher(readings, sizes, errors / units, weights, rows.units, is_probability, codes, labels)
+        weigher = Weigher(
+            readings, sizes, errors / units, weights, rows.units, is_probability, codes, labels, fitter.n_jobs
+        )
         chosen = weigher.choose(list(readings))
         if room < math.inf or sum(sizes.get(name, 0) for name in chosen.names) > _WORTH_DISTILLING:
             chosen = _made_small(chosen, weigher, gatherer, candidates, room)
         names, (stack, held_out) = chosen.names, weigher.stack(chosen)
-        evidence = [candidates[name].finish() if name in candidates else None for name in names]
+        evidence = map_threads(
+            lambda name: candidates[name].finish() if name in candidates else None, names, fitter.n_jobs
+        )
         better = _better_opinion(list(candidates.values()), errors.mean(axis=1))
         outlook = candidates[RESIDUALS].outlook if RESIDUALS in names else None
         return cls(answers, reader, names, evidence, stack, units, better), held_out * units, outlook

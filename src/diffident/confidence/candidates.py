@@ -1,7 +1,9 @@
 """Gathering the evidence that suits a predictor, read on rows that it was not fitted to."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +29,9 @@ from diffident.guarantee.intervals import Outlook
 from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
 from diffident.table.labels import as_numbers
+from diffident.threads import map_threads
 
+Job = Callable[[], CrossFit]
 RESIDUALS, DISTILLED = "residuals", "distilled"
 _FEWEST_ROWS_FOR_MODELS = 30
 _LEAST_RESIDUAL = 0.003
@@ -54,14 +58,20 @@ class Gatherer:
     measure: Measure
     fitter: CrossFitter
 
-    def candidates(self) -> Iterator[Candidate]:
+    def candidates(self) -> list[Candidate]:
+        return self._run(list(self._jobs()))
+
+    def _run(self, jobs: list[Callable[[], Any]]) -> list[Any]:
+        return map_threads(call, jobs, self.fitter.n_jobs)
+
+    def _jobs(self) -> Iterator[Callable[[], Candidate]]:
         cases, kind = self.cases, self.cases.answers.kind
         if cases.inputs.n_rows < _FEWEST_ROWS_FOR_MODELS or len(self.fitter.folds) < 2:
             return
         has_inputs = cases.inputs.dense.shape[1] + cases.inputs.sparse_width > 0
-        yield Candidate("distance", Distance().read(cases), Distance)
+        yield lambda: Candidate("distance", Distance().read(cases), Distance)
         if kind == CLASSES:
-            yield self._answer_record()
+            yield self._answer_record
         if kind == CLASSES and has_inputs and len(cases.answers.classes) > 1:
             yield from self._class_opinions()
         if kind == LABELS and has_inputs:
@@ -69,21 +79,21 @@ class Gatherer:
         if cases.told.dense.shape[1] + cases.told.sparse_width == 0:
             return
         if kind == NUMBERS:
-            yield self._residuals()
+            yield replace(self, fitter=self.fitter.spawn())._residuals
         yield from self._error_patterns()
 
     def _task(self, inputs: Inputs, objective: str, values: np.ndarray) -> Task:
         return Task.for_values(self.encoder, inputs, objective, values, self.weights)
 
-    def _models(self, task: Task, n_units: int) -> Iterator[tuple[str, CrossFit]]:
+    def _models(self, task: Task, n_units: int) -> Iterator[tuple[str, Job]]:
         """A net and trees, as far as the inputs allow. `n_units` of 0 asks for a net only where trees will not do."""
         inputs, has_trees = task.inputs, task.n_outputs <= MOST_TREE_OUTPUTS and can_grow_trees()
         if inputs.is_wide and (task.n_outputs > 8 or inputs.dense.shape[1] == 0):
-            yield "net", self.fitter.net(task, "linear", 1)
+            yield "net", partial(self.fitter.spawn().net, task, "linear", 1)
         elif inputs.sparse_width or n_units or not has_trees:
-            yield "net", self.fitter.net(task, "mlp", 16 if inputs.is_wide else n_units or 16)
+            yield "net", partial(self.fitter.spawn().net, task, "mlp", 16 if inputs.is_wide else n_units or 16)
         if has_trees:
-            yield "trees", self.fitter.trees(task)
+            yield "trees", partial(self.fitter.spawn().trees, task)
 
     def _answer_record(self) -> Candidate:
         codes, errors = self.cases.codes, self.errors[:, 0]
@@ -96,7 +106,7 @@ class Gatherer:
             held_out[fold.held_out] = record(fold.train).log_rates[codes[fold.held_out]]
         return Candidate("answer", Reading(held_out[:, None, None]), lambda: record(slice(None)))
 
-    def _class_opinions(self) -> Iterator[Candidate]:
+    def _class_opinions(self) -> Iterator[Callable[[], Candidate]]:
         cases, encoder = self.cases, self.encoder
         labels, n_classes = cases.answers.codes(self.y), len(cases.answers.classes)
         gains = gains_of(None, np.ones(n_classes))
@@ -104,39 +114,42 @@ class Gatherer:
             cases.inputs, encoder.n_many_valued, encoder.n_numbers, "cross_entropy", gains, labels, self.weights
         )
 
-        def candidate(name: str, fit: CrossFit) -> Candidate:
+        def candidate(name: str, job: Job) -> Candidate:
+            fit = job()
             reading = ClassOpinion.reading(fit.outputs, fit.calibration, cases)
             assert reading.log_p is not None
             wrong = reading.log_p.argmax(axis=1) != labels if self.measure.error == "failure" else None
             return Candidate(name, reading, lambda: ClassOpinion(fit.finish()), fit.n_numbers, wrong)
 
-        for name, fit in self._models(task, 96 if n_classes > 3 else 32):
-            yield candidate(name, fit)
+        for name, job in self._models(task, 96 if n_classes > 3 else 32):
+            yield partial(candidate, name, job)
         per_class = min(16, len(labels) // (15 * n_classes), 300 // n_classes)
         if per_class and not cases.inputs.sparse_width:
-            yield candidate("prototypes", self.fitter.net(task, "rbf", per_class))
+            yield partial(candidate, "prototypes", partial(self.fitter.spawn().net, task, "rbf", per_class))
 
-    def _label_opinions(self) -> Iterator[Candidate]:
+    def _label_opinions(self) -> Iterator[Callable[[], Candidate]]:
         truth, per_output = as_numbers(self.y, "y"), self.measure.per_output
 
-        def candidate(name: str, fit: CrossFit) -> Candidate:
+        def candidate(name: str, job: Job) -> Candidate:
+            fit = job()
             reading = LabelOpinion.reading(fit.outputs, per_output, self.cases)
             wrong = None if callable(self.measure.error) else self.measure(truth, fit.outputs > 0).mean(axis=1)
             return Candidate(name, reading, lambda: LabelOpinion(fit.finish(), per_output), fit.n_numbers, wrong)
 
-        for name, fit in self._models(self._task(self.cases.inputs, "bernoulli", truth), 32):
-            yield candidate(name, fit)
+        for name, job in self._models(self._task(self.cases.inputs, "bernoulli", truth), 32):
+            yield partial(candidate, name, job)
 
-    def _error_patterns(self) -> Iterator[Candidate]:
-        def candidate(name: str, fit: CrossFit) -> Candidate:
+    def _error_patterns(self) -> Iterator[Callable[[], Candidate]]:
+        def candidate(name: str, job: Job) -> Candidate:
+            fit = job()
             return Candidate(
                 f"error {name}", ErrorPattern.reading(fit.outputs), lambda: ErrorPattern(fit.finish()), fit.n_numbers
             )
 
         task = self._task(self.cases.told, "bernoulli" if self.is_probability else "tweedie", self.errors)
         # With classes or numbers, other nets have already drawn what is smooth.
-        for name, fit in self._models(task, 0 if self.cases.answers.kind in (CLASSES, NUMBERS) else 16):
-            yield candidate(name, fit)
+        for name, job in self._models(task, 0 if self.cases.answers.kind in (CLASSES, NUMBERS) else 16):
+            yield partial(candidate, name, job)
 
     def distilled(self, expected: np.ndarray) -> Candidate:
         """One small net that learns what all the evidence concluded, which is far less noisy than the errors."""
@@ -163,7 +176,7 @@ class Gatherer:
         def mean_task(inputs: Inputs, values: np.ndarray) -> Task:
             return Task.for_values(self.encoder, inputs, "squared", values, weights)
 
-        mean_fits = [fit for _, fit in self._models(mean_task(cases.told, targets / 2), 64)]
+        mean_fits = self._run([job for _, job in self._models(mean_task(cases.told, targets / 2), 64)])
         foreseen = [fit.outputs for fit in mean_fits]
         center, scale = truth.mean(axis=0), truth.std(axis=0) + 1e-300
         rival = None
@@ -178,7 +191,7 @@ class Gatherer:
 
         left = residuals - means * scales
         spread_scales = _typical_size(left)
-        spread_fits = [fit for _, fit in self._models(spread_task(np.abs(left) / spread_scales), 16)]
+        spread_fits = self._run([job for _, job in self._models(spread_task(np.abs(left) / spread_scales), 16)])
         spread_weights = np.full((len(spread_fits), len(scales)), 1 / len(spread_fits))
         log_spreads = np.mean([fit.outputs for fit in spread_fits], axis=0)
 

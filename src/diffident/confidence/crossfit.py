@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +58,10 @@ class CrossFitter:
     def folds(self) -> list[Fold]:
         numbers = self.fold_of_row
         return [Fold(np.flatnonzero(numbers != fold), np.flatnonzero(numbers == fold)) for fold in np.unique(numbers)]
+
+    def spawn(self) -> "CrossFitter":
+        """One with random numbers of its own, so that it can work beside others and give the same result."""
+        return replace(self, rng=np.random.default_rng(self.rng.integers(1 << 62)))
 
     def net(self, task: Task, discriminator: str, size: int) -> CrossFit:
         # A residual is a small difference of large numbers, so nets for amounts are trained with more care.

@@ -188,6 +188,8 @@ class ConfidenceModule(ModuleAuditing, TableEstimator):
         self.log_columns_: dict[str, Any] | None = None  # set by `diffident fit --prediction`
         self._seen_keys = seen_keys
         self.baseline_ = None
+        if not is_lean:
+            self.take_baseline(rows, said, errors, held_out)
         return rows, said, errors, held_out
 
     def _measure(self) -> Measure:

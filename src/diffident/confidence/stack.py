@@ -10,6 +10,7 @@ import numpy as np
 from diffident.confidence.link import Line, LineFit, fit_line, mean_of
 from diffident.confidence.scores import Reading, pooled_odds
 from diffident.differential.calibration import fit_softmax_weights
+from diffident.threads import map_threads
 
 SCORE, MARGIN = "score", "margin"
 _POOL_CELLS = 300_000
@@ -87,6 +88,7 @@ class Weigher:
     is_probability: bool
     codes: np.ndarray | None
     labels: np.ndarray | None
+    n_jobs: int | None
 
     def _attempt(self, names: list[str]) -> Attempt:
         readings = [self.readings[name] for name in names]
@@ -128,7 +130,7 @@ class Weigher:
         """`room` is the bytes that the evidence may take in the model file."""
         best = self._attempt([SCORE] if SCORE in among else [])
         while others := [name for name in among if name not in best.names and self.has_room([*best.names, name], room)]:
-            attempts = [self._attempt([*best.names, name]) for name in others]
+            attempts = map_threads(self._attempt, [[*best.names, name] for name in others], self.n_jobs)
             paying = [each for each in attempts if self._pays(best.losses, each.losses, self._price(each.names[-1]))]
             if not paying:
                 break

@@ -163,8 +163,8 @@ def search(
             "polynomial", [1, *(degree for degree in range(2, 11) if _is_modest(n_rows, task.n_numbers, degree))]
         )
     elif discriminator == "rbf":
-        most = min(n_rows / 8, 1024) / task.n_outputs
-        state.grow("rbf", [1, *(per_class for per_class in (2, 4, 8, 16, 32, 64) if per_class <= most)])
+        most_per_class = min(n_rows / 8, 1024) / task.n_outputs
+        state.grow("rbf", [1, *(per_class for per_class in (2, 4, 8, 16, 32, 64) if per_class <= most_per_class)])
     elif discriminator == "mlp":
         state.mlp_path()
     else:

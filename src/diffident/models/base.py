@@ -8,6 +8,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 
+from diffident.confidence.auto import Auto
 from diffident.confidence.cases import Said
 from diffident.confidence.module import PREDICTION, ConfidenceModule, parts_by
 from diffident.differential.classifier import DifferentialClassifier
@@ -17,10 +18,12 @@ from diffident.guarantee.bounds import check_confidence_level, check_fraction
 from diffident.guarantee.certificate import Certificate, check_bound, check_max_error
 from diffident.models.assessment import Judged, assess
 from diffident.models.auditing import ModelAuditing
-from diffident.models.budget import Limits
+from diffident.models.budget import Limits, Sizes, fit_within
 from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
 from diffident.models.holdout import PILOT_HOLDOUT, Split, planned_holdout, split_in_order, split_rows, time_order
+from diffident.packing import stored_bytes, stored_name
 from diffident.progress import progress_bar
+from diffident.table.cells import factorize_texts
 from diffident.table.estimator import TableEstimator, fit_weighted, is_count
 from diffident.table.kinds import IDENTIFIER, IGNORE
 from diffident.table.labelled import Labelled
@@ -144,7 +147,24 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         """Fit the pair to the split's fitting rows. Return those of them that judged the predictor."""
         if not len(split.fitting):
             raise ValueError("Every row with a sample_weight above zero was held out. Give more rows a weight.")
-        return self._fit_limited(rows, split, Limits())
+        if self.max_bytes is None:
+            return self._fit_limited(rows, split, Limits())
+        # The certificate comes later, with an entry for each class or group.
+        parts = rows.y if self.by == PREDICTION else None if self.by is None else parts_by(self.by, rows.table, None)
+        reserve = 900 + (
+            0 if parts is None else sum(150 + 12 * len(text) for text in factorize_texts(parts.ravel())[1])
+        )
+        return fit_within(self.max_bytes, lambda limits: (self._fit_limited(rows, split, limits), self._sizes(reserve)))
+
+    def _sizes(self, reserve: int) -> Sizes:
+        predictor, learner = unwrapped(self.estimator_), self.module_.learner_
+        is_ours = isinstance(predictor, NetworkEstimator)
+        outside = [] if is_ours else [predictor, unwrapped(self.estimator)]
+        total = stored_bytes(self if stored_name(self) else self.module_, outside) + reserve
+        evidence = stored_bytes(learner.evidence) - stored_bytes([]) if isinstance(learner, Auto) else 0
+        if not is_ours or self._is_frozen:
+            return Sizes(total, 0, evidence, 0)
+        return Sizes(total, stored_bytes(predictor), evidence, predictor.n_parameters_)
 
     def _fit_limited(self, rows: Labelled, split: Split, limits: Limits) -> Judged:
         estimator, module = self._parts()
@@ -280,7 +300,7 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         """An unfitted copy; our own estimators take the final model's kind and size, so the search runs once."""
         if not isinstance(fitted, NetworkEstimator):
             return clone(estimator)
-        copy = clone(estimator).set_params(verbose=0, n_jobs=1)
+        copy = clone(estimator).set_params(verbose=0)
         if copy.max_parameters is not None:  # it may have lost inputs too, which its size does not say
             return copy
         return copy.set_params(discriminator=fitted.discriminator_, size=fitted.size_)
