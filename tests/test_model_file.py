@@ -1,3 +1,4 @@
+import copy
 import errno
 import json
 import os
@@ -8,6 +9,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import tampering
 from hypothesis import given
 from hypothesis import strategies as st
 from lightgbm import LGBMClassifier
@@ -148,6 +150,57 @@ def test_a_damaged_file_is_refused(tmp_path_factory, where, harm, bits):
         load(path)
 
 
+def test_a_changed_file_with_a_fitting_checksum_works_or_is_refused_clearly(tmp_path):
+    tampering.warm_up()
+    assert {tampering.try_one(seed, tmp_path) for seed in range(300)} == {"works", "refused"}
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda model: setattr(model.network_, "used", model.network_.used + 10**9), "do not fit"),
+        (lambda model: setattr(model.network_.polynomial, "n_others", 10**9), "Network do not fit"),
+        (lambda model: setattr(model, "classes_", model.classes_[:1]), "DifferentialClassifier do not fit"),
+        (lambda model: setattr(model.calibration_, "scale", "wide"), "scale has the wrong type"),
+        (lambda model: model.network_.weights.dense.fill(np.nan), "Network do not fit"),
+    ],
+)
+def test_a_model_whose_parts_do_not_fit_is_refused_when_loaded(tmp_path, change, reason):
+    change(model := load(FOLDER / "1" / "polynomial.dfd"))
+    save(model, tmp_path / "model.dfd")
+    with pytest.raises(ValueError, match=f"is damaged.*{reason}"):
+        load(tmp_path / "model.dfd")
+
+
+def test_a_header_past_the_limit_is_refused_unread(tmp_path):
+    with (path := tmp_path / "model.dfd").open("wb") as file:
+        file.write((packing.MAX_HEADER_BYTES + 1).to_bytes(8, "little") + b"{")
+        file.truncate(2 * packing.MAX_HEADER_BYTES)
+    with pytest.raises(ValueError, match="header of 50,000,001 bytes; the limit is 50,000,000"):
+        load(path)
+
+
+def test_a_small_file_cannot_swell_but_a_wide_model_loads(rng, tmp_path, monkeypatch):
+    names = [f"{'a long heading ' * 20}{number}" for number in range(2000)]
+    X = pd.DataFrame(rng.normal(size=(20, 2000)), columns=names)
+    model = DifferentialClassifier(discriminator="linear").fit(X, np.arange(20) % 2)
+    save(model, path := tmp_path / "model.dfd")
+    assert list(load(path).feature_names_in_) == names
+    monkeypatch.setattr(packing, "MOST_DEFLATED_BYTES", 10**9)
+    save(model, path)
+    with pytest.raises(ValueError, match="cut short or altered"):
+        load(path)
+
+
+def test_a_shared_encoder_is_stored_once_and_the_size_is_known_beforehand():
+    model = load(path := FOLDER / "1" / "certified.dfd")
+    model.module_.encoder_ = model.estimator_.encoder_
+    shared = packing.stored_bytes(model)
+    model.module_.encoder_ = copy.deepcopy(model.module_.encoder_)
+    assert packing.stored_bytes(model) > shared + 1000
+    assert packing.stored_bytes(load(path)) == pytest.approx(path.stat().st_size, abs=100)
+
+
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     model = load(FOLDER / "1" / "polynomial.dfd")
     with monkeypatch.context() as patch:
@@ -155,14 +208,6 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch):
         save(model, tmp_path / "model.dfd")
     with pytest.raises(ValueError, match="newer version"):
         load(tmp_path / "model.dfd")
-
-
-def test_arrays_that_do_not_fit_never_reach_a_kernel(tmp_path):
-    model = load(FOLDER / "1" / "certified.dfd").estimator_
-    model.network_.used[-1] = 10**9
-    save(model, tmp_path / "model.dfd")
-    with pytest.raises(ValueError, match="damaged"):
-        outputs(load(tmp_path / "model.dfd"))
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])

@@ -45,18 +45,18 @@ def check_fields(kind: type, fields: dict[str, Any]) -> None:
 
 
 def _is(array: Any, dtype: Any, *shape: int | None) -> bool:
-    """None stands for any size."""
+    """None stands for any size. Exact types matter: a kernel would be compiled anew for another."""
     if not isinstance(array, np.ndarray) or not np.issubdtype(array.dtype, dtype) or array.ndim != len(shape):
         return False
     return all(due in (None, size) for size, due in zip(array.shape, shape, strict=True))
 
 
-def _are_numbers(array: Any, *shape: int | None, least: float = -math.inf) -> bool:
-    return _is(array, np.floating, *shape) and bool(np.isfinite(array).all() and np.all(array >= least))
+def _are_numbers(array: Any, *shape: int | None, least: float = -math.inf, dtype: Any = np.float64) -> bool:
+    return _is(array, dtype, *shape) and bool(np.isfinite(array).all() and np.all(array >= least))
 
 
 def _are_positions(array: Any, end: int) -> bool:
-    return _is(array, np.integer, None) and bool(np.all((array >= 0) & (array < end)))
+    return _is(array, np.int64, None) and bool(np.all((array >= 0) & (array < end)))
 
 
 def _are_distinct(array: np.ndarray) -> bool:
@@ -74,7 +74,7 @@ def _layout(layout: Any) -> bool:
 def _encoder(encoder: Any) -> bool:
     count, scales = encoder.layout.kinds.count, encoder.sparse_scales
     if not encoder.layout.kinds:
-        return _are_numbers(scales, encoder.layout.n_columns) and scales.all() and not encoder.scaler
+        return _are_numbers(scales, encoder.layout.n_columns, dtype=np.float32) and scales.all() and not encoder.scaler
     parts = {"date": encoder.day_first, "category": encoder.categories, "text": encoder.texts}
     return scales is None and all(len(part) == count(kind) for kind, part in parts.items())
 
@@ -128,14 +128,16 @@ def _trees(trees: Any) -> bool:
 
 def _novelty(novelty: Any) -> bool:
     size = len(novelty.columns)
-    ranges_fit = _are_numbers(novelty.lowest, size) and _are_numbers(novelty.highest, size)
+    ranges_fit = all(_are_numbers(each, size, dtype=np.float32) for each in (novelty.lowest, novelty.highest))
     columns_fit = _are_positions(novelty.columns, 1 << 31) and _are_distinct(novelty.columns)
-    centers_fit = _are_numbers(novelty.centers, None, size) and 0 < len(novelty.centers) <= 1000
+    centers_fit = _are_numbers(novelty.centers, None, size, dtype=np.float32) and 0 < len(novelty.centers) <= 1000
     return ranges_fit and columns_fit and centers_fit and _are_numbers(novelty.limits, 4, least=0)
 
 
 def _answers(answers: Any) -> bool:
     sizes_fit = answers.n_outputs == len(answers.encoder.layout.kinds) and 0 <= answers.n_scores <= _MOST_OUTPUTS
+    if answers.kind == "classes" and not 0 < len(answers.classes) >= answers.n_scores:
+        return False
     return (
         sizes_fit and answers.kind in ("classes", "labels", "numbers", "open") and _is(answers.classes, np.int64, None)
     )
@@ -207,7 +209,7 @@ _RULES: dict[str, Callable[[Any], bool]] = {
     "Polynomial": _polynomial,
     "Scaler": _scaler,
     "ScoreReader": lambda reader: reader.floor > 0 and reader.scale > 0 and math.isfinite(reader.if_missing),
-    "Terms": lambda terms: _is(terms.idf, np.float32, len(terms.vocabulary)) and _are_numbers(terms.idf, None, least=1),
+    "Terms": lambda terms: _are_numbers(terms.idf, len(terms.vocabulary), least=1, dtype=np.float32),
     "Trees": _trees,
     "Vocabulary": lambda vocabulary: _is(vocabulary.digests, np.int64, None),
 }

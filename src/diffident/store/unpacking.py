@@ -11,7 +11,8 @@ from diffident.packing import BETWEEN_TEXTS, DTYPE, ESTIMATORS, MOST_SHARES, NUM
 from diffident.store.soundness import check_fields, check_part
 
 _MOST_ITEM_BYTES = 100_000_000  # of arrays that are written out in the tree, where text is padded to the longest
-_MOST_AXES = 8
+_MOST_AXES = 4
+_MOST_EMPTY = 100_000  # an empty array costs the file nothing, yet its width may size others
 
 
 class Unpacker:
@@ -70,6 +71,9 @@ class Unpacker:
         if not DTYPE.fullmatch(tree["dtype"]):
             raise ValueError(f"an array of {tree['dtype']!r:.40}")
         dtype = np.dtype(tree["dtype"]).newbyteorder("=")
+        shape = [operator.index(size) for size in tree["shape"]]
+        if len(shape) > _MOST_AXES or min(shape, default=0) < 0 or (0 in shape and max(shape) > _MOST_EMPTY):
+            raise ValueError("an array of an impossible shape")
         if "items" in tree:
             items = self.unpack(tree["items"])
             self._room -= len(items) * dtype.itemsize
@@ -78,8 +82,8 @@ class Unpacker:
             flat = np.empty(len(items), dtype)
             for at, item in enumerate(items):  # one by one, so that a list among them cannot multiply the size
                 flat[at] = item
-            return flat.reshape(tree["shape"])
+            return flat.reshape(shape)
         if dtype.kind not in NUMBER_KINDS:
             raise ValueError(f"a tensor of {dtype}")
-        flat = self._take(tree["tensor"], math.prod(map(operator.index, tree["shape"][:_MOST_AXES]))).astype(dtype)
-        return (np.ldexp(flat, tree["exponent"]) if "exponent" in tree else flat).reshape(tree["shape"])
+        flat = self._take(tree["tensor"], math.prod(shape)).astype(dtype)
+        return (np.ldexp(flat, tree["exponent"]) if "exponent" in tree else flat).reshape(shape)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,8 +64,7 @@ class Columns(dict[str, Column]):
     def need_layout(self, layout: Layout) -> None:
         if not layout.kinds:
             self.need(SPARSE_INPUT, NUMBER, layout.n_columns)
-        read = layout.of_kind(*_ABOUT)
-        for name, at in zip(names_of(layout, *_ABOUT), read, strict=True):
+        for at, name in sorted(zip(layout.of_kind(*_ABOUT), names_of(layout, *_ABOUT), strict=True)):
             self.need(name, layout.kinds[at])
 
     def need_encoder(self, encoder: Encoder) -> None:
@@ -94,6 +93,7 @@ class Cells:
         self.columns, self.values = columns, values
         first = next(iter(values.values()))
         self.graph, self.n_rows = first.graph, first.size()
+        self.encoded: dict[int, Any] = {}  # by the id of an encoder, which a predictor and its module may share
         self._words: dict[tuple[str, int], Words] = {}
 
     def words(self, name: str, at: int = 0) -> Words:

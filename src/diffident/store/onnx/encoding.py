@@ -42,6 +42,12 @@ class Encoded(NamedTuple):
 
 def encode(encoder: Encoder, cells: Cells, source: str | Value | None = None) -> Encoded:
     """Encode the columns named in the layout; or, by position, those of one input or of a matrix of numbers."""
+    if id(encoder) not in cells.encoded:
+        cells.encoded[id(encoder)] = _encode(encoder, cells, source)
+    return cells.encoded[id(encoder)]
+
+
+def _encode(encoder: Encoder, cells: Cells, source: str | Value | None) -> Encoded:
     if encoder.sparse_scales is not None:
         return _encode_sparse(cells.values[SPARSE_INPUT], encoder.sparse_scales)
     graph, layout = cells.graph, encoder.layout

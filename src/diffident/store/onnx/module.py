@@ -53,9 +53,7 @@ def _strangeness(novelty: Novelty, inputs: Encoded) -> Value:
 
 
 def _alarm(novelty: Novelty, measures: Value) -> Value:
-    distance, overshoot, size, unknown = novelty.limits
-    starts = np.array([1.5 * distance + 0.5, overshoot + 1.5, 2 * size + 1, max(unknown, 0.6)])
-    ends = np.array([2.0 * distance + 1.0, overshoot + 2.5, 3 * size + 2, max(unknown, 0.6) + 0.3])
+    starts, ends = novelty._ramps
     return ((measures - starts) / (ends - starts)).clip(0, 1).max()
 
 
