@@ -1,0 +1,221 @@
+"""What a stream module can learn with: its nets, counts, or any river estimator."""
+
+import math
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from river import base
+
+from diffident.confidence.memory import INPUT_CHANNELS, NOW, Memory, recall_width
+from diffident.stream import evidence
+from diffident.stream.answers import MOST_CLASSES, MOST_OUTPUTS, Answers, Outcome
+from diffident.stream.calls import Direct, check_alike, check_positions, owned
+from diffident.stream.evidence import HEADER, N_TALLIES, N_TOLD, PER_OUTPUT, State
+from diffident.stream.net import Net
+from diffident.stream.rows import Row
+from diffident.stream.scaling import N_STATISTICS, Features, grown
+
+_PRESENT_UNITS, _PAST_UNITS = 64, 16
+_PRESENT_SPREAD, _PAST_SPREAD = 0.3, 0.05  # of the first weights
+_assess, _learn = Direct(evidence.assess), Direct(evidence.learn)
+_NOTHING_SAID = np.full(3, np.nan).tobytes()
+
+
+@dataclass(slots=True)
+class Note:
+    """What a learner wants back with the row's label."""
+
+    numbers: np.ndarray
+    said: bytes
+    time: int  # that which the row made, or -1 if it has not taken its step
+
+
+@dataclass
+class Nets:
+    """The learners "auto" and, if it is blind to the answer and the scores, "net"."""
+
+    is_probability: bool
+    is_blind: bool
+    seed: int
+    state: State
+    features: Features = field(default_factory=Features)
+    n_rows: int = 0
+
+    def __post_init__(self) -> None:
+        self._expected = np.zeros(len(self.state.weights))
+        self._n_heads = self.state.present.head.shape[1]
+        self._n_channels = min(self.features.n_lines, INPUT_CHANNELS)
+        self._n_recalled = recall_width(len(self.state.memory.codes), self._n_channels)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields, state=owned(fields["state"]))
+        self.__post_init__()
+
+    @classmethod
+    def start(cls, is_probability: bool, is_blind: bool, n_lags: int, seed: int) -> "Nets":
+        statistics, tallies = np.zeros((0, N_STATISTICS)), np.zeros((0, N_TALLIES))
+        present, past = Net.start(_PRESENT_UNITS, seed), Net.start(_PAST_UNITS, seed + 1)
+        weights = evidence.first_weights(0, is_probability)
+        state = State(statistics, statistics, present, past, Memory.empty(n_lags), weights, tallies, tallies)
+        nets = cls(is_probability, is_blind, seed, state)
+        nets.make_room(1, Answers())
+        return nets
+
+    def make_room(self, n_errors: int, answers: Answers) -> None:
+        statistics, said_statistics, present, past, memory, weights, error_tallies, residual_tallies = self.state
+        room, n_old, n_residuals = self.features.room, len(weights), len(answers.outputs)
+        n_opinions = n_residuals + len(answers.codes)
+        nets, n_lags = [], len(memory.codes)
+        for seed, (net, n_recalled) in enumerate([(present, 0), (past, recall_width(n_lags))], self.seed):
+            net = net.with_lines(1 + N_TOLD + n_recalled + room, _PAST_SPREAD if n_recalled else _PRESENT_SPREAD, seed)
+            net = net.with_outputs(n_old, n_errors - n_old, seed)
+            nets.append(net.with_outputs(net.head.shape[1], n_errors + n_opinions - net.head.shape[1], seed))
+        self.state = State(
+            grown(statistics, room),
+            grown(said_statistics, 1 + n_residuals),
+            nets[0],
+            nets[1],
+            memory,
+            np.concatenate([weights, evidence.first_weights(n_errors - n_old, self.is_probability)]),
+            grown(error_tallies, n_errors),
+            grown(residual_tallies, n_residuals),
+        )
+        self.__post_init__()
+
+    def check(self, fresh: "Nets", n_errors: int, answers: Answers, notes: list[Note]) -> None:
+        """Refuse a state that could not have grown from `fresh`, or notes that it could not have written."""
+        self.features.check()
+        check_positions(answers.codes, MOST_CLASSES)
+        check_positions(answers.outputs, MOST_OUTPUTS)
+        fresh.features = self.features
+        fresh.make_room(n_errors, answers)
+        check_alike(self.state, fresh.state)
+        is_sound = not (answers.codes if answers.has_classes is False else answers.outputs)
+        for note in notes:
+            numbers, n_said = note.numbers, len(note.said) / len(_NOTHING_SAID)
+            is_sound &= numbers.dtype == np.float32 and numbers.ndim == 1 and 1 <= numbers[0] <= n_errors
+            is_sound &= len(numbers) >= HEADER + numbers[0] * PER_OUTPUT + N_TOLD
+            is_sound &= type(note.said) is bytes and n_said in range(1, max(len(answers.outputs), 1) + 1)
+        if not is_sound:
+            raise ValueError("the rows that wait for labels do not fit the module")
+
+    def assess(
+        self, x: Any, row: Row, answers: Answers, prediction: Any, scores: Any, is_step: bool
+    ) -> tuple[list[float], Note]:
+        state = self.state
+        said = _NOTHING_SAID if self.is_blind else answers.said(prediction, scores)
+        if self.is_blind:
+            said *= max(len(answers.outputs), 1)
+        numbers = _assess.call(
+            state,
+            self.n_rows,
+            self.features.locate(row.ids),
+            row.values,
+            said,
+            self._n_channels,
+            self._n_recalled,
+            self.is_probability,
+            is_step,
+            self._expected,
+        )
+        return self._expected.tolist(), Note(numbers, said, state.memory.times.item(NOW) if is_step else -1)
+
+    def learn(self, x: Any, row: Row, answers: Answers, note: Note, outcome: Outcome) -> None:
+        n_heads = len(outcome.errors) + len(answers.outputs) + len(answers.codes)
+        if self.features.meet(row.ids) or n_heads != self._n_heads:
+            self.make_room(len(outcome.errors), answers)
+        _learn.call(
+            self.state,
+            self.n_rows,
+            self.features.locate(row.ids),
+            row.values,
+            note.said,
+            note.numbers,
+            outcome.packed,
+            outcome.code,
+            note.time,
+            self._n_channels,
+            self.is_probability,
+        )
+        self.n_rows += 1
+
+    def pass_over(self, row: Row, note: Note) -> None:
+        """A row with no label still belongs to the past of the next ones."""
+        if note.time < 0:
+            lines = self.features.locate(row.ids)
+            evidence.step_in_time(self.state, self.n_rows, lines, row.values, self._n_channels)
+
+
+@dataclass
+class Counts:
+    """The mean error over the earlier times that the same input was seen: n1 / n2 for failures.
+
+    A tally is n1 and n2 for each output in turn. An input not seen gets the mean of all rows.
+    """
+
+    is_probability: bool
+    kept: float  # of a tally, each time that it is added to
+    most_inputs: int
+    overall: list[float] = field(default_factory=lambda: [0.0, 0.0])
+    tallies: OrderedDict[bytes, list[float]] = field(default_factory=OrderedDict)  # least recently learned first
+
+    def assess(
+        self, x: Any, row: Row, answers: Answers, prediction: Any, scores: Any, is_step: bool
+    ) -> tuple[list[float], None]:
+        own, expected = self.tallies.get(row.key, []), []
+        for at in range(0, len(self.overall), 2):
+            n1, n2 = (own if at < len(own) and own[at + 1] else self.overall)[at : at + 2]
+            expected.append(n1 / n2 if n2 else 0.5 * self.is_probability)
+        return expected, None
+
+    def learn(self, x: Any, row: Row, answers: Answers, note: None, outcome: Outcome) -> None:
+        own = self.tallies.setdefault(row.key, [])
+        self.tallies.move_to_end(row.key)
+        if len(self.tallies) > self.most_inputs:
+            self.tallies.popitem(last=False)
+        for tally in (own, self.overall):
+            tally += [0.0] * (2 * len(outcome.errors) - len(tally))
+            for output, error in enumerate(outcome.errors):
+                if error == error:
+                    tally[2 * output] = self.kept * tally[2 * output] + error
+                    tally[2 * output + 1] = self.kept * tally[2 * output + 1] + 1
+
+    def pass_over(self, row: Row, note: None) -> None:
+        pass
+
+
+@dataclass
+class Foreign:
+    """A clone of the user's estimator for each output. It gets `x` as it is."""
+
+    is_probability: bool
+    template: Any
+    estimators: list[Any] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._is_classifier = isinstance(base.unwrap_estimator(self.template), base.Classifier)
+        if self._is_classifier and not self.is_probability:
+            raise ValueError(
+                f'learner={self.template} is a classifier, so it needs error="failure". For others, use a regressor.'
+            )
+
+    def assess(
+        self, x: Any, row: Row, answers: Answers, prediction: Any, scores: Any, is_step: bool
+    ) -> tuple[list[float], None]:
+        if self._is_classifier:
+            expected = [(each.predict_proba_one(x) or {True: 0.5}).get(True, 0.0) for each in self.estimators]
+        else:
+            expected = [each.predict_one(x) or 0.0 for each in self.estimators]
+        most = 1.0 if self.is_probability else math.inf
+        return [min(max(float(error), 0.0), most) for error in expected] or [0.5 * self.is_probability], None
+
+    def learn(self, x: Any, row: Row, answers: Answers, note: None, outcome: Outcome) -> None:
+        self.estimators += [self.template.clone() for _ in outcome.errors[len(self.estimators) :]]
+        for estimator, error in zip(self.estimators, outcome.errors, strict=True):
+            if error == error:
+                estimator.learn_one(x, bool(error) if self._is_classifier else error)
+
+    def pass_over(self, row: Row, note: None) -> None:
+        pass

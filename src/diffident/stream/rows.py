@@ -1,0 +1,136 @@
+"""A row of a stream as numbered entries, in an order that does not depend on the dict's."""
+
+import contextlib
+import datetime
+import functools
+import hashlib
+import math
+import operator
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diffident.table.cells import as_number, as_text, is_missing
+from diffident.table.text import tokens
+from diffident.table.vocabulary import digest
+
+_MINUS_ZERO, _ZERO = struct.pack("d", -0.0), struct.pack("d", 0.0)
+_LONGEST_CATEGORY = 60
+_SECONDS_IN_A_YEAR = 31_557_600
+
+
+@dataclass(slots=True)
+class Row:
+    """`ids` are digests of names: even for numbers, odd for categories and words."""
+
+    ids: tuple[int, ...]
+    values: bytes  # float64; a kernel takes bytes faster than NumPy can build an array
+    key: bytes  # the same for equal rows, in any process
+
+
+_last_row = Row((0,), b"", b"")  # a row is read for each question about it, and again for its label
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _id(name: str, category: str | None = None) -> int:
+    return digest(name) & ~1 if category is None else digest(f"{name}\0{category}") | 1
+
+
+def _hasher(ids: tuple[int, ...]) -> Any:
+    return hashlib.blake2b(struct.pack(f"{len(ids)}q", *ids), digest_size=8)
+
+
+@functools.lru_cache(maxsize=64)
+def _layout(names: tuple[Any, ...]) -> tuple[tuple[int, ...], Callable[..., Any], Callable[..., bytes], Any]:
+    ordered = sorted(names, key=lambda name: _id(str(name)))
+    ids = tuple(_id(str(name)) for name in ordered)
+    pick = operator.itemgetter(*ordered) if len(ids) > 1 else dict.values
+    return ids, pick, struct.Struct(f"{len(ids)}d").pack, _hasher(ids)
+
+
+def read_row(x: Any) -> Row:
+    global _last_row
+    if type(x) is not dict:
+        x = _as_dict(x)
+    ids, pick, pack, hasher = _layout(tuple(x))
+    try:
+        values = pack(*pick(x))
+    except struct.error:
+        return _read_mixed(x)
+    row = _last_row
+    if row.ids is not ids or row.values != values:
+        hasher = hasher.copy()
+        hasher.update(values.replace(_MINUS_ZERO, _ZERO))
+        row = _last_row = Row(ids, values, hasher.digest())
+    return row
+
+
+def _as_dict(x: Any) -> dict[Any, Any]:
+    if isinstance(x, str):  # river's text pipelines take the text itself
+        return {"text": x}
+    if x is None or hasattr(x, "items"):
+        return {} if x is None else dict(x.items())
+    if isinstance(x, list | tuple | np.ndarray) and np.ndim(x) == 1:
+        return dict(enumerate(x))
+    raise ValueError(f"x is a {type(x).__name__}. A row is a dict from feature to value, such as {{'age': 31}}.")
+
+
+def _read_mixed(x: dict[Any, Any]) -> Row:
+    entries: list[tuple[int, float]] = []
+    texts: list[str] = []  # whatever the entries do not spell out in full
+    for name, value in x.items():
+        kind = type(value)
+        if kind is float or (kind is int and value.bit_length() < 1000):
+            entries.append((_id(str(name)), value))
+        elif kind is str and len(value) <= _LONGEST_CATEGORY:
+            entries += _short_text_entries(str(name), value)
+        else:
+            entries += _entries(str(name), value, texts)
+    entries.sort()
+    ids, numbers = zip(*entries, strict=True) if entries else ((), ())
+    values, hasher = struct.pack(f"{len(ids)}d", *numbers), _hasher(ids)
+    hasher.update(values.replace(_MINUS_ZERO, _ZERO) + "\0".join(sorted(texts)).encode(errors="replace"))
+    return Row(ids, values, hasher.digest())
+
+
+def _entries(name: str, value: Any, texts: list[str]) -> Iterator[tuple[int, float]]:
+    if isinstance(value, Mapping | list | tuple | np.ndarray):
+        for part, item in value.items() if isinstance(value, Mapping) else enumerate(np.ravel(np.array(value, object))):
+            yield from _entries(f"{name}\0{part}", item, texts)
+    elif is_missing(value):
+        yield _id(name), math.nan
+    elif isinstance(value, datetime.date | np.datetime64):
+        yield from _date_entries(name, value)
+    elif isinstance(value, datetime.timedelta):
+        yield _id(name), value.total_seconds()
+    elif isinstance(value, float | np.number | np.bool_):
+        yield _id(name), float(value)
+    elif len(text := as_text(value)) <= _LONGEST_CATEGORY:
+        yield from _short_text_entries(name, text)
+    else:
+        texts.append(f"{name}\0{text}")
+        yield from ((_id(name, word), 1.0) for word in set(tokens(text)))
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _short_text_entries(name: str, value: str) -> tuple[tuple[int, float], ...]:
+    """Text that spells a number is that number, as in a table. Other text is a category; a phrase has words too."""
+    text = as_text(value)
+    with contextlib.suppress(ValueError):
+        if not math.isnan(number := as_number(text)) or not text:
+            return ((_id(name), number),)
+    words = set(tokens(text)) if " " in text or not text.isascii() else set()
+    return tuple((_id(name, term), 1.0) for term in {text, *(words if len(words) > 1 else ())})
+
+
+def _date_entries(name: str, date: Any) -> Iterator[tuple[int, float]]:
+    """Its place in time, and on the circles of the day, the week and the year, by its own clock."""
+    moment = np.datetime64(date.replace(tzinfo=None) if isinstance(date, datetime.datetime) else date, "us")
+    seconds = int(moment.astype(np.int64)) / 1e6
+    yield _id(name), seconds
+    for period in (86_400, 7 * 86_400, _SECONDS_IN_A_YEAR):
+        yield _id(f"{name}\0sin {period}"), math.sin(math.tau * (seconds % period) / period)
+        yield _id(f"{name}\0cos {period}"), math.cos(math.tau * (seconds % period) / period)

@@ -1,0 +1,97 @@
+"""A stream estimator as lists, tuples, arrays and plain values, which the model file holds, and back.
+
+A tuple is always a tag and its content. Only the types listed here are ever built.
+"""
+
+import dataclasses
+import inspect
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+
+from diffident.confidence.memory import Memory
+from diffident.models.fingerprint import Fingerprint
+from diffident.stream import discriminants, evidence
+from diffident.stream.answers import Answers
+from diffident.stream.classifier import DifferentialClassifier
+from diffident.stream.course import Course
+from diffident.stream.gaussians import Gaussians
+from diffident.stream.learners import Counts, Nets, Note
+from diffident.stream.module import ConfidenceModule
+from diffident.stream.net import Net
+from diffident.stream.scaling import Features
+from diffident.stream.threshold import AdaptiveThreshold
+from diffident.stream.waiting import Asked, Waiting
+from diffident.stream.wrappers import ConfidentClassifier, ConfidentModel, ConfidentRegressor
+
+# These names, and those of the classes' fields, are part of the file format.
+_STATE: dict[type, tuple[str, ...]] = {
+    DifferentialClassifier: ("n_rows", "_course", "_seed", "_classes", "_features", "_state"),
+    ConfidenceModule: ("n_rows", "threshold", "_answers", "_waiting", "_learner", "_is_bounded"),
+    ConfidentClassifier: (),
+    ConfidentRegressor: (),
+}
+_PARTS = AdaptiveThreshold, Answers, Asked, Counts, Course, Features, Gaussians, Memory, Net, Nets, Note, Waiting
+_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (*_STATE, *_PARTS)}
+_TYPES |= {"Discriminants": discriminants.State, "Evidence": evidence.State}
+_TAGS = {kind: tag for tag, kind in _TYPES.items()}
+_MAPPINGS = {"dict": dict, "OrderedDict": OrderedDict}
+
+
+def outside_model(estimator: Any) -> Any:
+    """The model from another library that a wrapper holds, and that stays out of the file; or None."""
+    is_foreign = isinstance(estimator, ConfidentModel) and type(estimator.model) not in _STATE
+    return estimator.model if is_foreign else None
+
+
+def fingerprint(model: Any) -> str:
+    return Fingerprint.of(model, []).digest
+
+
+def take_apart(value: Any, outside: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    kind = type(value)
+    if value is None or kind in (bool, int, float, str, np.ndarray):
+        return value
+    if value is outside:
+        return "outside", None
+    if kind is list:
+        return [take_apart(item, outside) for item in value]
+    if kind is bytes:
+        return "bytes", value.hex()
+    if kind is tuple:
+        return "tuple", take_apart(list(value), outside)
+    if kind in _MAPPINGS.values():
+        return kind.__name__, take_apart([list(value), list(value.values())], outside)
+    if kind in _STATE:
+        names = [*inspect.signature(kind).parameters, *_STATE[kind]]
+        return _TAGS[kind], {name: take_apart(getattr(value, name), outside) for name in names}
+    if kind in _TAGS:
+        parts = value if isinstance(value, tuple) else [getattr(value, at.name) for at in dataclasses.fields(value)]
+        return _TAGS[kind], take_apart(list(parts), outside)
+    raise ValueError(f"This stream model holds a {kind.__name__}, which cannot be saved without code. Use pickle.")
+
+
+def put_together(tree: Any, outside: Any) -> Any:
+    if isinstance(tree, list):
+        return [put_together(item, outside) for item in tree]
+    if not isinstance(tree, tuple):
+        return tree
+    tag, content = tree
+    if tag == "outside":
+        return outside
+    if tag == "bytes":
+        return bytes.fromhex(content)
+    if tag in _MAPPINGS:
+        return _MAPPINGS[tag](zip(*put_together(content, outside), strict=True))
+    if tag == "tuple":
+        return tuple(put_together(content, outside))
+    if (kind := _TYPES[tag]) not in _STATE:
+        return kind(*put_together(content, outside))
+    fields = {name: put_together(item, outside) for name, item in content.items()}
+    state = {name: fields.pop(name) for name in _STATE[kind]}
+    estimator = kind(**fields)
+    if state:
+        estimator.resume(state)
+    return estimator
