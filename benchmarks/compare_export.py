@@ -20,14 +20,15 @@ def fit(data, X, seed):
     """A model that accepts some rows and hands off others, and what else it needs to be told about `X`."""
     if data.y.dtype.kind == "f":
         tolerance = 0.2 * float(np.linalg.norm(data.y.std(axis=0)))
-        model = ConfidentRegressor(tolerance=tolerance, max_error=0.3, random_state=seed).fit(data.X, data.y)
+        net = NetRegressor(size=32)  # the search for a size would take most of the run
+        model = ConfidentRegressor(net, tolerance=tolerance, max_error=0.3, random_state=seed).fit(data.X, data.y)
         return model, model.measure_errors(data.X_test, data.y_test), {}
     if data.y.ndim == 1:
         model = ConfidentClassifier(max_error=0.05, random_state=seed).fit(data.X, data.y)
         return model, model.measure_errors(data.X_test, data.y_test), {}
     # Sets of labels: a module learns from the log of a net's answers.
     n_first = len(data.X) // 3
-    scores = NetRegressor(random_state=seed).fit(data.X[:n_first], data.y[:n_first]).predict(X)
+    scores = NetRegressor(size=32, random_state=seed).fit(data.X[:n_first], data.y[:n_first]).predict(X)
     said = {"prediction": 1 * (scores > 0.5), "scores": scores}
     learning, certifying = slice(n_first, len(data.X)), slice(len(data.X), None)
     module = ConfidenceModule(random_state=seed).fit(X[learning], data.y[learning], **some(said, learning))

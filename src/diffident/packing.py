@@ -43,6 +43,7 @@ _PARTS = {
     "confidence.learners": "Counts Net",
     "confidence.link": "Line",
     "confidence.measures": "UnsavedFunction",
+    "confidence.memory_in_order": "Recollection",
     "confidence.novelty": "Novelty",
     "confidence.ranges": "Ranges",
     "confidence.scores": "ScoreReader",

@@ -26,6 +26,10 @@ from diffident.store.writing import PathLike, replacing
 
 
 def to_bytes(model: Any) -> bytes:
+    if type(model).__module__.startswith("diffident.stream.") and hasattr(model, "learn_one"):
+        from diffident.store.stream_file import pack_stream
+
+        return pack_stream(model)
     if stored_name(model) not in ESTIMATORS:
         raise TypeError(f"save takes one of {', '.join(ESTIMATORS)}, not {type(model).__name__}.")
     check_is_fitted(model)
@@ -92,6 +96,10 @@ def load(path: PathLike, estimator: Any = None) -> Any:
     the name of each such stage, and of each function, to it.
     """
     needs, tree, tensors = unseal(Path(path))
+    if isinstance(tree, list):
+        from diffident.store.stream_file import unpack_stream
+
+        return unpack_stream(needs, tree, tensors, estimator, path)
     outside = supplied(needs, estimator, path)
     try:
         with np.errstate(all="ignore"):

@@ -39,8 +39,9 @@ class Export:
     def __init__(self, model: Any, prefix: str = "") -> None:
         if not isinstance(model, ConfidentModel | ConfidenceModule | NetworkEstimator):
             raise ValueError(
-                f"A {type(model).__name__} cannot be exported to ONNX. What can be is a ConfidentClassifier, "
-                "ConfidentRegressor, ConfidenceModule, DifferentialClassifier or NetRegressor."
+                f"A {'stream ' * hasattr(model, 'learn_one')}{type(model).__name__} cannot be exported to ONNX. "
+                "These can: diffident's ConfidentClassifier, ConfidentRegressor, ConfidenceModule, "
+                "DifferentialClassifier and NetRegressor."
             )
         check_is_fitted(model)
         self.model, self.decider, self.prefix = model, Decider(model), prefix
