@@ -23,7 +23,7 @@ _PARTS = 6  # a fold holds out one of these
 _MOST_HELD_OUT = 20_000
 _MOST_ROUNDS = 5
 _LEAST_GAIN = 0.03
-_RESTART_PACE = 0.85
+RESTART_PACE = 0.85
 _HARD_ERROR = 0.12
 _COARSE_FROM = 20_000  # sparse weights; beyond this they are most of the file
 
@@ -127,7 +127,7 @@ class Tuner:
         self, start: Trial, at: int, recipe: Recipe, rows: np.ndarray, effort: float, seed: int
     ) -> tuple[Network, np.ndarray]:
         network, need = start.networks[at].copy(), start.needs[at].copy()
-        steps = round_course(self.task, recipe, steps_for(effort, len(rows)), _RESTART_PACE if start.effort else 1.0)
+        steps = round_course(self.task, recipe, steps_for(effort, len(rows)), RESTART_PACE if start.effort else 1.0)
         train(self.task, network, self.prepared(start), rows, recipe, steps, need, np.random.default_rng(seed))
         return network, need
 

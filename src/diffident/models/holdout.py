@@ -46,27 +46,31 @@ class Split:
 
 
 def time_order(table: Table, column: str | int) -> np.ndarray:
+    return np.argsort(time_values(table, column), kind="stable")
+
+
+def time_values(table: Table, column: str | int) -> np.ndarray:
     position = table.position(column)
     is_number = table.is_numeric[position] or find_kinds(Table(table.values(position)[:, None])) == [NUMBER]
     times: Any = table.numbers(position) if is_number else read_dates(table, position)[0]
     if (missing := times != times).any():
         raise ValueError(f"The time column {column!r} is empty in {missing.sum():,} rows. Fill it, or drop those rows.")
-    return np.argsort(times, kind="stable")
+    return times
 
 
-def _places_in_order(rows: Labelled, order: np.ndarray, strata: np.ndarray | None) -> np.ndarray:
+def places_in_order(order: np.ndarray, strata: np.ndarray | None, units: np.ndarray | None) -> np.ndarray:
     """How far through the order each row's unit begins, from 0 to 1."""
-    places = np.empty(rows.n_rows)
-    places[order] = np.arange(rows.n_rows) / rows.n_rows
+    places = np.empty(len(order))
+    places[order] = np.arange(len(order)) / len(order)
     if strata is not None and np.count_nonzero(np.diff(strata[order])) <= strata.max():
         for stratum in range(strata.max() + 1):  # sorted by class: the last rows are those of each class
             members = order[strata[order] == stratum]
             places[members] = np.arange(len(members)) / max(len(members), 1)
-    if rows.units is None:
+    if units is None:
         return places
-    first = np.ones(rows.units.max() + 1)
-    np.minimum.at(first, rows.units, places)
-    return first[rows.units]
+    first = np.ones(units.max() + 1)
+    np.minimum.at(first, units, places)
+    return first[units]
 
 
 def split_rows(
@@ -81,7 +85,7 @@ def split_rows(
     if order is None:
         places = shuffled_places(rows.n_rows, rows.units, strata, rng)
     else:
-        places = _places_in_order(rows, order, strata)
+        places = places_in_order(order, strata, rows.units)
     held = np.zeros(rows.n_rows, bool)
     if holdout:
         distinct = np.unique(places)
