@@ -14,6 +14,7 @@ from diffident.confidence.crossfit import CrossFitter
 from diffident.confidence.learners import Counts, Foreign, Net
 from diffident.confidence.lesson import Lesson
 from diffident.confidence.measures import Measure
+from diffident.confidence.memory_in_order import InOrder
 from diffident.confidence.novelty import Novelty
 from diffident.confidence.ranges import Ranges, residuals_of
 from diffident.confidence.relations import find_relations, fresh_rows
@@ -41,7 +42,7 @@ class SecondOpinionWarning(UserWarning):
     """A model that the module trained as evidence makes clearly fewer errors than the predictor."""
 
 
-class ConfidenceModule(ModuleAuditing, TableEstimator):
+class ConfidenceModule(InOrder, ModuleAuditing, TableEstimator):
     """Predicts the error of each of a predictor's answers. It never sees the predictor itself.
 
     The rows given to `fit` must be new to the predictor, and those given to `certify` new to both.
@@ -186,7 +187,7 @@ class ConfidenceModule(ModuleAuditing, TableEstimator):
                 self.ranges_.conformalize(rows, residuals, self.ranges_.outlook(measure, held_out, foreseen))
         self.certificate_: Certificate | None = None
         self.log_columns_: dict[str, Any] | None = None  # set by `diffident fit --prediction`
-        self._seen_keys = seen_keys
+        self._seen_keys, self.memory_ = seen_keys, None
         self.baseline_ = None
         if not is_lean:
             self.take_baseline(rows, said, errors, held_out)
