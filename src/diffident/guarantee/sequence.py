@@ -33,15 +33,21 @@ class Plan:
         risk = np.cumsum((expected_error + errors)[order] / 2)[sizes - 1] / sizes
         return cls(*np.array([sizes / len(order), risk]).astype(np.float16).astype(np.float64))  # small in a file
 
-    def _chances(self, n_rows: float, rate: float, level: float) -> tuple[np.ndarray, np.ndarray]:
-        """The sizes worth testing among `n_rows` independent rows, and the chance that each passes."""
+    def _chances(
+        self, n_rows: float, rate: float, level: float, factors: tuple[float, ...] = (1.0,)
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The sizes worth testing among `n_rows` independent rows, and the chance that each passes.
+
+        The true risk is the planned one times any of `factors`.
+        """
         n_errors, sizes = _steps(n_rows, rate, level)
-        risks = np.clip(np.interp(sizes / max(n_rows, 1), self.coverage, self.risk), 0, 1)
-        return sizes, special.bdtr(n_errors, sizes.astype(int), risks)
+        risks = np.outer(factors, np.interp(sizes / max(n_rows, 1), self.coverage, self.risk)).clip(0, 1)
+        return sizes, special.bdtr(n_errors, sizes.astype(int), risks).mean(axis=0)
 
     def best_start(self, n_rows: float, rate: float, level: float) -> float | None:
         """The number of accepted rows that is likeliest to pass; None if none is likely to."""
-        sizes, chances = self._chances(n_rows, rate, level)
+        # A plan may be too hopeful, and a start that is too wide loses all, where a narrow one loses little.
+        sizes, chances = self._chances(n_rows, rate, level, (1.0, 1.5, 3.0))
         if chances.max(initial=0) < 0.05:
             return None
         # The widest of the near-certain starts: it has no earlier test to stumble at.
