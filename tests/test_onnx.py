@@ -156,6 +156,13 @@ def test_a_module_alone_takes_answers_and_scores_as_inputs(rng, all_evidence, ki
     assert_same(found, expected_error=module.predict(X, prediction=prediction, scores=scores))
 
 
+def test_a_module_fitted_without_inputs_asks_for_none(rng, tmp_path):
+    _, y, prediction, scores = logged("one chance", rng)
+    said = {"prediction": prediction, "scores": scores}
+    module = ConfidenceModule().fit(None, y, **said)
+    assert_same(Exported(module, tmp_path, **said)({}, **said), expected_error=module.predict(None, **said))
+
+
 @pytest.mark.parametrize("learner", ["counts", "net"])
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_learners_that_see_only_the_inputs(rng, learner, is_sparse, tmp_path):
@@ -200,6 +207,7 @@ def test_strings_are_read_as_python_reads_them(reader, data):
 def test_text_in_batches_of_any_size(reader):
     model, graph, _ = reader
     X = pd.DataFrame({"message": make_tickets(301, seed=1)[0], "city": "London"})
+    X.loc[[0, 126, 127, 200, 300], "message"] *= 40
     for n_rows in (1, 128, 129, 301):
         assert_same(graph(X[:n_rows]), prediction=model.predict(X[:n_rows]))
     assert graph(X[:0])["prediction"].shape == (0,)

@@ -22,6 +22,6 @@ def export_onnx(
 
     check_destination(path)
     export = Export(model, prefix)
-    if X is not None:
+    if X is not None or prediction is not None:
         export.check(X, prediction, scores)
     return export.write(path)

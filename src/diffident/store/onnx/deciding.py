@@ -16,9 +16,10 @@ from diffident.models.base import ConfidentModel, unwrapped
 from diffident.store.onnx.columns import Cells, Columns, names_of
 from diffident.store.onnx.encoding import Encoded, encode
 from diffident.store.onnx.evidence import Said
-from diffident.store.onnx.graph import Graph, Shape, Value, where
+from diffident.store.onnx.graph import Graph, Shape, Value, concat, where
 from diffident.store.onnx.module import expected_errors
 from diffident.store.onnx.networks import outputs, probabilities
+from diffident.store.onnx.ragged import previous
 from diffident.table.cells import as_answer, as_number, as_text
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
 from diffident.table.labels import as_numbers
@@ -26,6 +27,7 @@ from diffident.table.source import Table
 from diffident.table.vocabulary import digest
 
 _ROWS_AT_ONCE = 128  # where there is text: every term of every row is held, with its weights
+_LONG_TEXT = r"(?s).{1000}.*"
 
 
 class Decider:
@@ -68,6 +70,8 @@ class Decider:
                 columns.need_label(name)
         if module and not self.predictor:
             self._gather_answers(module.log_columns_)
+            if self.auto and not (self.layout.names or self.layout.kinds != [NUMBER] or self.encoders[0].n_numbers):
+                del columns["x0"]  # the constant that stands in for X=None
         if module and self.certificate and self.certificate.by is not None:
             self._gather_groups(self.certificate, module)
         if not columns:
@@ -143,20 +147,26 @@ class Decider:
         return shapes
 
     def _in_pieces(self, graph: Graph, given: dict[str, Value]) -> dict[str, Value]:
-        """Pieces of equal size, the last filled up with copies of the last row."""
-        n_rows, names = next(iter(given.values())).size(), list[str]()
-        n_pieces = (n_rows + (_ROWS_AT_ONCE - 1)) // _ROWS_AT_ONCE
-        size = (n_rows + n_pieces - 1) // n_pieces.at_least(1)
+        """Text is padded to the longest cell of its piece, so a row with a long one is a piece of its own."""
+        texts = [given[name] for name, column in self.columns.items() if column.kind == TEXT]
+        is_long = concat(texts, 1).matches(_LONG_TEXT).astype(np.int64).max()[:, 0] > 0
+        each, names = graph.range(is_long.size()), list[str]()
+        is_first = (each % _ROWS_AT_ONCE).equals(0) | is_long | previous(is_long, False)
+        starts, pieces = each[is_first], is_first.cumsum() - 1
+        ends = concat([starts, each.size()[None]], 0)[1:]
 
         def decide(turn: Value) -> list[Any]:
-            rows = (graph.range(size) + turn * size).at_most(n_rows - 1)
+            rows = slice(starts[turn], ends[turn])
             found = self._decide(Cells(self.columns, {name: values[rows] for name, values in given.items()}))
             names.extend(found)
-            return [True, *found.values()]
+            # A loop stacks results of one shape, so the last row is repeated.
+            filled = (ends[turn] - starts[turn] - 1).at_most(np.arange(_ROWS_AT_ONCE))
+            return [True, *(values[filled] for values in found.values())]
 
-        stacked, shapes = graph.loop(n_pieces, [], decide), self.output_shapes
+        stacked, shapes = graph.loop(starts.size(), [], decide), self.output_shapes
+        places = pieces * _ROWS_AT_ONCE + each - starts[pieces]
         return {
-            name: values.reshape(n_pieces * size, *shapes[name][1:])[:n_rows]  # type: ignore[arg-type]
+            name: values.reshape(starts.size() * _ROWS_AT_ONCE, *shapes[name][1:])[places]  # type: ignore[arg-type]
             for name, values in zip(names, stacked, strict=True)
         }
 

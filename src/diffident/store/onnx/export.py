@@ -18,10 +18,12 @@ except ModuleNotFoundError as error:
     ) from error
 
 from diffident import __version__
+from diffident.confidence.cases import Said, as_rows
 from diffident.confidence.module import ConfidenceModule
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.regressor import NetRegressor
 from diffident.models.base import ConfidentModel
+from diffident.models.log import LogReader
 from diffident.store.onnx.deciding import Decider
 from diffident.store.onnx.feeding import Feed, feed_of, rows_of
 from diffident.store.onnx.made_up import made_up_rows
@@ -32,7 +34,7 @@ from diffident.table.source import Table
 _CLOSE = 1e-3  # relative: amounts that differ by more are not merely rounded otherwise
 _ROUNDING = 1e-5  # what float32 sums in another order usually stay within
 _RARE_JUMPS = 0.01  # of rows: a tree takes the other branch for a value within rounding of its threshold
-_CELLS_PER_RUN = 1_000_000
+_ROWS_PER_RUN, _CELLS_PER_RUN = 2000, 20_000_000
 
 
 class Export:
@@ -60,8 +62,13 @@ class Export:
 
     def check(self, X: Any, prediction: Any = None, scores: Any = None) -> None:
         """Raise if the graph decides one of these rows otherwise than the model."""
-        rows = Table.of(X), prediction, scores
-        self.n_given += self._compare(self.python_outputs(*rows), self.run(feed_of(self.decider, *rows)), "given")
+        table = Table.of(as_rows(X, prediction) if self.model is self.decider.module else X)
+        said, n_cells = Said.of(prediction, scores, table.n_rows), sum(c.width for c in self.decider.columns.values())
+        step = int(np.clip(_CELLS_PER_RUN // n_cells, 1, _ROWS_PER_RUN))
+        due = self.python_outputs(table, *said)
+        pieces = np.split(np.arange(table.n_rows), range(step, table.n_rows, step))
+        runs = [self.run(feed_of(self.decider, table.take(rows), *said.take(rows))) for rows in pieces]
+        self.n_given += self._compare(due, {name: np.concatenate([run[name] for run in runs]) for name in due}, "given")
 
     def write(self, path: PathLike) -> dict[str, Any]:
         with replacing(path) as file:
@@ -75,13 +82,7 @@ class Export:
         }
 
     def run(self, feed: Feed) -> Feed:
-        n_rows = len(next(iter(feed.values())))
-        step = max(_CELLS_PER_RUN // sum(values.shape[1] + 10 for values in feed.values()), 1)
-        runs = [
-            self._session.run(None, {name: values[start : start + step] for name, values in feed.items()})
-            for start in range(0, n_rows, step)
-        ]
-        return dict(zip(self.decider.output_shapes, map(np.concatenate, zip(*runs, strict=True)), strict=True))
+        return dict(zip(self.decider.output_shapes, self._session.run(None, feed), strict=True))
 
     def python_outputs(self, table: Table, prediction: Any = None, scores: Any = None) -> Feed:
         model = self.model
@@ -90,8 +91,6 @@ class Export:
         if not isinstance(model, ConfidenceModule):
             return {"prediction": model.predict(table)}
         if prediction is None and model.log_columns_:
-            from diffident.models.log import LogReader
-
             prediction, scores = LogReader(**model.log_columns_).read(table)
         found = {"expected_error": model.predict(table, prediction=prediction, scores=scores)}
         if model.certificate_:

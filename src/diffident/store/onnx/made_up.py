@@ -43,6 +43,7 @@ def made_up_rows(decider: Decider) -> Feed:
         groups = [group for group in decider.certificate.thresholds or () if isinstance(group, int | float)]
         feed[decider.group_input] = rng.choice([*groups, -0.5], (n_rows, 1))
 
+    feed = {name: feed[name] for name in columns}
     is_odd = rng.random((n_rows, 1)) < _ODD_ROWS
     for name, column in columns.items():
         if name != decider.prediction_input or column.kind != NUMBER:
