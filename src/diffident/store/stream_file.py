@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from diffident.store.packing import Packer, Unpacker
+from diffident.packing import Packer
+from diffident.store.unpacking import Unpacker
 from diffident.store.writing import PathLike
 
 
@@ -12,32 +13,29 @@ def is_stream(model: Any) -> bool:
     return type(model).__module__.startswith("diffident.stream.") and hasattr(model, "learn_one")
 
 
-def pack_stream(model: Any) -> tuple[dict[str, Any], list[np.ndarray]]:
-    """Entries for the header, and the arrays."""
+def pack_stream(model: Any) -> bytes:
+    """The tree of a stream file is a list: the estimator, then the fingerprint of the model kept outside."""
     from diffident.stream.saving import fingerprint, outside_model, take_apart
 
-    outside, packer = outside_model(model), Packer([])
-    entries = {"stream": packer.pack(take_apart(model, outside)), "needs": None}
-    if outside is not None:
-        entries |= {"needs": str(outside), "fingerprint": fingerprint(outside)}
-    return entries, packer.arrays
+    outside = outside_model(model)
+    parts = [take_apart(model, outside), None if outside is None else fingerprint(outside)]
+    return Packer([]).to_bytes(parts, None if outside is None else str(outside))
 
 
-def unpack_stream(header: dict[str, Any], arrays: list[np.ndarray], estimator: Any, path: PathLike) -> Any:
+def unpack_stream(needs: Any, tree: list[Any], tensors: dict[str, np.ndarray], estimator: Any, path: PathLike) -> Any:
     from diffident.stream.saving import fingerprint, put_together
 
-    needs = header.get("needs")
     if needs and estimator is None:
         raise ValueError(f"{path} wraps {needs!s:.60}, which is kept outside the file. Use load(path, estimator=...).")
     if not needs and estimator is not None:
         raise ValueError(f"{path} holds a whole stream model. Leave estimator= out.")
-    if needs and fingerprint(estimator) != header.get("fingerprint"):
+    if needs and [fingerprint(estimator)] != tree[1:]:
         raise ValueError(
             f"This {type(estimator).__name__} is not the model that {path} was saved with, or it has learned since. "
             "Pass the wrapper's .model as it was at that moment."
         )
     try:
-        model = put_together(Unpacker(arrays, {}).unpack(header["stream"]), estimator)
+        model = put_together(Unpacker(tensors, {}).unpack(tree[0]), estimator)
         if not is_stream(model):
             raise ValueError("it holds no estimator")
     except MemoryError:

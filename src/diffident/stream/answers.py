@@ -92,10 +92,10 @@ class Answers:
         told: list[float] = []
         for name in self.outputs:
             answer = answers.get(name)
-            score: Any = scores if each is None else each.get(name)
-            if each is not None and answer == 0 and is_number(score) and 0 <= score <= 1:
-                score = 1 - score  # one probability per label is that of the label being there
-            told += *self._sureness(answer, score), _as_float(answer)
+            given: Any = scores if each is None else each.get(name)
+            if each is not None and answer == 0 and is_number(given) and 0 <= given <= 1:
+                given = 1 - given  # one probability per label is that of the label being there
+            told += *self._sureness(answer, given), _as_float(answer)
         return struct.pack(f"{len(told)}d", *told)
 
     def _sureness(self, answer: Any, scores: Any) -> tuple[float, float]:
