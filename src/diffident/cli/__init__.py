@@ -15,6 +15,7 @@ _DATA = click.Path(exists=True, allow_dash=True, path_type=Path)
 _OUTPUT = click.Path(path_type=Path)
 _POSITIVE = click.FloatRange(0, min_open=True)
 _REPORT = click.option("--report", type=_OUTPUT, metavar="FILE.html", help="Also write a report as one offline page.")
+_SCHEDULER = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster. DATA must be Parquet.")
 _OTHER_TARGET = click.option("--target", metavar="COL", help="The true answers, if not named as in training.")
 
 
@@ -136,6 +137,9 @@ def main() -> None:
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True, help="For splits and training."
 )
 @click.option("--jobs", type=click.IntRange(1), help="Threads to use.  [default: all cores]")
+@click.option("--max-bytes", type=Size(), help="The most that the model file may take, such as 200kB.")
+@click.option("--in-memory", is_flag=True, help="Hold the whole table, however large, instead of making passes.")
+@_SCHEDULER
 @_REPORT
 @data_options
 @summary_options
@@ -153,6 +157,7 @@ def fit(**options: Any) -> None:
 @click.option("-o", "--output", required=True, type=_OUTPUT, metavar="OUT", help="The table to write, or -.")
 @click.option("--prefix", default="", help="Put this before the names of the new columns.")
 @click.option("--interval", type=Fraction(), help="For amounts, add low and high ends with this coverage, such as 90%.")
+@_SCHEDULER
 @data_options
 @summary_options
 @explains_mistakes

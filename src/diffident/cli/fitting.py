@@ -1,30 +1,42 @@
 """`diffident fit`."""
 
+import tempfile
 import warnings
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
+from sklearn.frozen import FrozenEstimator
 
 from diffident.cli.output import messages, print_json
 from diffident.cli.reporting import add_report, check_report
+from diffident.cli.scheduling import cluster_at
 from diffident.confidence.module import PREDICTION, ConfidenceModule
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.regressor import NetRegressor
-from diffident.models.base import ConfidentModel
+from diffident.models.base import ConfidentModel, unwrapped
 from diffident.models.classifier import ConfidentClassifier
-from diffident.models.log import LogReader, fit_log
+from diffident.models.log import ConfidentLog, LogReader
 from diffident.models.regressor import ConfidentRegressor
+from diffident.progress import progress_bar
 from diffident.report.summary import summarize
 from diffident.report.terminal import show_summary
-from diffident.store.data_files import DataFile, joined, naming_lines
+from diffident.scale.fitting import fit_by_passes, input_kinds
+from diffident.scale.samples import bytes_of
+from diffident.scale.survey import Survey
+from diffident.scale.workers import ThisMachine, Workers
+from diffident.store.data_files import DataFile, joined
 from diffident.store.model_file import save
 from diffident.store.spellings import Spellings
-from diffident.store.targets import is_regression, read_amounts, read_labels
+from diffident.store.targets import is_regression
 from diffident.store.writing import PathLike, check_destination
-from diffident.table.kinds import CATEGORY, IDENTIFIER, IGNORE, NUMBER, find_kinds
-from diffident.table.source import Table, find_column
+from diffident.table.kinds import CATEGORY, IGNORE, NUMBER
+from diffident.table.source import find_column
+
+MOST_BYTES_HELD = 256 << 20  # a larger table is fitted by passes
+_FEW_ROWS = 100_000
 
 
 @dataclass
@@ -47,6 +59,9 @@ class FitRequest:
     time: str | None = None
     seed: int = 0
     jobs: int | None = None
+    max_bytes: int | None = None
+    in_memory: bool = False
+    scheduler: str | None = None
     report: Path | None = None
     as_json: bool = False
     quiet: bool = False
@@ -59,13 +74,24 @@ def run(request: FitRequest) -> dict[str, Any]:
         raise ValueError(f"{'--by' if request.by else '--bound'} describes a promise, so it needs --max-error too.")
     if request.bound and (request.tolerance or request.task == "classification"):
         raise ValueError("--bound limits the size of an error in an amount. Leave out --tolerance and --task.")
+    if request.scheduler and request.in_memory:
+        raise ValueError("--in-memory fits on this machine, and --scheduler on a cluster. Give one or the other.")
     check_destination(request.output, request.data)
     check_report(request.report, request.output, request.data)
     data = DataFile(request.data, [request.target, *filter(None, [request.prediction, request.score])])
-    batches = list(data.batches())
-    with naming_lines(*batches), warnings.catch_warnings(action="ignore", category=UserWarning):  # the summary has them
-        model, frame = _fit(request, data, joined(batches))
-    model.module_.target_ = data.names[find_column(request.target, data.names)]
+    columns = _Columns.of(request, data.names)
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore", category=UserWarning))  # the summary has them
+        workers, survey = _open(request, data, columns.target, stack)
+        regression = is_regression(
+            survey.sample.frame[columns.target], request.task, request.tolerance or request.bound
+        )
+        model = _model(request, columns, regression)
+        logged = {columns.score: NUMBER, columns.prediction: NUMBER if regression else CATEGORY}
+        kinds = {name: logged.get(name, kind) for name, kind in input_kinds(model, columns.inputs).items()}
+        frame = fit_by_passes(model, workers, survey, survey.reading(Spellings(data), kinds, not regression))
+    if columns.prediction:
+        model.module_.log_columns_ = unwrapped(model.estimator).get_params()
     save(model.module_ if request.prediction else model, request.output)
     summary: dict[str, Any] = summarize(model, frame if request.report else None) | {
         "file": {"path": str(request.output), "bytes": request.output.stat().st_size}
@@ -78,67 +104,87 @@ def run(request: FitRequest) -> dict[str, Any]:
     return summary
 
 
-def _declared_kinds(request: FitRequest, names: list[str]) -> dict[str, str]:
-    kinds = {}
-    for given in request.kinds:
-        name, equals, kind = given.rpartition("=")
-        if not equals:
-            raise ValueError(f"--kind {given!r} should be a column and its kind, such as --kind zip=category.")
-        kinds[names[find_column(name, names)]] = kind.strip().lower()
-    return kinds
+def _open(request: FitRequest, data: DataFile, target: str, stack: ExitStack) -> tuple[Workers, Survey]:
+    """The whole table if it is small, and otherwise what a first pass finds."""
+    workers: Workers
+    if request.scheduler:
+        workers = stack.enter_context(cluster_at(request.scheduler, data))
+    else:
+        workers = ThisMachine(data, stack.enter_context(tempfile.TemporaryDirectory(prefix="diffident-")))
+        if (whole := _read_whole(data, request.in_memory)) is not None:
+            return workers, Survey.of_whole(whole, target)
+    with progress_bar("Surveying the table", None, not request.quiet):
+        return workers, Survey.of(workers, target, request.seed)
 
 
-def _fit(request: FitRequest, data: DataFile, given: pl.DataFrame) -> tuple[ConfidentModel, pl.DataFrame]:
-    """Also return the typed columns that it was fitted on."""
-    names = data.names
+def _read_whole(data: DataFile, at_any_size: bool) -> pl.DataFrame | None:
+    batches, n_rows, n_bytes = [], 0, 0
+    for batch in data.batches():
+        batches.append(batch)
+        n_rows, n_bytes = n_rows + batch.frame.height, n_bytes + bytes_of(batch.frame)
+        # Passes hold some rows out for good, which a table of few, wide rows can ill afford.
+        if not at_any_size and n_bytes > MOST_BYTES_HELD * (4 if n_rows <= _FEW_ROWS else 1):
+            return None
+    return joined(batches)
 
-    def named(name: str | None) -> Any:
-        return None if name is None else names[find_column(name, names)]
 
-    by_column = None if request.by == PREDICTION else request.by
-    target, prediction, score, group, time, by_column = roles = [
-        named(name)
-        for name in (request.target, request.prediction, request.score, request.group, request.time, by_column)
-    ]
-    ignored, kinds = {named(name) for name in request.ignore}, _declared_kinds(request, names)
-    if target in (*roles[1:], *ignored, *kinds):
-        raise ValueError(f"{target!r} is the target, so it cannot also be named by another option.")
-    regression = is_regression(given[target], request.task, request.tolerance or request.bound)
+class _Columns(NamedTuple):
+    """The columns that the options name, as the file spells them."""
+
+    target: str
+    prediction: str | None
+    score: str | None
+    group: str | None
+    time: str | None
+    by: str | None
+    inputs: list[str]
+    kinds: dict[str, str]
+
+    @classmethod
+    def of(cls, request: FitRequest, names: list[str]) -> "_Columns":
+        def named(name: str | None) -> Any:
+            return None if name is None else names[find_column(name, names)]
+
+        target, by = named(request.target), named(None if request.by == PREDICTION else request.by)
+        roles = [*map(named, (request.prediction, request.score, request.group, request.time)), by]
+        ignored, kinds = set(map(named, request.ignore)), {}
+        for given in request.kinds:
+            name, equals, kind = given.rpartition("=")
+            if not equals:
+                raise ValueError(f"--kind {given!r} should be a column and its kind, such as --kind zip=category.")
+            kinds[named(name)] = kind.strip().lower()
+        if target in (*roles, *ignored, *kinds):
+            raise ValueError(f"{target!r} is the target, so it cannot also be named by another option.")
+        inputs = [name for name in names if name != target and (name not in ignored or name in roles)]
+        kinds = {name: kind for name, kind in kinds.items() if name not in ignored}
+        return cls(target, *roles, inputs, kinds | dict.fromkeys(ignored & {by}, IGNORE))  # type: ignore[call-arg]
+
+
+def _model(request: FitRequest, columns: _Columns, regression: bool) -> ConfidentModel:
     if regression and request.max_error is not None and not (request.tolerance or request.bound):
         raise ValueError(
-            f"The target {target!r} holds amounts, so --max-error needs --tolerance: how far off still counts "
+            f"The target {columns.target!r} holds amounts, so --max-error needs --tolerance: how far off still counts "
             "as right. If the numbers are classes, pass --task classification."
         )
-
-    kinds |= dict.fromkeys(ignored & {by_column}, IGNORE)
-    inputs = [name for name in names if name != target and (name not in ignored or name in roles)]
-    known = {group: CATEGORY, score: NUMBER, prediction: NUMBER if regression else CATEGORY, **kinds}
-    spellings = Spellings(data)
-    frame = spellings.give_types(given, {name: known.get(name) for name in inputs})
-    y = read_amounts(given[target], spellings) if regression else read_labels(given[target])
-    settings = {
+    settings: dict[str, Any] = {
         "max_error": request.max_error,
         "confidence_level": request.confidence_level,
-        "by": by_column or request.by,
+        "by": columns.by or request.by,
         "holdout": request.holdout,
         "bound": request.bound,
-        "group_column": group,
-        "time_column": time,
+        "max_bytes": request.max_bytes,
+        "group_column": columns.group,
+        "time_column": columns.time,
         "random_state": request.seed,
         "n_jobs": request.jobs or -1,
         "verbose": not request.quiet,
     }
-    kinds = {name: kind for name, kind in kinds.items() if name in inputs}
-    if prediction is not None:
+    if columns.prediction is not None:
         error = "absolute" if regression and request.tolerance is None else "failure"
+        kinds = columns.kinds | dict.fromkeys(filter(None, (columns.prediction, columns.score)), IGNORE)
         module = ConfidenceModule(error=error, tolerance=request.tolerance or 0.0, column_kinds=kinds)
-        return fit_log(frame, y, LogReader(prediction, score, regression), module, **settings), frame
-
-    unused = dict.fromkeys(filter(None, (group, time)), IGNORE)
-    if not inputs or set(find_kinds(Table(frame), unused | kinds)) <= {IGNORE, IDENTIFIER}:
-        raise ValueError(f"{request.data} has no column to learn from beside the target, identifiers and ignored ones.")
+        reader = LogReader(columns.prediction, columns.score, regression)
+        return ConfidentLog(FrozenEstimator(reader), module=module, **settings)
     if regression:
-        return ConfidentRegressor(NetRegressor(column_kinds=kinds), tolerance=request.tolerance, **settings).fit(
-            frame, y
-        ), frame
-    return ConfidentClassifier(DifferentialClassifier(column_kinds=kinds), **settings).fit(frame, y), frame
+        return ConfidentRegressor(NetRegressor(column_kinds=columns.kinds), tolerance=request.tolerance, **settings)
+    return ConfidentClassifier(DifferentialClassifier(column_kinds=columns.kinds), **settings)

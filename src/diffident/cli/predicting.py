@@ -9,10 +9,12 @@ from typing import Any
 import polars as pl
 
 from diffident.cli.output import check_json_has_room, messages, print_json
+from diffident.cli.scheduling import cluster_at
+from diffident.guarantee.wording import percent, promise
 from diffident.progress import progress_bar
-from diffident.report.summary import percent, promise
 from diffident.report.terminal import plain
-from diffident.store.answers import AnsweredFile, Answerer
+from diffident.scale.answering import answered_frames, write_answers
+from diffident.store.answers import AnsweredFile, Answerer, Totals
 from diffident.store.model_file import load
 from diffident.store.sources import STANDARD
 from diffident.store.table_writing import check_table_destination, write_table
@@ -25,35 +27,47 @@ def run(
     output: Path,
     prefix: str = "",
     interval: float | None = None,
+    scheduler: str | None = None,
     as_json: bool = False,
     quiet: bool = False,
 ) -> dict[str, Any]:
     check_json_has_room(output, as_json)
-    check_table_destination(output, model, data)
-    answerer = Answerer(load(model), interval)
+    is_folder = bool(scheduler) and not output.suffix and os.fspath(output) != STANDARD
+    if not is_folder:
+        check_table_destination(output, model, data)
+    answerer, totals = Answerer(load(model), interval), Totals()
     answered = AnsweredFile(answerer, data)
-    answerer.check_new_names(answered.file.names, prefix, data)
-    n_rows, n_accepted, expected_total = 0, 0, 0.0
+    file = answered.file
+    answerer.check_new_names(file.names, prefix, data)
 
-    def frames(bars: ExitStack) -> Iterator[pl.DataFrame]:
-        nonlocal n_rows, n_accepted, expected_total
-        for number, rows in enumerate(answered):
-            if number == 1 and os.fspath(output) != STANDARD:  # a short file needs no bar
-                bars.enter_context(progress_bar("Answering", None, not quiet))
-            n_rows += rows.typed.height
-            n_accepted += 0 if rows.accept is None else int(rows.accept.sum())
-            expected_total += 0 if rows.expected_error is None else rows.expected_error.mean() * rows.typed.height
-            yield rows.batch.frame.hstack(answerer.columns(rows, prefix))
+    with ExitStack() as stack:
 
-    with ExitStack() as bars:
-        write_table(frames(bars), output, answered.file.reader, lambda: answered.spellings.has_decimal_comma)
+        def with_bar(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+            for number, frame in enumerate(frames):
+                if number == 1 and os.fspath(output) != STANDARD:  # a short file needs no bar
+                    stack.enter_context(progress_bar("Answering", None, not quiet))
+                yield frame
 
+        workers = stack.enter_context(cluster_at(scheduler, file)) if scheduler else None
+        if workers and is_folder:
+            with progress_bar("Answering", None, not quiet):
+                totals = write_answers(answerer, workers, file, output, prefix)
+        else:
+            frames = (
+                answered_frames(answerer, workers, file, prefix, totals)
+                if workers
+                else answered.frames(file.batches(), prefix, totals)
+            )
+            write_table(with_bar(frames), output, file.reader, lambda: answered.spellings.has_decimal_comma)
+
+    n_rows, n_accepted = totals.n_rows, totals.n_accepted
     summary: dict[str, Any] = {"n_rows": n_rows, "output": str(output), "n_accepted": None, "promise": None}
     lines = [f"Wrote {n_rows:,} rows to {'standard output' if os.fspath(output) == STANDARD else output}."]
-    if answerer.module:
-        summary["mean_expected_error"] = float(expected_total / n_rows)
-    if (certificate := answerer.certificate) and answerer.module:
-        summary |= {"n_accepted": n_accepted, "promise": promise(certificate, answerer.module.tolerance)}
+    if "expected_error" in answerer.outputs:
+        summary["mean_expected_error"] = totals.expected_errors / n_rows
+    if certificate := answerer.certificate:
+        tolerance = getattr(answerer.module or answerer.model.module, "tolerance", 0.0)
+        summary |= {"n_accepted": n_accepted, "promise": promise(certificate, tolerance)}
         lines[0] += f" Accepted {n_accepted:,} ({percent(n_accepted / n_rows)}), handed off {n_rows - n_accepted:,}."
         lines += [] if certificate.n_accepted else [summary["promise"]]
     summary["notes"] = answered.file.notes

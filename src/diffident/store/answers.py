@@ -1,11 +1,12 @@
 """A saved model's answers for the rows of a file, a batch at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
+from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.module import PREDICTION, ConfidenceModule
 from diffident.models.base import ConfidentModel, unwrapped
@@ -30,11 +31,12 @@ class Answers:
     scores: np.ndarray | None
     expected_error: np.ndarray | None
     accept: np.ndarray | None
-    low: np.ndarray | None
-    high: np.ndarray | None
+    low: np.ndarray | None = None
+    high: np.ndarray | None = None
+    stage: np.ndarray | None = None  # of a cascade
 
 
-@dataclass
+@dataclass(kw_only=True)
 class AnsweredBatch(Answers):
     batch: Batch  # `batch.frame` has every column as it was typed
     typed: pl.DataFrame  # the columns that the model reads, by the names and kinds that they had in training
@@ -46,18 +48,28 @@ class Answerer:
 
     def __init__(self, model: Any, interval: float | None = None) -> None:
         """`interval` is the coverage of the intervals to give, if any."""
+        if hasattr(model, "learn_one"):
+            raise ValueError("This is a stream model. Use it from Python, a row at a time.")
+        check_is_fitted(model)
         self.interval = interval
         self.model, self.is_log = model, isinstance(model, ConfidenceModule)
         self.module: ConfidenceModule | None = model if self.is_log else getattr(model, "module_", None)
         self.certificate = getattr(model, "certificate_", None)
         self.predictor = None if self.is_log else unwrapped(getattr(model, "estimator_", model))
+        self._stages = [stage.predictor for stage in getattr(model, "stages_", ())]
         self.kinds = self._needed_kinds()
+        if self.module and self.module.certificate_ and not self.certificate:
+            raise ValueError("The estimator has changed since it was certified. Fit or certify again.")
         if interval and not (self.module and self.module.ranges_):
             raise ValueError("Intervals are for amounts, with a model that has learned its errors. This one has none.")
 
     def _needed_kinds(self) -> dict[str, str | None] | None:
         """The columns that the model reads, with the kinds that they had in training; None if they had no names."""
         kinds: dict[str, str | None] = {}
+        for stage in self._stages:
+            if not isinstance(stage, ConfidentModel) or (needed := Answerer(stage).kinds) is None:
+                return None
+            kinds |= needed
         layouts = [self.module.layout_] if self.module else []
         if self.is_log:
             if (log := self.model.log_columns_) is None:
@@ -81,6 +93,8 @@ class Answerer:
     @property
     def day_first(self) -> dict[str, bool | None]:
         """By date column, how training spelled it."""
+        if self._stages and self.kinds:
+            return {name: order for stage in self._stages for name, order in Answerer(stage).day_first.items()}
         encoder = getattr(self.predictor, "encoder_", None) or getattr(self.module, "encoder_", None)
         if encoder is None or not encoder.layout.names:
             return {}
@@ -90,6 +104,8 @@ class Answerer:
     @property
     def outputs(self) -> list[str]:
         """The answers that are written beside a table's columns. A log has its predictions already."""
+        if self._stages:
+            return ["prediction", "expected_error", "accept", "stage"]
         given = {"prediction": not self.is_log, "expected_error": self.module, "accept": self.certificate}
         return [name for name, is_given in given.items() if is_given] + ["low", "high"] * bool(self.interval)
 
@@ -101,6 +117,8 @@ class Answerer:
                 )
 
     def answer(self, typed: Any) -> Answers:
+        if self._stages:
+            return Answers(scores=None, **self.model.decide(typed)._asdict())
         table, scores = Table.of(typed), None
         if self.is_log:
             prediction, scores = LogReader(**self.model.log_columns_).read(table)
@@ -130,38 +148,66 @@ class Answerer:
         return columns
 
 
-class AnsweredFile:
+@dataclass
+class Totals:
+    n_rows: int = 0
+    n_accepted: int = 0
+    expected_errors: float = 0.0
+
+    def add(self, other: "Totals") -> None:
+        self.n_rows += other.n_rows
+        self.n_accepted += other.n_accepted
+        self.expected_errors += other.expected_errors
+
+
+class Answering:
+    """A model matched to the columns of one table."""
+
+    def __init__(self, answerer: Answerer, names: Sequence[str], spellings: Spellings) -> None:
+        self.answerer, self.spellings = answerer, spellings
+        # The columns of an array are known by position.
+        trained = dict.fromkeys(names) if answerer.kinds is None else answerer.kinds
+        found = [names[position] for position in find_columns(list(trained), names)]
+        self._trained, self.kinds = list(trained), dict(zip(found, trained.values(), strict=True))
+
+    def typed(self, batch: Batch) -> pl.DataFrame:
+        if not self.kinds:  # the model reads no column, but needs to know the number of rows
+            return batch.frame
+        typed = self.spellings.typed(batch, self.kinds)
+        typed.columns = self._trained
+        return typed
+
+    def answer(self, batches: Iterable[Batch]) -> Iterator[AnsweredBatch]:
+        step = _MOST_SCORES // max(np.size(getattr(self.answerer.model, "classes_", 1)), 10)
+        first_row = 0
+        for whole in batches:
+            for start in range(0, whole.frame.height, step):
+                batch = whole.take(slice(start, start + step))
+                typed = self.typed(batch)
+                with naming_lines(batch):
+                    answers = self.answerer.answer(typed)
+                yield AnsweredBatch(**vars(answers), batch=batch, typed=typed, first_row=first_row)
+                first_row += typed.height
+
+    def frames(self, batches: Iterable[Batch], prefix: str, totals: Totals) -> Iterator[pl.DataFrame]:
+        """The rows as they were typed, with the answers beside them. They are counted in `totals`."""
+        for rows in self.answer(batches):
+            n_accepted = 0 if rows.accept is None else int(rows.accept.sum())
+            mean = 0.0 if rows.expected_error is None else float(rows.expected_error.mean())
+            totals.add(Totals(rows.typed.height, n_accepted, mean * rows.typed.height))
+            yield rows.batch.frame.hstack(self.answerer.columns(rows, prefix))
+
+
+class AnsweredFile(Answering):
     """Iterate, as often as needed, for `AnsweredBatch`es. Memory does not grow with the file."""
 
     def __init__(self, answerer: Answerer, data: PathLike) -> None:
-        self.answerer, self.file = answerer, DataFile(data, list(answerer.kinds or ()))
-        self.spellings = Spellings(self.file, answerer.day_first)
+        self.file = DataFile(data, list(answerer.kinds or ()))
         names = self.file.names
-        # Columns of an array are known by position.
-        self._kinds = dict.fromkeys(names) if answerer.kinds is None else answerer.kinds
-        is_number = NumberColumn(pl.Series(names)).plain.is_not_null()
+        is_number = NumberColumn(pl.Series(names, dtype=pl.String)).plain.is_not_null()
         if answerer.kinds is None and is_number.all() and names != list(map(str, range(len(names)))):
             raise ValueError(f"{data} starts with a row of numbers. Put a header above it, with any names.")
-        self._found = [names[position] for position in find_columns(list(self._kinds), names)]
+        super().__init__(answerer, names, Spellings(self.file, answerer.day_first))
 
     def __iter__(self) -> Iterator[AnsweredBatch]:
-        first_row = 0
-        for batch in self.file.batches():
-            yield from self.answer(batch, first_row)
-            first_row += batch.frame.height
-
-    def answer(self, whole: Batch, first_row: int = 0) -> Iterator[AnsweredBatch]:
-        typed = self.typed(whole)
-        step = _MOST_SCORES // np.size(getattr(self.answerer.model, "classes_", 1))
-        for start in range(0, whole.frame.height, step):
-            batch, rows = whole.take(slice(start, start + step)), typed[start : start + step]
-            with naming_lines(batch):
-                answers = self.answerer.answer(rows)
-            yield AnsweredBatch(**vars(answers), batch=batch, typed=rows, first_row=first_row + start)
-
-    def typed(self, batch: Batch) -> pl.DataFrame:
-        if not self._kinds:  # the model reads no column, but needs to know the number of rows
-            return batch.frame
-        typed = self.spellings.typed(batch, dict(zip(self._found, self._kinds.values(), strict=True)))
-        typed.columns = list(self._kinds)
-        return typed
+        return self.answer(self.file.batches())

@@ -78,7 +78,7 @@ def _pieces(source: Source, metadata: parquet.FileMetaData, keys: dict[str, str 
         group = metadata.row_group(number)
         groups.append(number)
         n_rows, n_bytes = n_rows + group.num_rows, n_bytes + group.total_byte_size
-        if n_bytes >= 4 * BATCH_BYTES or number == metadata.num_row_groups - 1:
+        if n_bytes >= 2 * BATCH_BYTES or n_rows >= 100_000 or number == metadata.num_row_groups - 1:
             yield Piece(source, groups, first_row, n_rows, keys)
             groups, first_row, n_rows, n_bytes = [], first_row + n_rows, 0, 0
 

@@ -11,7 +11,7 @@ from diffident.store.data_files import DataFile, naming_lines
 from diffident.store.numbers import NumberColumn
 from diffident.store.sources import Source
 from diffident.table.cells import MISSING_WORDS, TRUTH_WORDS, loosely
-from diffident.table.dates import DateColumn
+from diffident.table.dates import DateColumn, look_like_dates
 from diffident.table.kinds import DATE, NUMBER
 from diffident.table.source import Table
 
@@ -26,6 +26,7 @@ class Spellings:
     def __init__(self, file: DataFile | None, day_first: Mapping[str, bool | None] | None = None) -> None:
         """`day_first` is how training spelled each date column, for a file that does not show it."""
         self._source = file.source if file else Source(Path())
+        self.is_all_text = bool(file and file.reader.separator)
         self._has_semicolons = bool(file and file.reader.separator == ";")
         self._trained = {loosely(name): order for name, order in (day_first or {}).items()}
         self._shown: dict[str, dict[str, bool]] = {NUMBER: {}, DATE: {}}  # by column: a comma, or the day first
@@ -51,7 +52,10 @@ class Spellings:
 
     def day_first(self, name: str) -> bool | None:
         """The order of a date column that was read, if anything has settled it."""
-        return self._source.dates == "day-first" if self._source.dates else self._shown[DATE].get(name)
+        if self._source.dates:
+            return self._source.dates == "day-first"
+        shown = set(self._shown[DATE].values())
+        return self._shown[DATE].get(name, shown.pop() if len(shown) == 1 and name in self._kinds else None)
 
     @property
     def has_decimal_comma(self) -> bool:
@@ -61,7 +65,7 @@ class Spellings:
         return shown == {True} if shown else self._has_semicolons
 
     def typed(self, batch: Batch, kinds: Mapping[str, str | None]) -> pl.DataFrame:
-        """The columns in `kinds`, with text read as numbers and dates. None means numbers if they look like it."""
+        """The columns in `kinds`, with text read as numbers and dates. With None, the cells show which."""
         with naming_lines(batch):
             return self.give_types(batch.frame, kinds)
 
@@ -78,6 +82,9 @@ class Spellings:
                     self._guessed |= set() if kind else {name}
                 elif _holds_truths(columns[name]):
                     read[name], self._kinds[name] = column, NUMBER
+                elif look_like_dates(Table(columns[name].unique(maintain_order=True).head(200)).texts(0)[1]):
+                    read[name], self._kinds[name] = _column(columns[name], DATE), DATE
+                    self._note(name, read[name])
         for name, column in read.items():
             if isinstance(column, NumberColumn):
                 columns[name] = self._numbers(column)
@@ -131,7 +138,7 @@ class Spellings:
 
 
 def _column(text: pl.Series, kind: str) -> NumberColumn | DateColumn:
-    return NumberColumn(text) if kind == NUMBER else DateColumn(text.name, *Table(text).texts(0))
+    return NumberColumn(text) if kind == NUMBER else DateColumn(text.name, *Table(text.to_frame()).texts(0))
 
 
 def _holds_truths(text: pl.Series) -> bool:

@@ -68,10 +68,11 @@ def _plain(column: pl.Series) -> pl.Series:
     return column if column.dtype.is_integer() or column.dtype == pl.Boolean else column.cast(pl.String)
 
 
-def name_labels(counts: pl.DataFrame) -> pl.DataFrame:
+def name_labels(counts: pl.DataFrame, is_all_text: bool = True) -> pl.DataFrame:
     """The `label` for each distinct `cell`: as typed, in the usual spelling of its class.
 
-    Among numbers, NA and its like are gaps; among words they are classes.
+    Among numbers, NA and its like are gaps; among words they are classes. In a file that `is_all_text`, whole
+    numbers become numbers.
     """
     cells = counts["cell"]
     if cells.dtype != pl.String:
@@ -82,7 +83,7 @@ def name_labels(counts: pl.DataFrame) -> pl.DataFrame:
     numbers = read.numbers(bool(read.says_comma))
     if numbers.count() == read.present.sum() and numbers.drop_nulls().n_unique() >= 2:
         typed = typed.set(~read.present, None)
-        if (whole := typed.cast(pl.Int64, strict=False)).cast(pl.String).equals(typed):
+        if is_all_text and (whole := typed.cast(pl.Int64, strict=False)).cast(pl.String).equals(typed):
             return pl.DataFrame({"cell": cells, "label": whole})
     codes, answers = factorize([as_answer(as_text(cell)) for cell in typed])  # 1 and 1.0 are one class
     n_rows = np.bincount(codes, counts["n"].to_numpy())

@@ -20,8 +20,11 @@ _NAMED_AS_IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|index|idx|row|u
 _FEWEST_ROWS_TO_JUDGE = 20
 
 
-def find_kinds(table: Table, declared: ColumnKinds = None) -> list[str]:
-    """One kind per column: the declared one, or what its type and values show."""
+def find_kinds(table: Table, declared: ColumnKinds = None, n_rows: int | None = None) -> list[str]:
+    """One kind per column: the declared one, or what its type and values show.
+
+    `table` may be a random sample of `n_rows` rows.
+    """
     if table.is_sparse:
         if declared:
             raise ValueError("column_kinds needs a dense array or a data frame; X is a sparse matrix.")
@@ -37,7 +40,7 @@ def find_kinds(table: Table, declared: ColumnKinds = None) -> list[str]:
     ]
     if table.names and n_candidates > 1 and table.n_rows >= _FEWEST_ROWS_TO_JUDGE:
         numbers = [column for column, kind in enumerate(kinds) if kind == NUMBER and column not in given]
-        for column in _numbered_identifiers(table, numbers):
+        for column in _numbered_identifiers(table, numbers, n_rows or table.n_rows):
             kinds[column] = IDENTIFIER
     return kinds
 
@@ -86,7 +89,7 @@ def _mostly_numbers(values: np.ndarray) -> bool:
     return bool(np.mean([is_number(value) for value in present]) >= 0.95)
 
 
-def _numbered_identifiers(table: Table, columns: list[int]) -> list[int]:
+def _numbered_identifiers(table: Table, columns: list[int], n_rows: int) -> list[int]:
     """Whole numbers that name rows: called an id and mostly distinct, or a dense run with no repeat."""
     head = next(table.number_chunks(columns))[1][:200]
     whole = (head == np.floor(head)).all(axis=0)
@@ -97,7 +100,7 @@ def _numbered_identifiers(table: Table, columns: list[int]) -> list[int]:
         if not named and (distinct_share[at] < 1 or table.n_rows < 100):
             continue
         distinct = np.unique(table.numbers(columns[at]))
-        is_run = len(distinct) == table.n_rows and np.ptp(distinct) < 5 * table.n_rows
+        is_run = len(distinct) == table.n_rows and np.ptp(distinct) < 5 * n_rows
         if is_run or (named and len(distinct) > table.n_rows / 4):
             found.append(columns[at])
     return found
