@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.auto import Auto
 from diffident.confidence.cases import CLASSES, Said, as_rows
@@ -59,7 +58,7 @@ class ModuleAuditing:
         where labels have looked random. "certify" draws at random, by default as many as a promise of
         `max_error` needs.
         """
-        check_is_fitted(self, "learner_")
+        self._check_fitted()
         chooser, table = Chooser(self, n, purpose, max_error, None, random_state), Table.of(as_rows(X, prediction))
         said = Said.of(prediction, scores, table.n_rows)
         chooser.offer(self.observe(table, prediction=prediction, scores=scores), said.scores)

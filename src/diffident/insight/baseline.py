@@ -82,15 +82,32 @@ class Baseline:
         columns = columns[:: len(columns) // _MOST_COLUMNS + 1]
         most_rows = int(np.clip(_SAMPLE_CELLS // (len(columns) + 1), 2000, 20_000))
         some = batch.sample(min(most_rows, 4000) if TEXT in layout.kinds else most_rows)
-        each, answers = _CELLS // (len(columns) + 1), some.answers
-        cells = Cells.fit(some.table, layout, columns, int(np.clip(each - 1, 2, 8)), int(np.clip(each, 3, 40)))
-        said = Table(np.zeros((1, 1)) if answers is None else answers[:, None])
-        baseline = cls(cells, Cells.fit(said, _answer_layout(answer_kind), [0], 8, 30), answer_kind, some.n_rows, _NONE)
-        members = baseline.members(some.table, layout, answers)
-        baseline.counts = members.sum(axis=0, dtype=np.int64)
+        each = _CELLS // (len(columns) + 1)
+
+        def cut_by(rows: Observed) -> tuple[Baseline, sparse.csr_array]:
+            cells = Cells.fit(rows.table, layout, columns, int(np.clip(each - 1, 2, 8)), int(np.clip(each, 3, 40)))
+            said = Table(np.zeros((1, 1)) if rows.answers is None else rows.answers[:, None])
+            found = cls(
+                cells, Cells.fit(said, _answer_layout(answer_kind), [0], 8, 30), answer_kind, some.n_rows, _NONE
+            )
+            members = found.members(some.table, layout, some.answers)
+            found.counts = members.sum(axis=0, dtype=np.int64)
+            return found, members
+
+        baseline, members = cut_by(some)
+        # The commonest of many words or categories look commoner than they are: pick them on other rows.
+        if some.n_rows >= 30 and baseline._has_long_tail(layout):
+            picking = np.random.default_rng(0).permutation(some.n_rows) < some.n_rows // 3
+            baseline, members = cut_by(some.take(np.flatnonzero(picking)))
+            baseline.counts, baseline.n_rows = members[~picking].sum(axis=0, dtype=np.int64), int(np.sum(~picking))
         if is_held_out:
             baseline._learn_errors(batch, some, members, scale)
         return baseline, some, members
+
+    def _has_long_tail(self, layout: Layout) -> bool:
+        columns = self.columns(layout)
+        others = [self.counts[column.cells][-1] for column in columns if column.kind == CATEGORY and column.texts]
+        return TEXT in layout.kinds or max(others, default=0) > 0.1 * self.n_rows
 
     def _learn_errors(self, batch: Observed, some: Observed, members: sparse.csr_array, scale: Scale) -> None:
         misses, relative = batch.errors - batch.expected, batch.expected / scale.unit

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from diffident.insight.baseline import BINS_PER_STRETCH, N_BINS, SHIFT_LEVEL, Baseline, Scale, are_unlike, unsureness
+from diffident.insight.diffuse import DiffuseTest
 from diffident.insight.observed import Observed
 from diffident.table.encoder import Layout
 
@@ -21,7 +22,7 @@ ROWS, EXPECTED, UNSURE, LABELLED, LABELLED_EXPECTED, ERRORS, SQUARED_MISSES = SU
 
 BAND = 0.95
 _OFFSETS = 0.2 * np.sinh(np.linspace(-5, 5, 3001))
-_N_DRAWS = 4000
+_N_DRAWS = _ROWS_TO_STUDY = 4000
 _TAIL = 4  # degrees of freedom: labels can overrule a prior that proves far off
 
 # From shifts made by holding writers and clusters out of training rows, and by perturbing them.
@@ -81,6 +82,7 @@ class _Prior(NamedTuple):
     up: float = 0.0
     inflation: float = 1.0  # of that uncertainty's variance
     gap: float = 0.0  # from 0 to 1: how unlike the rest the labelled rows are
+    is_shifted: bool = False
 
 
 @dataclass
@@ -89,6 +91,15 @@ class Estimator:
     scale: Scale
     baseline: Baseline | None
     crowding: float = 1.0  # rows per independent row
+    diffuse: DiffuseTest | None = None
+
+    def study(self, sample: Observed, n_all: int) -> None:
+        """Learn what sums cannot show from a random sample of the rows."""
+        self.crowding = sample.crowding(self.layout, n_all, by_group=False)
+        if baseline := self.baseline:
+            some = sample.sample(_ROWS_TO_STUDY)
+            members = baseline.members(some.table, self.layout, some.answers)
+            self.diffuse = DiffuseTest.of(members, baseline.counts / baseline.n_rows)
 
     def sums(self, batch: Observed, codes: np.ndarray, n_codes: int) -> np.ndarray:
         """For each code, the flat form of its rows' `Sums`."""
@@ -119,7 +130,7 @@ class Estimator:
         prior, shifts, unfamiliar = self._prior(sums, level)
         if whole is not None:
             prior = self._informed(prior, whole.bins.sum(axis=0) - bins, self._prior(whole, level)[0])
-        found = bool(shifts or unfamiliar), unfamiliar, shifts
+        found = prior.is_shifted, unfamiliar, shifts
         accepted = None
         if sums.bins[1, :, ROWS].any():
             accepted = Estimate(*self._band(sums.bins[1], self._informed(prior, sums.bins[0], prior)), *found)
@@ -137,8 +148,10 @@ class Estimator:
             return _Prior(gap=_gap(sums)), [], False
         n_independent = max(totals[ROWS] / self.crowding, 1)
         moves = baseline.moves(self.layout, sums.cells.sum(axis=0), totals[ROWS])
-        shifts = baseline.shifts(self.layout, moves, n_independent, level / 2)
+        shifts = baseline.shifts(self.layout, moves, n_independent, level / 3)
         moved = min(shifts[0]["size"] / _LARGE_MOVE, 1) if shifts else 0.0
+        if self.diffuse and not shifts:
+            moved = min(self.diffuse.distance(moves, 1 / n_independent + 1 / baseline.n_rows, level / 3), 1)
         # Reweighting leaves fewer training rows to rest on: by this much, for the column that moved most.
         inflation = max((_weights_variance(shift, baseline.n_rows) for shift in shifts), default=1.0)
 
@@ -153,12 +166,18 @@ class Estimator:
             noise *= np.sqrt(1 / n_independent + inflation / baseline.n_rows)
             excess = float(np.log(max(unsure / usual, 1)))
             surprise = min(max(excess - noise**2 / excess, 0), 2) if excess else 0.0
-            unfamiliar = bool(excess > np.log(1.2) - special.ndtri(level / 2) * noise)
+            unfamiliar = bool(excess > np.log(1.2) - special.ndtri(level / 3) * noise)
             miss = baseline.miss + reweighted(0, baseline.miss_effects)
             center = float(np.clip(miss / max(unsure, baseline.unsureness), -1, 1))
         down = np.hypot(_SHIFT_DOWN * moved, _SURPRISE_DOWN * surprise)
         up = np.hypot(_SHIFT_UP * moved, _SURPRISE_UP * surprise)
-        return _Prior(_SHRINK * (1 - np.exp(-surprise)), center, down, up, inflation, _gap(sums)), shifts, unfamiliar
+        return (
+            _Prior(
+                _SHRINK * (1 - np.exp(-surprise)), center, down, up, inflation, _gap(sums), bool(moved or unfamiliar)
+            ),
+            shifts,
+            unfamiliar,
+        )
 
     def _informed(self, prior: _Prior, others: np.ndarray, of_others: _Prior) -> _Prior:
         """Move as far as the labels of other rows have moved their own offset, and be that much less sure."""

@@ -40,8 +40,7 @@ class Monitor:
 
     def estimate(self) -> Estimate:
         assert self.sample.rows
-        crowding = self.sample.rows.crowding(self.estimator.layout, self.sample.n_offered, by_group=False)
-        self.estimator.crowding = crowding
+        self.estimator.study(self.sample.rows, self.sample.n_offered)
         estimator, whole = self.estimator, Sums.of(np.asarray(self._total))
         estimate = estimator.estimate(whole)
         if not self.periods.sums:

@@ -64,16 +64,14 @@ class Observed:
         """Rows per independent row, among the `n_all` rows of which these are a random sample."""
         copies = find_copies(self.table, layout, row_keys(self.table, layout))
         units = join_units(copies, group_codes(self.groups, self.n_rows) if by_group else None)
-        return 1 + (rows_per_unit(units) - 1) * (n_all - 1) / max(self.n_rows - 1, 1)
+        if units is None:
+            return 1.0
+        # The size of the average row's unit: the variance of a mean is that much larger if a unit's rows agree.
+        return 1 + (float(np.sum(np.bincount(units) ** 2.0)) / self.n_rows - 1) * (n_all - 1) / max(self.n_rows - 1, 1)
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.concatenate([first, second], dtype=None if first.dtype.kind == second.dtype.kind else object)
-
-
-def rows_per_unit(units: np.ndarray | None) -> float:
-    """The size of the average row's unit: the variance of a mean is that much larger if a unit's rows agree."""
-    return 1.0 if units is None else float(np.sum(np.bincount(units) ** 2.0) / len(units))
 
 
 class Reservoir:

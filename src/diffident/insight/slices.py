@@ -8,7 +8,6 @@ from scipy import sparse, special
 
 from diffident.guarantee.bounds import check_confidence_level
 from diffident.insight.cells import Cells, Column, read_columns, usable_columns, words_of
-from diffident.insight.observed import rows_per_unit
 from diffident.table.copies import find_copies, row_keys
 from diffident.table.encoder import Layout
 from diffident.table.estimator import is_count
@@ -196,6 +195,11 @@ def _key(rule: tuple[_Choice, ...]) -> frozenset[Any]:
     return frozenset((choice.cells, choice.negated) for choice in rule)
 
 
+def _crowding(terms: np.ndarray, units: np.ndarray) -> float:
+    """How many times the variance of a sum of centred terms grows because those of a unit agree."""
+    return max(float(np.sum(np.bincount(units, terms) ** 2) / (terms @ terms + 1e-300)), 1.0)
+
+
 def _p_value(inside: np.ndarray, outside: np.ndarray, crowding: float) -> float:
     """The chance that rows drawn at random would do as badly as those inside."""
     sizes = np.array([len(inside), len(outside)]) / crowding
@@ -272,11 +276,13 @@ def slices_of(
     finding = shuffled_places(len(used), units, None, rng) < 0.5
     if min(finding.sum(), (~finding).sum()) < 2 * _FEWEST_ROWS:
         return []
-    crowding = [rows_per_unit(None if units is None else units[half]) for half in (finding, ~finding)]
+    units = np.arange(len(used)) if units is None else units
 
     first, mean = some.take(np.flatnonzero(finding)), losses[finding].mean()
     cells = Cells.fit(first, layout, columns, int(np.clip(4000 // len(columns), 4, 40)), 500)
-    dispersion = crowding[0] * losses[finding].var() / (mean * (1 - mean) + 1e-300) + 1e-12
+    dispersion = (
+        _crowding(losses[finding] - mean, units[finding]) * losses[finding].var() / (mean * (1 - mean) + 1e-300) + 1e-12
+    )
     search = _Search(cells.members(first, layout), cells.columns(layout), losses[finding], dispersion)
 
     found: list[Slice] = []
@@ -285,7 +291,9 @@ def slices_of(
         conditions = tuple(choice.condition for choice in rule)
         mask = _mask(table, layout, conditions)
         inside, outside = truth[mask[confirming] & unclaimed], truth[~mask[confirming] & unclaimed]
-        if _p_value(inside, outside, crowding[1]) > level or inside.mean() < _MATERIAL * outside.mean():
+        terms = (mask[confirming] - mask[confirming].mean()) * (truth - truth.mean()) * unclaimed
+        crowding = _crowding(terms, units[~finding])
+        if _p_value(inside, outside, crowding) > level or inside.mean() < _MATERIAL * outside.mean():
             break
         own, others = errors[known[mask[known]]], errors[known[~mask[known]]]
         # A rule that mostly repeats the earlier ones, or is no worse than average, tells nothing new.

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.auditing import Chooser, estimate, observed
 from diffident.confidence.notebook import with_summary
@@ -39,7 +38,7 @@ class ModelAuditing:
         where labels have looked random. "certify" draws at random, by default as many as a promise of
         `max_error` needs.
         """
-        check_is_fitted(self)
+        self._check_fitted()
         max_error = self.max_error if max_error is None else max_error
         chooser, table = Chooser(self.module_, n, purpose, max_error, self.confidence_level, random_state), Table.of(X)
         prediction, scores = self._said(table)
@@ -55,7 +54,7 @@ class ModelAuditing:
 
     def observe(self: Any, X: Any, y: Any = None) -> Observed:
         """The rows with their expected errors, and the real errors of those that have a label."""
-        check_is_fitted(self)
+        self._check_fitted()
         table = Table.of(X)
         if self.certificate_ is None:  # a void certificate accepts nothing, but errors can still be estimated
             return observed(self.module_, table, *self.predict_with_error(table), None, y)  # type: ignore[call-arg]

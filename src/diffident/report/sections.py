@@ -168,7 +168,7 @@ def periods(summary: dict[str, Any], most: int) -> Section:
 
     entries, rows = summary.get("periods", []), []
     for each in entries[-most:]:
-        moved = quoted(each["shifted_columns"], 1) or ("unfamiliar" if each["shift"] else "")
+        moved = quoted(each["shifted_columns"], 1) or ("yes" if each["shift"] else "")
         rows.append(
             [each["period"], moved, f"{each['n_rows']:,}", shown(each)] + [shown(each["accepted"])] * _accepts(summary)
         )

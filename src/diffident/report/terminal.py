@@ -9,7 +9,6 @@ from rich.text import Text
 
 from diffident.report import sections
 
-file_size = sections.file_size
 _MOST_ROWS = 12
 _COLOURS = {"ok": "green", "warning": "yellow", "broken": "red"}
 

@@ -22,7 +22,8 @@ def promised(summary: dict[str, Any]) -> str:
 def shift_words(estimate: dict[str, Any]) -> str:
     moved = estimate["shifted_columns"] and f"differ from the training rows in {quoted(estimate['shifted_columns'], 4)}"
     unfamiliar = estimate["unfamiliar"] and "leave the model far less sure than its training rows did"
-    return ", and ".join(filter(None, [moved, unfamiliar])) or "look like the training rows"
+    otherwise = "differ from the training rows a little in many columns" if estimate["shift"] else ""
+    return ", and ".join(filter(None, [moved, unfamiliar])) or otherwise or "look like the training rows"
 
 
 def _tested(summary: dict[str, Any]) -> list[str]:
@@ -103,7 +104,7 @@ def _advice(summary: dict[str, Any], status: str) -> list[str]:
     elif estimate["n_labelled"] < estimate["n_rows"]:
         if status == "warning":
             advice.append(
-                "To settle it, label a random sample of recent rows (diffident label --purpose certify) and audit again."
+                "To settle it, label some recent rows at random (diffident label --purpose certify) and audit again."
             )
         elif not estimate["n_labelled"]:
             advice.append("Label a small random sample now and then: only labels show a change in the right answers.")

@@ -1,0 +1,105 @@
+"""The error of unlabelled, shifted rows, against NannyML's CBPE given the same predictor's out-of-fold answers.
+
+NannyML needs pandas < 3. Install it, statsmodels and pyarrow in another environment, and name that
+environment's interpreter in NANNYML_PYTHON.
+"""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import peer_encoder, ratio, show, timed
+from scipy.special import expit
+from scipy.stats import rankdata
+from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+
+from diffident import ConfidentClassifier, DifferentialClassifier
+
+NEW_WRITERS = ("pendigits", "optdigits")
+N_TILTS = 8
+
+
+def predictors(seed):
+    yield "our net", DifferentialClassifier(discriminator="mlp", size=64, random_state=seed)
+    yield "logistic regression", make_pipeline(peer_encoder(), LogisticRegression(max_iter=300))
+    yield "forest", make_pipeline(peer_encoder(), RandomForestClassifier(50, random_state=seed))
+
+
+def shifted_rows(data, rng):
+    """Positions among the test rows. A tilt keeps about two in five, mostly from one end of a random column."""
+    if data.name in NEW_WRITERS:
+        yield "new writers", np.arange(len(data.y_test))
+    numbers = data.X_test.select_dtypes("number")
+    varied = [name for name in numbers if numbers[name].value_counts(normalize=True).max() < 0.8]
+    for number, column in enumerate(rng.choice(varied, N_TILTS)):
+        ranks = rankdata(numbers[column].fillna(0)) * rng.choice([-1, 1])
+        chances = expit(3 * (ranks - ranks.mean()) / ranks.std() - 1)
+        yield f"tilted {number}", np.flatnonzero(rng.random(len(ranks)) < chances)
+
+
+def as_log(probabilities):
+    return pd.DataFrame(probabilities, dtype=float).add_prefix("p").assign(answer=probabilities.argmax(axis=1))
+
+
+def cbpe(reference, new):
+    """By name: its estimate, its band and its seconds."""
+    with tempfile.TemporaryDirectory() as folder:
+        reference.to_parquet(f"{folder}/reference.parquet")
+        for name, rows in new.items():
+            rows.reset_index(drop=True).to_parquet(f"{folder}/new-{name}.parquet")
+        peer = [os.environ["NANNYML_PYTHON"], Path(__file__).with_name("nannyml_peer.py"), folder]
+        subprocess.run(peer, check=True, env={name: v for name, v in os.environ.items() if name != "PYTHONPATH"})
+        return json.loads(Path(folder, "found.json").read_text())
+
+
+def runs_on(data, seed):
+    classes, y = np.unique(data.y, return_inverse=True)
+    y_test, shifts = np.searchsorted(classes, data.y_test), dict(shifted_rows(data, np.random.default_rng(seed)))
+    for predictor, estimator in predictors(seed):
+        model = ConfidentClassifier(estimator, random_state=seed).fit(data.X, y)
+        folds = StratifiedKFold(5, shuffle=True, random_state=seed)
+        reference = as_log(cross_val_predict(clone(estimator), data.X, y, cv=folds, method="predict_proba"))
+        log, (answers, expected) = as_log(model.predict_proba(data.X_test)), model.predict_with_error(data.X_test)
+        peer = cbpe(reference.assign(label=y), {name: log.iloc[rows] for name, rows in shifts.items()})
+        for name, rows in shifts.items():
+            seconds, ours = timed(model.estimate_mean_error, data.X_test.iloc[rows])
+            truth, (value, low, high, peer_seconds) = np.mean(answers[rows] != y_test[rows]), peer[name]
+            found = {
+                "true error": truth,
+                "off by": abs(ours.value - truth),
+                "peer off by": abs(value - truth),
+                # What knowing every row's true chance of error would still miss by, were ours those chances.
+                "luck alone": np.sqrt(2 / np.pi * expected[rows] @ (1 - expected[rows])) / len(rows),
+                "band held": ours.low <= truth <= ours.high,
+                "peer's held": low <= truth <= high,
+                "width": ours.high - ours.low,
+                "peer's width": high - low,
+                "shift seen": ours.shift,
+            }
+            kind = {"set": data.name, "predictor": predictor, "shift": name.rstrip(" 0123456789")}
+            yield (
+                kind
+                | {key: 100.0 * each for key, each in found.items()}
+                | {"ms": 1e3 * seconds, "peer ms": 1e3 * peer_seconds}
+            )
+
+
+def run(options):
+    if "NANNYML_PYTHON" not in os.environ:
+        print(f"\nSkipped: {__doc__}")
+        return
+    sets = options.datasets("classification")
+    runs = pd.DataFrame([each for data in sets for seed in range(options.seeds) for each in runs_on(data, seed)])
+    for keys in (["shift", "set"], ["shift", "predictor"], ["shift"]):
+        means = runs.groupby(keys).mean(numeric_only=True)
+        means.insert(3, "times nearer", list(map(ratio, means["peer off by"], means["off by"])))
+        means.index = [", ".join(np.atleast_1d(key)) for key in means.index]
+        show(f"`estimate_mean_error` against CBPE by {' and '.join(keys)}, in percent", means.T.to_dict())
