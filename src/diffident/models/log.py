@@ -4,12 +4,9 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.frozen import FrozenEstimator
 
 from diffident.confidence.cases import Said
-from diffident.confidence.module import ConfidenceModule
 from diffident.models.base import ConfidentModel, unwrapped
-from diffident.table.kinds import IGNORE
 from diffident.table.source import Table
 
 
@@ -44,11 +41,3 @@ class ConfidentLog(ConfidentModel):
     @property
     def _has_classes(self) -> bool:  # type: ignore[override]
         return not unwrapped(self.estimator).is_numeric
-
-
-def fit_log(X: Any, y: Any, reader: LogReader, module: ConfidenceModule, **settings: Any) -> ConfidentLog:
-    told = [column for column in (reader.prediction, reader.score) if column is not None]
-    module.column_kinds = {**(module.column_kinds or {}), **dict.fromkeys(told, IGNORE)}
-    model = ConfidentLog(FrozenEstimator(reader), module=module, **settings).fit(X, y)
-    model.module_.log_columns_ = reader.get_params()
-    return model

@@ -94,12 +94,12 @@ class Encoder:
             codes, texts = table.texts(column)
             most = share if column in large else _MOST_DENSE_CATEGORIES
             categories.append(Vocabulary.fit(texts, merge_slips(texts, np.bincount(codes)), most)[0])
-        fitted_texts = [TextEncoder.fit_encode(table.texts(column)[1], share) for column in layout.of_kind(TEXT)]
+        text_encoders = [TextEncoder.fit(table.corpus(column), share) for column in layout.of_kind(TEXT)]
         day_first = [read_dates(table, column)[1] for column in layout.of_kind(DATE)]
-        encoder = cls(layout, None, day_first, categories, [text for text, _ in fitted_texts])
+        encoder = cls(layout, None, day_first, categories, text_encoders)
         positions = layout.columns
         encoder._fit_scaler(table, positions, keep_constant)
-        return encoder, encoder._encode(table, positions, [matrix for _, matrix in fitted_texts])
+        return encoder, encoder._encode(table, positions)
 
     def encode(self, table: Table, owner: str = "diffident") -> Inputs:
         """A predictor and its module may share an encoder, so the table keeps the result for the second."""
@@ -116,9 +116,7 @@ class Encoder:
             return Inputs.of(np.empty((table.n_rows, 0)), matrix)
         if table.is_sparse:
             raise ValueError(f"X is sparse, but {owner} was fitted on dense rows. Pass X.toarray(), or fit on sparse.")
-        columns = positions[TEXT].tolist()
-        distinct = [text.encode(table.texts(column)[1]) for text, column in zip(self.texts, columns, strict=True)]
-        return self._encode(table, positions, distinct)
+        return self._encode(table, positions)
 
     @property
     def n_many_valued(self) -> int:
@@ -151,8 +149,8 @@ class Encoder:
             unknown = np.diff(np.append(0, np.cumsum(self.sparse_scales[inputs.columns] < 0))[inputs.starts])
         columns = self.layout.located(table)[TEXT].tolist()
         for text, column in zip(self.texts, columns, strict=True):
-            codes, texts = table.texts(column)
-            n_unknown, n_words = text.count_unknown_words(texts)
+            codes = table.texts(column)[0]
+            n_unknown, n_words = text.count_unknown_words(table.corpus(column))
             unknown, total = unknown + n_unknown[codes], total + n_words[codes]
         return unknown / np.maximum(total, 1)
 
@@ -180,7 +178,7 @@ class Encoder:
             sample.append(block if share >= 1 else block[rng.random(len(block)) < share])
         self.scaler = Scaler.fit(np.concatenate(sample, dtype=np.float64), lowest, highest, has_gaps, keep_constant)
 
-    def _encode(self, table: Table, positions: dict[str, np.ndarray], distinct_texts: list[sparse.csr_array]) -> Inputs:
+    def _encode(self, table: Table, positions: dict[str, np.ndarray]) -> Inputs:
         filled = self.scaler.width if self.scaler else 0
         small = [len(known) for known in self.categories if len(known) <= _MOST_DENSE_CATEGORIES]
         dense = np.zeros((table.n_rows, filled + sum(small)), np.float32)
@@ -199,9 +197,10 @@ class Encoder:
             else:
                 ones = np.ones(len(seen), np.float32)
                 blocks.append(sparse.csr_array((ones, (seen, found[seen])), (table.n_rows, len(known))))
-        for matrix, column in zip(distinct_texts, positions[TEXT].tolist(), strict=True):
-            blocks.append(matrix[table.texts(column)[0]])
-        return Inputs.of(dense, sparse.hstack(blocks, format="csr") if blocks else None)
+        for text, column in zip(self.texts, positions[TEXT].tolist(), strict=True):
+            codes, matrix = table.texts(column)[0], text.encode(table.corpus(column))
+            blocks.append(matrix if np.array_equal(codes, np.arange(len(codes))) else matrix[codes])
+        return Inputs.of(dense, sparse.hstack(blocks, format="csr") if len(blocks) > 1 else next(iter(blocks), None))
 
 
 def _finite_csr(matrix: Any) -> sparse.csr_array:

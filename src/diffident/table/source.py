@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from diffident.table.cells import CellError, as_number, as_text, factorize, factorize_texts, loose_index, loosely
+from diffident.table.text import Corpus
 
 MAX_COLUMNS = 100_000
 _CELLS_PER_CHUNK = 1 << 19
@@ -97,6 +98,7 @@ class Table:
         self._given = X
         self._blocks: dict[tuple[int, ...], tuple[slice, np.ndarray]] = {}
         self._texts: dict[int, tuple[np.ndarray, list[str]]] = {}
+        self._corpora: dict[int, Corpus] = {}
         if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
             self.matrix, self.names = X, None
             self.n_rows, self.n_columns = X.shape
@@ -143,7 +145,7 @@ class Table:
             return Table(take_rows(self._given, rows))
         part = copy.copy(self)
         part._rows, part.n_rows = rows if self._rows is None else self._rows[rows], len(rows)
-        part._texts, part._blocks, part._cells, part.encoded = {}, {}, None, None
+        part._texts, part._corpora, part._blocks, part._cells, part.encoded = {}, {}, {}, None, None
         return part
 
     def as_given(self) -> Any:
@@ -190,6 +192,12 @@ class Table:
         if column not in self._texts:
             self._texts[column] = self._factorize(column)
         return self._texts[column]
+
+    def corpus(self, column: int) -> Corpus:
+        """The column's distinct texts, as words."""
+        if column not in self._corpora:
+            self._corpora[column] = Corpus(self.texts(column)[1])
+        return self._corpora[column]
 
     def _factorize(self, column: int) -> tuple[np.ndarray, list[str]]:
         if self._cells is not None and all(type(cell) is str for cell in self._cells[:, column]):

@@ -44,6 +44,8 @@ class Vocabulary:
         fewest = MIN_ROWS_AS_TEXT
         while fewest > 1 and n_rows[n_rows < fewest].sum() > _RARE_SHARE * n_rows.sum():
             fewest -= 1
+        if 0 < most < len(n_rows):
+            fewest = max(fewest, np.partition(n_rows, -most)[-most])  # spares sorting what will not be kept
         # Ties go by spelling, so that the order of rows does not shape the model.
         ranked = sorted(np.flatnonzero(n_rows >= fewest).tolist(), key=texts.__getitem__)
         kept = np.array(ranked, np.int64)[np.argsort(-n_rows[ranked], kind="stable")][:most]
