@@ -15,7 +15,7 @@ from diffident.differential.tuning import Trial, Tuner
 _SAME = 1.2
 _CLEARLY_WORSE = 2.0
 _FEW_INPUTS = 24
-_MOST_UNITS = 512
+_MOST_UNITS, _MOST_PROTOTYPES = 512, 256
 _MOST_FIRST_LAYER_WEIGHTS = 2_000_000
 
 
@@ -143,8 +143,8 @@ class _Search:
             self.tune("linear", 1)  # among thousands of sparse terms, classes are already linearly separable
             return
         self.mlp_path()
-        if self.task.has_classes and not inputs.sparse_width:
-            per_class = min(8, min(inputs.n_rows // 30, 256) // self.task.n_outputs)
+        if self.task.has_classes and not inputs.sparse_width and self.task.n_outputs <= _MOST_PROTOTYPES:
+            per_class = min(8, min(inputs.n_rows // 30, _MOST_PROTOTYPES) // self.task.n_outputs)
             self.try_rival("rbf", max(per_class, 1))
         self.try_rival("linear", 1)
 
