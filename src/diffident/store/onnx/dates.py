@@ -51,8 +51,9 @@ class Moments(NamedTuple):
         days = self.microseconds.astype(float) / _DAY
         weekday = ((days.floor().astype(np.int64) + 3) % 7).astype(float)
         season = 2 * np.pi * self.in_year.astype(float) / _DAY / 365.25
+        cosine = (season + np.pi / 2).op("Sin")  # onnxruntime 1.22 has no Cos for float64
         features = [days, weekday, (weekday >= 5).astype(float), (self.in_month // _DAY).astype(float)]
-        features += [season.op("Sin"), season.op("Cos"), (days - days.floor()) * 24]
+        features += [season.op("Sin"), cosine, (days - days.floor()) * 24]
         return where(self.is_missing, np.nan, concat(features, 1))
 
 
