@@ -1,6 +1,7 @@
 """Decisions changed by saving and loading, by ONNX and by the size of a batch, on every row of every table."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +18,14 @@ SMALL_BATCHES = {1: 300, 7: 2100, 1000: None}  # the size, and how many rows go 
 
 
 def fit(data, X, seed):
-    """A model that accepts some rows and hands off others, and what else it needs to be told about `X`."""
+    """A certified model, and what else it needs to be told about `X`."""
     if data.y.dtype.kind == "f":
         tolerance = 0.2 * float(np.linalg.norm(data.y.std(axis=0)))
         net = NetRegressor(size=32)  # the search for a size would take most of the run
-        model = ConfidentRegressor(net, tolerance=tolerance, max_error=0.3, random_state=seed).fit(data.X, data.y)
-        return model, model.measure_errors(data.X_test, data.y_test), {}
+        model = ConfidentRegressor(net, tolerance=tolerance, max_error=0.1, random_state=seed).fit(data.X, data.y)
+        return model, {}
     if data.y.ndim == 1:
-        model = ConfidentClassifier(max_error=0.05, random_state=seed).fit(data.X, data.y)
-        return model, model.measure_errors(data.X_test, data.y_test), {}
+        return ConfidentClassifier(max_error=0.05, random_state=seed).fit(data.X, data.y), {}
     # Sets of labels: a module learns from the log of a net's answers.
     n_first = len(data.X) // 3
     scores = NetRegressor(size=32, random_state=seed).fit(data.X[:n_first], data.y[:n_first]).predict(X)
@@ -33,7 +33,7 @@ def fit(data, X, seed):
     learning, certifying = slice(n_first, len(data.X)), slice(len(data.X), None)
     module = ConfidenceModule(random_state=seed).fit(X[learning], data.y[learning], **some(said, learning))
     module.certify(X[certifying], data.y_test, 0.75, **some(said, certifying))
-    return module, None, said
+    return module, said
 
 
 def some(said, rows):
@@ -59,9 +59,11 @@ def n_changed(found, due):
 
 def measure(data, seed, path):
     X = pd.concat([data.X, data.X_test])
-    model, errors, said = fit(data, X, seed)
-    if errors is not None and (wanted := errors.mean() / 2) * len(errors) > 20:  # a threshold amid the rows
-        model.certify(data.X_test, data.y_test, wanted)
+    model, said = fit(data, X, seed)
+    first = decide(model, X, said)
+    if not 0.05 < first["accept"].mean() < 0.95:  # a threshold with few rows near it would test little
+        module, middle = getattr(model, "module_", model), float(f"{np.median(first['expected_error']):.2g}")
+        module.certificate_ = replace(module.certificate_, threshold=middle)
     python_seconds, due = timed(decide, model, X, said)
     save(model, path)
     loaded = load(path)

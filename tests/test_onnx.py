@@ -37,7 +37,10 @@ class Exported:
     def __init__(self, model, folder, **options):
         export_onnx(model, path := folder / "model.onnx", **options)
         onnx.checker.check_model(path, full_check=True)
-        self.session = onnxruntime.InferenceSession(path)
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = 4  # the export's own check runs on one
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self.session = onnxruntime.InferenceSession(path, settings)
 
     def __call__(self, X, /, **others):
         X = pd.DataFrame(X).add_prefix("x") if isinstance(X, np.ndarray) else X
@@ -211,6 +214,17 @@ def test_text_in_batches_of_any_size(reader):
     for n_rows in (1, 128, 129, 301):
         assert_same(graph(X[:n_rows]), prediction=model.predict(X[:n_rows]))
     assert graph(X[:0])["prediction"].shape == (0,)
+
+
+def test_no_sum_is_left_to_the_operator_whose_threads_race(tmp_path):
+    def nodes(graph):
+        for node in graph.node:
+            yield node
+            yield from (inner for attribute in node.attribute for inner in nodes(attribute.g))
+
+    export_onnx(load(FOLDER / "1" / "certified.dfd"), path := tmp_path / "model.onnx")
+    adding = {node.op_type for node in nodes(onnx.load(path).graph) if any(each.s == b"add" for each in node.attribute)}
+    assert adding == {"ScatterElements"}
 
 
 def test_dates_are_read_as_python_reads_them_or_refused(rng, tmp_path):

@@ -126,7 +126,9 @@ class Decider:
         given = self.columns.declare(graph)
         has_text = any(column.kind == TEXT for column in self.columns.values())
         found = self._in_pieces(graph, given) if has_text else self._decide(Cells(self.columns, given))
-        if self.prediction_input:
+        if isinstance(self.predictor, DifferentialClassifier):  # only now: strings out of a loop crash onnxruntime 1.22
+            found["prediction"] = graph.constant(_exportable(self.predictor.classes_))[found["prediction"]]
+        elif self.prediction_input:
             found["prediction"] = given[self.prediction_input]
         return graph.finish({names[output]: (found[output], shape) for output, shape in shapes.items()})
 
@@ -176,7 +178,7 @@ class Decider:
         if isinstance(predictor, DifferentialClassifier):
             g = outputs(predictor.network_, encode(predictor.encoder_, cells))
             choices = g.op("ArgMax", dtype=np.int64, axis=1, keepdims=0)
-            found["prediction"] = cells.graph.constant(_exportable(predictor.classes_))[choices]
+            found["prediction"] = choices
             assert predictor.calibration_
             scores = probabilities(predictor.calibration_, g)
             hear = lambda answers: _hear_classes(answers, predictor.classes_, choices, scores)  # noqa: E731

@@ -12,8 +12,8 @@ from onnx import helper, numpy_helper
 from diffident.packing import narrowest
 
 ML, RUNTIME = "ai.onnx.ml", "com.microsoft"
-_VERSIONS = {"": 20, ML: 5, RUNTIME: 1}
-_IR_VERSION = 10
+_VERSIONS = {"": 20, ML: 4, RUNTIME: 1}
+_IR_VERSION = 9
 _END = np.iinfo(np.int64).max
 
 Shape = Sequence[int | str | None]
@@ -146,7 +146,7 @@ class Value:
         return self.astype(np.int64).op("CumSum", axis, exclusive=int(exclusive))
 
     def scatter(self, positions: "Value", values: "Value", reduction: str = "none") -> "Value":
-        """A copy of a flat tensor with `values` put at `positions`, or combined by "add", "min" or "max"."""
+        """A copy with `values` put at `positions` of the first axis, or combined by "add", "min" or "max"."""
         return self.op("ScatterElements", positions, values, reduction=reduction)
 
     def matches(self, pattern: str) -> "Value":

@@ -15,7 +15,7 @@ from diffident.differential.network import _RAMP_END, FRACTION_MASK, FRACTION_ST
 from diffident.differential.objectives import _EXP_RANGE
 from diffident.differential.polynomial import Polynomial
 from diffident.store.onnx.encoding import Encoded
-from diffident.store.onnx.graph import ML, Value, concat, tensor, where
+from diffident.store.onnx.graph import ML, Value, concat, where
 
 _LARGEST_TERM = 1e6
 
@@ -44,7 +44,8 @@ def _network_outputs(network: Network, inputs: Encoded) -> Value:
     if inputs.entries:
         rows, columns, values, _ = inputs.entries
         products = graph.compact(weights.sparse, columns) * values.astype(float)[:, None]
-        a = a.op("ScatterND", rows[:, None], products, reduction="add")
+        # Not ScatterND: onnxruntime shares that out among threads, which then lose each other's additions.
+        a = a.scatter(rows[:, None].expand(1, network.n_units), products, "add")
     if network.kind == LINEAR:
         return _rounded(a)
     if network.kind == MLP:
@@ -115,25 +116,28 @@ def _tree_outputs(trees: Trees, inputs: Encoded) -> Value:
         block = block.scatter((rows * n_sparse + found)[found >= 0], values[found >= 0])
         x = concat([x, block.reshape(inputs.n_rows, n_sparse)], 1)
 
-    # The operator numbers splits and leaves apart. A tree of one leaf becomes a split with that leaf on both sides.
-    each, is_leaf = np.arange(len(trees.values)), trees.jumps == 0
-    splits = np.flatnonzero(~is_leaf | np.isin(each, trees.roots))
-    numbers = np.where(is_leaf, np.cumsum(is_leaf) - 1, np.searchsorted(splits, each))
-    sides = {"true": splits + ~is_leaf[splits], "false": splits + trees.jumps[splits]}
-    leaves = np.flatnonzero(is_leaf)
-    return x.astype(float).op(
-        "TreeEnsemble",
-        domain=ML,
-        n_targets=trees.n_outputs,
-        tree_roots=np.searchsorted(splits, trees.roots).tolist(),
-        nodes_modes=tensor(np.zeros(len(splits), np.uint8)),  # x <= split
-        nodes_featureids=trees.columns[splits].tolist(),
-        nodes_splits=tensor(trees.values[splits].astype(float)),
-        **{f"nodes_{side}nodeids": numbers[children].tolist() for side, children in sides.items()},
-        **{f"nodes_{side}leafs": is_leaf[children].astype(int).tolist() for side, children in sides.items()},
-        leaf_targetids=trees.tree_outputs[np.searchsorted(trees.roots, leaves, "right") - 1].tolist(),
-        leaf_weights=tensor(trees.values[leaves].astype(float)),
+    # The newer operator, TreeEnsemble, is more compact, but onnxruntime 1.22 silently misreads some trees in it.
+    is_leaf, each = trees.jumps == 0, np.arange(len(trees.jumps))
+    owners = np.searchsorted(trees.roots, each, "right") - 1
+    places = each - trees.roots[owners]
+    lists = {
+        "nodes_treeids": owners,
+        "nodes_nodeids": places,
+        "nodes_modes": np.where(is_leaf, "LEAF", "BRANCH_LEQ"),
+        "nodes_featureids": trees.columns,
+        "nodes_values": trees.values * ~is_leaf,
+        "nodes_truenodeids": (places + 1) * ~is_leaf,
+        "nodes_falsenodeids": (places + trees.jumps) * ~is_leaf,
+        "target_treeids": owners[is_leaf],
+        "target_nodeids": places[is_leaf],
+        "target_ids": trees.tree_outputs[owners[is_leaf]],
+        "target_weights": trees.values[is_leaf],
+    }
+    attributes = {name: values.tolist() for name, values in lists.items()}
+    sums = x.astype(float).op(
+        "TreeEnsembleRegressor", dtype=np.float32, domain=ML, n_targets=trees.n_outputs, **attributes
     )
+    return sums.astype(float)
 
 
 def probabilities(calibration: Calibration, outputs: Value) -> Value:
