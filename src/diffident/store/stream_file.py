@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from diffident.packing import Packer
+from diffident.store.soundness import check_fields
 from diffident.store.unpacking import Unpacker
 from diffident.store.writing import PathLike
 
@@ -35,7 +36,7 @@ def unpack_stream(needs: Any, tree: list[Any], tensors: dict[str, np.ndarray], e
             "Pass the wrapper's .model as it was at that moment."
         )
     try:
-        model = put_together(Unpacker(tensors, {}).unpack(tree[0]), estimator)
+        model = put_together(Unpacker(tensors, {}).unpack(tree[0]), estimator, check_fields)
         if not is_stream(model):
             raise ValueError("it holds no estimator")
     except MemoryError:

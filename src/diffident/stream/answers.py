@@ -87,6 +87,8 @@ class Answers:
             is_unread = self.has_classes is None and isinstance(prediction, _SEVERAL)
             (odds, score), code = self._sureness(prediction, None if is_unread else scores), self.code(prediction)
             return _pack_three(odds, score, code if code >= 0 else _NAN)
+        if type(prediction) is float and len(self.outputs) == 1:
+            return _pack_three(*self._sureness(prediction, scores), prediction)
         answers = _by_output(prediction)
         each = _by_output(plain(scores)) if isinstance(prediction, _SEVERAL) and isinstance(scores, _SEVERAL) else None
         told: list[float] = []
@@ -137,6 +139,10 @@ class Answers:
             if code is None:
                 return self._class_outcome(y, float(not is_right))
             return Outcome(_RIGHT, _PACKED_RIGHT, code) if is_right else Outcome(_WRONG, _PACKED_WRONG, code)
+        is_one_amount = type(y) is type(prediction) is float and len(self.outputs) == 1 and 0 in self.outputs
+        if is_one_amount and abs(residual := y - prediction) < _WILD and not callable(measure.error):
+            error = measure.of_differences(np.array([[residual]])).item()
+            return Outcome([error], struct.pack("2d", error, residual), -1)
         if prediction is None and measure.error != "failure":
             return None
         has_classes = self._are_classes(measure, y) if self.has_classes is None else self.has_classes

@@ -92,6 +92,7 @@ class Nets:
         fresh.features = self.features
         fresh.make_room(n_errors, answers)
         check_alike(self.state, fresh.state)
+        self.state = owned(self.state)
         is_sound = not (answers.codes if answers.has_classes is False else answers.outputs)
         for note in notes:
             numbers, n_said = note.numbers, len(note.said) / len(_NOTHING_SAID)
@@ -160,6 +161,10 @@ class Counts:
     most_inputs: int
     overall: list[float] = field(default_factory=lambda: [0.0, 0.0])
     tallies: OrderedDict[bytes, list[float]] = field(default_factory=OrderedDict)  # least recently learned first
+
+    def __post_init__(self) -> None:
+        if not self.overall or any(len(tally) % 2 for tally in (self.overall, *self.tallies.values())):
+            raise ValueError("its counts do not come in pairs")
 
     def assess(
         self, x: Any, row: Row, answers: Answers, prediction: Any, scores: Any, is_step: bool

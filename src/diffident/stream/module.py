@@ -100,8 +100,8 @@ class ConfidenceModule(base.Estimator):
 
     def resume(self, state: dict[str, Any]) -> None:
         """For `diffident.load`: take on a saved state, if it is one that these parameters could have led to."""
-        if any(type(part) is not type(getattr(self, name)) for name, part in state.items()):
-            raise ValueError("its parts do not fit its parameters")
+        if not all(asked.expected for asked in state["_waiting"]) or state["_waiting"].most != self.max_waiting:
+            raise ValueError("the rows that wait for labels do not fit the module")
         if isinstance(self._learner, Nets):
             answers, notes = state["_answers"], [asked.note for asked in state["_waiting"]]
             n_errors = max(len(answers.outputs), 1) if self.per_output else 1

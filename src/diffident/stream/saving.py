@@ -6,6 +6,7 @@ A tuple is always a tag and its content. Only the types listed here are ever bui
 import dataclasses
 import inspect
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from diffident.stream.scaling import Features
 from diffident.stream.threshold import AdaptiveThreshold
 from diffident.stream.waiting import Asked, Waiting
 from diffident.stream.wrappers import ConfidentClassifier, ConfidentModel, ConfidentRegressor
+from diffident.table.estimator import is_count
 
 # These names, and those of the classes' fields, are part of the file format.
 _STATE: dict[type, tuple[str, ...]] = {
@@ -73,9 +75,11 @@ def take_apart(value: Any, outside: Any) -> Any:
     raise ValueError(f"This stream model holds a {kind.__name__}, which cannot be saved without code. Use pickle.")
 
 
-def put_together(tree: Any, outside: Any) -> Any:
+def put_together(tree: Any, outside: Any, check_fields: Callable[[type, dict[str, Any]], None]) -> Any:
     if isinstance(tree, list):
-        return [put_together(item, outside) for item in tree]
+        return [put_together(item, outside, check_fields) for item in tree]
+    if isinstance(tree, np.ndarray) and not np.isfinite(tree).all():
+        raise ValueError("an array is not finite")
     if not isinstance(tree, tuple):
         return tree
     tag, content = tree
@@ -84,14 +88,21 @@ def put_together(tree: Any, outside: Any) -> Any:
     if tag == "bytes":
         return bytes.fromhex(content)
     if tag in _MAPPINGS:
-        return _MAPPINGS[tag](zip(*put_together(content, outside), strict=True))
+        return _MAPPINGS[tag](zip(*put_together(content, outside, check_fields), strict=True))
     if tag == "tuple":
-        return tuple(put_together(content, outside))
+        return tuple(put_together(content, outside, check_fields))
     if (kind := _TYPES[tag]) not in _STATE:
-        return kind(*put_together(content, outside))
-    fields = {name: put_together(item, outside) for name, item in content.items()}
+        names = kind._fields if issubclass(kind, tuple) else [at.name for at in dataclasses.fields(kind)]
+        fields = dict(zip(names, put_together(content, outside, check_fields), strict=True))
+        check_fields(kind, fields)
+        return kind(**fields)
+    fields = {name: put_together(item, outside, check_fields) for name, item in content.items()}
     state = {name: fields.pop(name) for name in _STATE[kind]}
+    if not is_count(state.get("n_rows", 0), 0) or state.get("n_rows", 0) >= 1 << 62:
+        raise ValueError("its count of rows is wrong")
     estimator = kind(**fields)
+    if any(type(part) is not type(getattr(estimator, name)) for name, part in state.items()):
+        raise ValueError("its parts do not fit its parameters")
     if state:
         estimator.resume(state)
     return estimator

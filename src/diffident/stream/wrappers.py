@@ -26,6 +26,8 @@ class ConfidentModel(base.Wrapper, base.Estimator):
             raise TypeError(f"module={module!r} is not a diffident.stream.ConfidenceModule.")
         module = module or ConfidenceModule()
         if changed := {name: value for name, value in settings.items() if value not in (None, getattr(module, name))}:
+            if module.n_rows:
+                raise ValueError(f"This module has learned already, with other settings. Construct it with {changed}.")
             module = module.clone(changed)
         self.model, self.module = model, module
 
@@ -42,7 +44,7 @@ class ConfidentModel(base.Wrapper, base.Estimator):
 
     def _ask(self, x: Any, row_id: Hashable, kwargs: dict[str, Any]) -> Asked:
         row = read_row(x)
-        asked = self.module.current(row, row_id)
+        asked = None if kwargs else self.module.current(row, row_id)
         if asked is None:
             asked = self.module.ask(x, row, *self._say(x, kwargs), row_id)
             if asked.prediction is None:  # the model has no answer yet
