@@ -8,11 +8,8 @@ exclude_docs: |
 validation:
   anchors: warn
   omitted_files: warn
-theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
-markdown_extensions: [mkdocs-click, pymdownx.highlight, pymdownx.superfences, tables]
+theme: {name: readthedocs, highlightjs: false}
+markdown_extensions: [mkdocs-click, {pymdownx.highlight: {noclasses: true}}, pymdownx.superfences, tables]
 plugins:
   - search
   - mkdocstrings:

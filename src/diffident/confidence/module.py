@@ -16,11 +16,10 @@ from diffident.confidence.lesson import Lesson
 from diffident.confidence.measures import Measure
 from diffident.confidence.memory_in_order import InOrder
 from diffident.confidence.novelty import Novelty
-from diffident.confidence.ranges import Ranges, residuals_of
-from diffident.confidence.relations import find_relations, fresh_rows
+from diffident.confidence.ranges import ModuleIntervals
+from diffident.confidence.relations import find_relations
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
 from diffident.guarantee.certificate import Certificate, certify_each, certify_related, check_max_error
-from diffident.guarantee.intervals import Outlook
 from diffident.guarantee.sequence import Plan
 from diffident.progress import progress_bar
 from diffident.table.copies import row_keys
@@ -29,7 +28,7 @@ from diffident.table.estimator import TableEstimator, check_choice
 from diffident.table.inputs import Inputs
 from diffident.table.kinds import ColumnKinds
 from diffident.table.labelled import Labelled
-from diffident.table.labels import as_column, as_numbers, as_values
+from diffident.table.labels import as_column, as_values
 from diffident.table.source import Table
 from diffident.threads import serial_blas
 
@@ -42,7 +41,7 @@ class SecondOpinionWarning(UserWarning):
     """A model that the module trained as evidence makes clearly fewer errors than the predictor."""
 
 
-class ConfidenceModule(InOrder, ModuleAuditing, TableEstimator):
+class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator):
     """Predicts the error of each of a predictor's answers. It never sees the predictor itself.
 
     The rows given to `fit` must be new to the predictor, and those given to `certify` new to both.
@@ -179,12 +178,7 @@ class ConfidenceModule(InOrder, ModuleAuditing, TableEstimator):
         self.unsafe_error_ = np.maximum(high, mean_errors if is_probability else 2 * mean_errors)
         can_plan = held_out is not None and is_probability and errors.shape[1] == 1
         self.plan_ = Plan.of(held_out[:, 0], errors[:, 0]) if can_plan and held_out is not None else None
-        self.ranges_: Ranges | None = None
-        if measure.is_for_amounts or foreseen is not None:
-            residuals = residuals_of(rows.y, said.prediction)
-            self.ranges_ = Ranges.of(residuals)
-            if held_out is not None:
-                self.ranges_.conformalize(rows, residuals, self.ranges_.outlook(measure, held_out, foreseen))
+        self.take_ranges(rows, said, held_out, foreseen)
         self.certificate_: Certificate | None = None
         self.log_columns_: dict[str, Any] | None = None  # set by `diffident fit --prediction`
         self._seen_keys, self.memory_ = seen_keys, None
@@ -249,50 +243,6 @@ class ConfidenceModule(InOrder, ModuleAuditing, TableEstimator):
             self.learner_.answers.check(said)
         inputs = self.encoder_.encode(table, type(self).__name__)
         return inputs, self.novelty_.measures(inputs, self.encoder_.unknown_shares(table, inputs))
-
-    def predict_interval(
-        self, X: Any, coverage: float = 0.9, *, prediction: Any, scores: Any = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """For amounts: ends between which the truth lies with probability `coverage`, for each output.
-
-        That is an average over rows. An interval is wider where the expected error is larger, and it
-        leans to the side on which the truth is expected.
-        """
-        conformal = self._ranges().conformal
-        if conformal is None:
-            raise ValueError("A scikit-learn learner has no held-out errors. Call conformalize on fresh rows first.")
-        table = Table.of(as_rows(X, prediction))
-        said = Said.of(prediction, scores, table.n_rows)
-        answers = as_numbers(as_values(prediction, "prediction"), "prediction")
-        below, above = self._outlook(table, said).offsets(conformal.reach(coverage))
-        return answers + below.reshape(answers.shape), answers + above.reshape(answers.shape)
-
-    def conformalize(self, X: Any, y: Any, groups: Any = None, *, prediction: Any, scores: Any = None) -> Self:
-        """Set the intervals' widths on a random sample that nothing was fitted on, which makes their coverage exact."""
-        self._ranges()
-        self.conformalize_rows(*self._gather(X, y, None, groups, prediction, scores, as_fitted=True))
-        return self
-
-    def conformalize_rows(self, rows: Labelled, said: Said) -> None:
-        fresh = fresh_rows(rows, self.seen_keys)
-        if fresh is not None:
-            rows, said = rows.take(np.flatnonzero(fresh)), said.take(np.flatnonzero(fresh))
-        assert said.prediction is not None
-        self._ranges().conformalize(rows, residuals_of(rows.y, said.prediction), self._outlook(rows.table, said))
-
-    def _ranges(self) -> Ranges:
-        self._check_fitted()
-        if self.ranges_ is None:
-            raise ValueError('Intervals are for amounts. Fit the module with error="absolute", or with a tolerance.')
-        return self.ranges_
-
-    def _outlook(self, table: Table, said: Said) -> Outlook:
-        foreseen, alarm = None, None
-        if self.novelty_:
-            inputs, strangeness = self._encode(table, said)
-            alarm = self.novelty_.alarm(strangeness)
-            foreseen = self.learner_.outlook(inputs, strangeness, said) if isinstance(self.learner_, Auto) else None
-        return self._ranges().outlook(self._measure(), self._expected(table, said), foreseen, alarm)
 
     def measure_errors(self, y: Any, prediction: Any) -> np.ndarray:
         """The real errors, in the terms that `predict` estimates them in."""

@@ -8,7 +8,6 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 
-from diffident.confidence.auto import Auto
 from diffident.confidence.cases import Said
 from diffident.confidence.module import PREDICTION, ConfidenceModule, parts_by
 from diffident.differential.classifier import DifferentialClassifier
@@ -18,12 +17,10 @@ from diffident.guarantee.bounds import check_confidence_level, check_fraction
 from diffident.guarantee.certificate import Certificate, check_bound, check_max_error
 from diffident.models.assessment import Judged, assess
 from diffident.models.auditing import ModelAuditing
-from diffident.models.budget import Limits, Sizes, fit_within
+from diffident.models.budget import Limits, Sizes, certificate_bytes, fit_within
 from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
 from diffident.models.holdout import PILOT_HOLDOUT, Split, planned_holdout, split_in_order, split_rows, time_order
-from diffident.packing import stored_bytes, stored_name
 from diffident.progress import progress_bar
-from diffident.table.cells import factorize_texts
 from diffident.table.estimator import TableEstimator, fit_weighted, is_count
 from diffident.table.kinds import IDENTIFIER, IGNORE
 from diffident.table.labelled import Labelled
@@ -149,22 +146,14 @@ class ConfidentModel(ModelAuditing, TableEstimator):
             raise ValueError("Every row with a sample_weight above zero was held out. Give more rows a weight.")
         if self.max_bytes is None:
             return self._fit_limited(rows, split, Limits())
-        # The certificate comes later, with an entry for each class or group.
         parts = rows.y if self.by == PREDICTION else None if self.by is None else parts_by(self.by, rows.table, None)
-        reserve = 900 + (
-            0 if parts is None else sum(150 + 12 * len(text) for text in factorize_texts(parts.ravel())[1])
-        )
-        return fit_within(self.max_bytes, lambda limits: (self._fit_limited(rows, split, limits), self._sizes(reserve)))
+        reserve = certificate_bytes(parts)
 
-    def _sizes(self, reserve: int) -> Sizes:
-        predictor, learner = unwrapped(self.estimator_), self.module_.learner_
-        is_ours = isinstance(predictor, NetworkEstimator)
-        outside = [] if is_ours else [predictor, unwrapped(self.estimator)]
-        total = stored_bytes(self if stored_name(self) else self.module_, outside) + reserve
-        evidence = stored_bytes(learner.evidence) - stored_bytes([]) if isinstance(learner, Auto) else 0
-        if not is_ours or self._is_frozen:
-            return Sizes(total, 0, evidence, 0)
-        return Sizes(total, stored_bytes(predictor), evidence, predictor.n_parameters_)
+        def attempt(limits: Limits) -> tuple[Judged, Sizes]:
+            judged = self._fit_limited(rows, split, limits)
+            return judged, Sizes.of(self, unwrapped(self.estimator_), unwrapped(self.estimator), reserve)
+
+        return fit_within(self.max_bytes, attempt)
 
     def _fit_limited(self, rows: Labelled, split: Split, limits: Limits) -> Judged:
         estimator, module = self._parts()

@@ -2,9 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from diffident.confidence.auto import Auto
+from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.sizing import TooSmallError
+from diffident.packing import stored_bytes, stored_name
+from diffident.table.cells import factorize_texts
 
 Result = TypeVar("Result")
 
@@ -23,6 +29,24 @@ class Sizes(NamedTuple):
     predictor: int  # 0 if it cannot be made smaller
     evidence: int
     n_parameters: int
+
+    @classmethod
+    def of(cls, model: Any, predictor: Any, given: Any, reserve: int) -> "Sizes":
+        """Of a fitted wrapper. `given` is its estimator before fitting: the same object, if it is frozen."""
+        is_ours, learner = isinstance(predictor, NetworkEstimator), model.module_.learner_
+        saved = model if stored_name(model) else model.module_  # of a log, the module alone
+        total = stored_bytes(saved, [] if is_ours else [predictor, given]) + reserve
+        evidence = stored_bytes(learner.evidence) - stored_bytes([]) if isinstance(learner, Auto) else 0
+        if not is_ours or predictor is given:
+            return cls(total, 0, evidence, 0)
+        return cls(total, stored_bytes(predictor), evidence, predictor.n_parameters_)
+
+
+def certificate_bytes(parts: np.ndarray | None) -> int:
+    """Room for the certificate, which comes later and has an entry for each class or group."""
+    return 900 + (
+        0 if parts is None else sum(40 + 2 * len(text.encode()) for text in factorize_texts(parts.ravel())[1])
+    )
 
 
 def fit_within(max_bytes: int, fit: Callable[[Limits], tuple[Result, Sizes]]) -> Result:
