@@ -1,6 +1,8 @@
 """The command line. Each command imports its work when it runs, so that `--help` is instant."""
 
+import atexit
 import functools
+import gc
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -112,6 +114,9 @@ def summary_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.version_option(__version__, prog_name="diffident")
 def main() -> None:
     """Small models that know when they are wrong."""
+    # Searching the libraries' objects for garbage, as they load and again at exit, takes a sixth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 @main.command()

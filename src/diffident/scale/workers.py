@@ -44,10 +44,16 @@ class _Kept:
     """A result in a file, which goes when its handle does."""
 
     def __init__(self, value: Any, folder: str) -> None:
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            self.path = Path(file.name)
-            weakref.finalize(self, self.path.unlink, missing_ok=True)
-            pickle.dump(value, file, protocol=5)
+        try:
+            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+                self.path = Path(file.name)
+                weakref.finalize(self, self.path.unlink, missing_ok=True)
+                pickle.dump(value, file, protocol=5)
+        except OSError as error:
+            raise ValueError(
+                f"Fitting by passes keeps its rows in {folder}, which failed: {error.strerror}. "
+                "Set TMPDIR to a folder with more room."
+            ) from None
 
 
 def _value(argument: Any) -> Any:

@@ -17,6 +17,7 @@ from diffident.store.numbers import NumberColumn
 from diffident.store.spellings import Spellings
 from diffident.store.writing import PathLike
 from diffident.table.cells import loosely
+from diffident.table.encoder import Encoder
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
 from diffident.table.source import Table, find_columns
 
@@ -91,11 +92,22 @@ class Answerer:
         return kinds
 
     @property
+    def _encoder(self) -> Encoder | None:
+        return getattr(self.predictor, "encoder_", None) or getattr(self.module, "encoder_", None)
+
+    @property
+    def known_words(self) -> list[str]:
+        encoder = self._encoder
+        vocabularies = [*encoder.categories, *(text.phrases.vocabulary for text in encoder.texts)] if encoder else []
+        classes = [label for label in np.ravel(getattr(self.model, "classes_", [])).tolist() if isinstance(label, str)]
+        return classes + [word for vocabulary in vocabularies for word in vocabulary.texts[:2000]]
+
+    @property
     def day_first(self) -> dict[str, bool | None]:
         """By date column, how training spelled it."""
         if self._stages and self.kinds:
             return {name: order for stage in self._stages for name, order in Answerer(stage).day_first.items()}
-        encoder = getattr(self.predictor, "encoder_", None) or getattr(self.module, "encoder_", None)
+        encoder = self._encoder
         if encoder is None or not encoder.layout.names:
             return {}
         names = [encoder.layout.names[at] for at in encoder.layout.of_kind(DATE)]
@@ -202,7 +214,7 @@ class AnsweredFile(Answering):
     """Iterate, as often as needed, for `AnsweredBatch`es. Memory does not grow with the file."""
 
     def __init__(self, answerer: Answerer, data: PathLike) -> None:
-        self.file = DataFile(data, list(answerer.kinds or ()))
+        self.file = DataFile(data, list(answerer.kinds or ()), answerer.known_words)
         names = self.file.names
         is_number = NumberColumn(pl.Series(names, dtype=pl.String)).plain.is_not_null()
         if answerer.kinds is None and is_number.all() and names != list(map(str, range(len(names)))):

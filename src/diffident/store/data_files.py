@@ -20,11 +20,14 @@ _JSON = (".jsonl", ".ndjson", ".json")
 
 
 class DataFile:
-    def __init__(self, path: PathLike, wanted: Sequence[str] = ()) -> None:
-        """`wanted` are names that the header should have, by which it is told from a title above it."""
+    def __init__(self, path: PathLike, wanted: Sequence[str] = (), known: Sequence[str] = ()) -> None:
+        """`wanted` are names that the header should have, by which it is told from a title above it.
+
+        `known` are words that its cells may have, by which one encoding is told from another.
+        """
         self.source = path if isinstance(path, Source) else Source(Path(os.fspath(path)))
         with explaining_damage(self.source):
-            self.reader = _reader(self.source, wanted)
+            self.reader = _reader(self.source, wanted, known)
         self.names = self.reader.names
         self._skipped: dict[str, None] = {}
 
@@ -41,11 +44,14 @@ class DataFile:
 
     @property
     def notes(self) -> list[str]:
-        """What was left out as no data, in words; complete after one pass."""
-        return list(self._skipped)
+        """What was guessed or left out, in words; complete after one pass."""
+        encoding = self.reader.encoding
+        is_sure = self.source.encoding or encoding.lower().startswith(("utf", "ascii"))
+        guess = f"Read {self.source} as {encoding}. If letters with accents come out wrong, name its --encoding."
+        return [guess] * (not is_sure) + list(self._skipped)
 
 
-def _reader(source: Source, wanted: Sequence[str]) -> Reader:
+def _reader(source: Source, wanted: Sequence[str], known: Sequence[str]) -> Reader:
     """The content decides where it can, so that pipes and misnamed files are read too."""
     start, suffix = b"PAR1", format_suffix(source)
     if not source.path.is_dir():
@@ -64,10 +70,10 @@ def _reader(source: Source, wanted: Sequence[str]) -> Reader:
     if suffix in _JSON or start.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b'{"', b'{ "', b'[{"')):
         from diffident.store.json_lines import JsonLinesReader
 
-        return JsonLinesReader(source)
+        return JsonLinesReader(source, [*wanted, *known])
     from diffident.store.delimited import DelimitedReader
 
-    return DelimitedReader(source, wanted)
+    return DelimitedReader(source, wanted, known)
 
 
 @contextmanager
@@ -83,7 +89,7 @@ def explaining_damage(source: Source) -> Iterator[None]:
         library = type(error).__module__.partition(".")[0]
         is_damage = isinstance(error, EOFError | lzma.LZMAError | zipfile.BadZipFile | NotImplementedError)
         is_damage |= isinstance(error, OSError) and error.errno is None
-        if not is_damage and not any(name in library for name in ("polars", "pyarrow", "zlib", "zstd", "isal")):
+        if not is_damage and not any(name in library for name in ("polars", "pyarrow", "zlib", "zstd", "gzip")):
             raise
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise ValueError(f"{source} cannot be read as a table; it may be cut short or damaged: {reason}.") from None

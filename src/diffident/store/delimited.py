@@ -5,7 +5,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
@@ -19,8 +19,11 @@ _DIALECT_SAMPLE = 10_000
 _LONGEST_LINE = 4 * MAX_CELL_LENGTH
 
 
-def find_encoding(source: Source) -> str:
-    """chardet's verdict on the lines that are not ASCII, however far into the file they are."""
+def find_encoding(source: Source, known: Sequence[str]) -> str:
+    """chardet's verdict on the lines that are not ASCII, however far into the file they are.
+
+    A few words fit several code pages, so its ranking yields to one that spells more of the `known` words.
+    """
     import chardet
 
     if source.encoding:
@@ -32,17 +35,24 @@ def find_encoding(source: Source) -> str:
             blocks = itertools.chain([sample + file.readline(1 << 20)], blocks)
             lines = (line for block in blocks if not block.isascii() for line in block.splitlines(keepends=True))
             sample = b"".join(itertools.islice((line for line in lines if not line.isascii()), 1000))
-    found = chardet.detect(sample, max_bytes=len(sample) + 1, prefer_superset=True, no_match_encoding=None)["encoding"]
-    if found is None:
+    settings: dict[str, Any] = {"encoding_era": chardet.EncodingEra.MODERN_WEB, "prefer_superset": True}
+    ranked = chardet.detect_all(sample, ignore_threshold=True, max_bytes=len(sample) + 1, **settings)
+    if ranked[0]["encoding"] is None:
         raise ValueError(f"{source} is not text. Data is read from CSV, TSV, Parquet, JSON Lines and xlsx files.")
-    return found
+    words = [word for word in known if not word.isascii()][:200]
+
+    def n_spelled(encoding: str) -> int:
+        text = sample.decode(encoding, "replace") if words else ""
+        return sum(word in text for word in words)
+
+    return max(filter(None, (found["encoding"] for found in ranked)), key=n_spelled)
 
 
 class TextReader(Reader):
     """A file of lines."""
 
-    def __init__(self, source: Source) -> None:
-        self.source, self.encoding = source, find_encoding(source)
+    def __init__(self, source: Source, known: Sequence[str]) -> None:
+        self.source, self.encoding = source, find_encoding(source, known)
 
     def _open(self) -> IO[str]:
         return io.TextIOWrapper(self.source.open(), self.encoding, newline=None)
@@ -61,10 +71,10 @@ class TextReader(Reader):
 class DelimitedReader(TextReader):
     is_laid_out = True
 
-    def __init__(self, source: Source, wanted: Sequence[str]) -> None:
+    def __init__(self, source: Source, wanted: Sequence[str], known: Sequence[str]) -> None:
         import clevercsv
 
-        super().__init__(source)
+        super().__init__(source, [*wanted, *known])
         csv.field_size_limit(MAX_CELL_LENGTH + 1)
         with self._open() as file:
             sample = self._block(file, _DIALECT_SAMPLE)

@@ -1,7 +1,7 @@
 """JSON Lines: one object to a line. One array of objects is read too, but whole."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,9 @@ from diffident.store.sources import Source
 class JsonLinesReader(TextReader):
     piped_as = ".jsonl"
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, known: Sequence[str]) -> None:
         """One pass finds the columns, since a key or a fraction may first appear on the last line."""
-        super().__init__(source)
+        super().__init__(source, known)
         with self._open() as file:
             self._is_array = file.read(1000).lstrip("\ufeff \t\n").startswith("[")
         empty = pl.DataFrame()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
 
 from diffident.store.batches import MOST_TITLE_ROWS, Batch, Reader, count_wanted, find_header, name_columns
 from diffident.store.sources import Source
@@ -59,7 +59,7 @@ def _choose_sheet(book: CalamineWorkbook, source: Source, wanted: Sequence[str])
     best: dict[str, Any] = {}
     most = -1
     for title in titles:
-        sheet = book.get_sheet_by_name(title)
+        sheet = _sheet(book, title)
         top = _top(sheet.to_python(skip_empty_area=False, nrows=MOST_TITLE_ROWS))
         if top and (n_found := max(count_wanted(cells, wanted) for cells in top)) >= most:
             best, most = {**(best if n_found == most else {}), title: sheet}, n_found
@@ -68,7 +68,19 @@ def _choose_sheet(book: CalamineWorkbook, source: Source, wanted: Sequence[str])
     if len(best) > 1 and (most or not wanted):
         raise ValueError(f"The table could be any of the sheets {quoted(list(best))} in {source}. Choose with --sheet.")
     title = next(iter(best))
-    return title, best[title].to_python(skip_empty_area=False)
+    rows = best[title].to_python(skip_empty_area=False)
+    for (first, column), (last, last_column) in best[title].merged_cell_ranges or ():
+        if column == last_column and first < len(rows) and column < len(rows[first]):
+            for cells in rows[first + 1 : last + 1]:  # a value that spans rows belongs to each
+                cells[column] = rows[first][column]
+    return title, rows
+
+
+def _sheet(book: CalamineWorkbook, title: str) -> Any:
+    try:
+        return book.get_sheet_by_name(title, load_merged_cells=True)
+    except MergedCellsNotSupported:  # ods
+        return book.get_sheet_by_name(title, load_merged_cells=False)
 
 
 def _as_typed(cell: Any) -> str:

@@ -51,6 +51,8 @@ def as_text(value: Any) -> str:
     """One spelling for a value, whichever library read it: 7, 7.0 and " 7" agree. Missing is ""."""
     if isinstance(value, str):
         text = str(value)
+        if len(text) > MAX_CELL_LENGTH:
+            raise ValueError(f"A cell has over {MAX_CELL_LENGTH:,} characters, which is the limit. Shorten it.")
         return (text if text.isascii() else unicodedata.normalize("NFKC", text).translate(PLAIN_PUNCTUATION)).strip()
     if is_missing(value):
         return ""
@@ -97,8 +99,6 @@ def factorize_texts(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
     else:
         unique, codes = np.unique(values, return_inverse=True)
         distinct = list(unique)
-    if values.dtype.kind in "OUT" and any(isinstance(v, str) and len(v) > MAX_CELL_LENGTH for v in distinct):
-        raise ValueError(f"A cell has over {MAX_CELL_LENGTH:,} characters, which is the limit. Shorten it.")
     merged, texts = factorize([as_text(value) for value in distinct])
     return merged[codes], texts
 

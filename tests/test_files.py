@@ -1,0 +1,409 @@
+"""Data files: formats, compression, pipes, and the ways in which people save a table."""
+
+import csv
+import datetime
+import gzip
+import io
+import json
+import os
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import xlsxwriter
+from click.testing import CliRunner
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from python_calamine import CalamineWorkbook
+from test_cli import as_csv, fit, refusal, run
+
+import diffident
+from diffident.cli import main
+from diffident.store import delimited, json_lines, parquet
+from diffident.store.data_files import DataFile, joined
+
+with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def tiny_batches(monkeypatch):
+    for module in (delimited, json_lines, parquet):
+        monkeypatch.setattr(module, "BATCH_BYTES", 40)
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    days = pd.Timestamp("2023-01-01") + pd.to_timedelta(rng.integers(700, size=120), unit="D")
+    frame = pd.DataFrame(
+        {
+            "age": rng.integers(18, 80, 120),
+            "balance": np.where(rng.random(120) < 0.1, np.nan, rng.normal(0, 2000, 120).round(2)),
+            "plan": rng.choice(["basic", "Café Größe", "it's plus"], 120),
+            "joined": days.strftime("%Y-%m-%d"),
+            "member": rng.random(120) < 0.5,
+        }
+    )
+    lean = (frame.age - 50) / 10 + frame.balance.fillna(0) / 2000 + (frame.plan == "basic") + (days.year - 2023)
+    return frame.assign(label=np.where(lean + frame.member + rng.normal(size=120) > 1.3, "stay", "leave"))
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory, table):
+    folder = tmp_path_factory.mktemp("files")
+    table.to_csv(folder / "train.csv", index=False)
+    fit(folder / "train.csv", output=folder / "model.dfd")
+    return folder / "model.dfd"
+
+
+def answers(model, name, *options):
+    run("predict", model, name, "-o", "answers.parquet", *options)
+    return pl.read_parquet("answers.parquet")["expected_error"].to_numpy()
+
+
+def save(name, content):
+    with open(name, "wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+def workbook(name="rows.xlsx", **sheets):
+    with xlsxwriter.Workbook(name, {"default_date_format": "dd/mm/yyyy"}) as book:
+        for title, rows in sheets.items():
+            sheet = book.add_worksheet(title)
+            for at, cells in enumerate(rows):
+                sheet.write_row(at + 1, 1, [None if pd.isna(cell) else cell for cell in cells])
+    return name
+
+
+def cells_of(frame):
+    return [list(frame), *frame.assign(joined=pd.to_datetime(frame.joined)).to_numpy(object).tolist()]
+
+
+def zipped(**members):
+    with zipfile.ZipFile("rows.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return "rows.zip"
+
+
+def with_dates(frame, spelling):
+    return frame.assign(joined=pd.to_datetime(frame.joined).dt.strftime(spelling))
+
+
+def with_second_line(text, line):
+    return text.replace("\n", f"\n{line}\n", 1)
+
+
+def written(name, write, **options):
+    write(name, **options)
+    return name
+
+
+SAVED_AS = {
+    "parquet": lambda X: written("rows.parquet", X.set_axis(np.arange(len(X)) ** 2).to_parquet),
+    "xlsx": lambda X: workbook(rows=cells_of(X)),
+    "xlsx with notes": lambda X: workbook(notes=[["Read me"]], rows=[["Customers"], [], *cells_of(X)]),
+    "json lines": lambda X: save("rows.jsonl", X.to_json(orient="records", lines=True)),
+    "json from Python": lambda X: save("rows.txt", "\n\n".join(map(json.dumps, X.to_dict("records")))),
+    "json array": lambda X: save("rows.json", X.to_json(orient="records", indent=2).encode("utf-8-sig")),
+    **{
+        suffix: lambda X, suffix=suffix: written(f"rows.csv.{suffix}", X.to_csv, index=False)
+        for suffix in ("gz", "bz2", "xz", "zip")
+    },
+    "gzip with no suffix": lambda X: save("rows", gzip.compress(X.to_parquet())),
+    "zip from a Mac": lambda X: zipped(**{"a/rows.csv": as_csv(X), "__MACOSX/a/._rows.csv": "", "a/.DS_Store": ""}),
+    "Windows-1252": lambda X: save("rows.csv", as_csv(X, sep=";", decimal=",").encode("cp1252")),
+    "old Mac line ends": lambda X: save("rows.csv", as_csv(X, sep="|").replace("\n", "\r")),
+    "sep line": lambda X: save("rows.csv", "sep=;\n" + as_csv(X, sep=";")),
+    "spaces before quotes": lambda X: save("rows.csv", as_csv(X, quoting=csv.QUOTE_ALL).replace('","', '", "')),
+    "two files joined": lambda X: save("rows.csv", as_csv(X[:50]) + "\ufeff" + as_csv(X[50:])),
+    "units": lambda X: save("rows.csv", with_second_line(as_csv(X), "years,EUR,,,,")),
+    "dashes for units": lambda X: save("rows.csv", with_second_line(as_csv(X), "-,-,,,,")),
+    "totals": lambda X: save("rows.csv", as_csv(X) + f"{X.age.sum()},,Total,,,\n"),
+    "code fence": lambda X: save("rows.csv", f"```csv\n{as_csv(X)}```\n"),
+    "day first": lambda X: save("rows.csv", as_csv(with_dates(X, "%d/%m/%Y"))),
+    "month names": lambda X: save("rows.csv", as_csv(with_dates(X, "%d %b %Y"))),
+    "formula errors": lambda X: save("rows.csv", as_csv(X, na_rep="#DIV/0!")),
+    "curly apostrophes": lambda X: save("rows.csv", as_csv(X).replace("'", "’")),
+    "columns in reverse": lambda X: save("rows.csv", as_csv(X[X.columns[::-1]])),
+}
+
+
+@pytest.mark.parametrize("save_as", SAVED_AS.values(), ids=SAVED_AS)
+def test_every_form_gives_the_same_answers(model, table, save_as, tiny_batches):
+    np.testing.assert_allclose(answers(model, save_as(table)), diffident.load(model).predict_error(table), rtol=1e-6)
+
+
+@pytest.mark.parametrize("form", ["parquet", "xlsx with notes", "day first", "units", "columns in reverse"])
+def test_every_form_gives_the_same_model(model, table, form):
+    fit(SAVED_AS[form](table))
+    np.testing.assert_array_equal(*(diffident.load(path).predict_error(table) for path in (model, "model.dfd")))
+
+
+def test_a_fitted_model_takes_an_array_in_the_order_of_the_file(model, table):
+    loaded, X = diffident.load(model), table.drop(columns="label")
+    assert loaded.feature_names_in_.tolist() == list(X)
+    np.testing.assert_array_equal(loaded.predict_error(X.to_numpy(object)), loaded.predict_error(X))
+
+
+def test_stray_spellings_of_a_label_join_their_class(model, table):
+    stays = table.index[table.label == "stay"][:4]
+    slips = table.copy()
+    slips.loc[stays, "label"] = ["STAY", "stay.", " stay", "ｓｔａｙ"]
+    fit(save("rows.csv", as_csv(slips)))
+    assert diffident.load("model.dfd").classes_.tolist() == ["leave", "stay"]
+
+
+def test_rows_that_only_look_like_margins_are_kept(model, table):
+    lookalike = table.copy().astype({"age": object, "balance": object})
+    lookalike.loc[0, ["age", "balance"]] = "-"
+    lookalike.loc[119, "plan"] = "Total"
+    assert len(answers(model, save("rows.csv", as_csv(lookalike)))) == 120
+    shown = run("predict", model, SAVED_AS["totals"](table), "-o", "answers.csv").stderr
+    assert "Left out a row of totals on line 122 of rows.csv" in shown
+
+
+def test_a_late_cell_settles_how_early_batches_are_read(model, table, tiny_batches):
+    rows = pd.concat([table] * 6, ignore_index=True).assign(balance=1.234, joined="2023-02-01")
+    rows.loc[719, ["balance", "joined"]] = [2.5, "2023-01-25"]
+    name = save("rows.csv", as_csv(with_dates(rows, "%d/%m/%Y"), decimal=","))
+    assert len(list(DataFile(name).batches())) > 2
+    np.testing.assert_allclose(answers(model, name), diffident.load(model).predict_error(rows), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("balance", "joined", "separator", "option", "message"),
+    [
+        ("1,234", "2023-02-01", ",", ["--decimal", "."], "thousands comma. Say which with --decimal"),
+        ("1.234", "2023-02-01", ";", ["--decimal", ","], "thousands point. Say which with --decimal"),
+        ("1234", "01/02/2023", ",", ["--dates", "day-first"], "say which with --dates"),
+    ],
+)
+def test_what_reads_two_ways_is_refused_until_an_option_says(model, table, balance, joined, separator, option, message):
+    name = save("rows.csv", as_csv(table.assign(balance=balance, joined=joined), sep=separator))
+    assert message in refusal("predict", model, name, "-o", "answers.csv")
+    due = diffident.load(model).predict_error(table.assign(balance=1234, joined="2023-02-01"))
+    np.testing.assert_allclose(answers(model, name, *option), due, rtol=1e-6)
+
+
+def test_a_model_remembers_how_training_spelled_dates(table):
+    fit(SAVED_AS["day first"](table))
+    loaded = diffident.load("model.dfd")
+    due = loaded.predict_error(table.assign(joined="2023-12-01"))
+    np.testing.assert_array_equal(loaded.predict_error(table.assign(joined="01/12/2023")), due)
+    np.testing.assert_allclose(answers("model.dfd", save("new.csv", as_csv(table.assign(joined="01/12/2023")))), due)
+
+
+def test_sheets_that_fit_alike_need_a_choice(model, table):
+    name = workbook(May=cells_of(table[:50]), June=cells_of(table[50:]))
+    assert "'May', 'June' in rows.xlsx. Choose with --sheet" in refusal("predict", model, name, "-o", "answers.csv")
+    assert len(answers(model, name, "--sheet", "june")) == 70
+    assert "no sheet 'July'" in refusal("predict", model, name, "-o", "answers.csv", "--sheet", "July")
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows():
+    with xlsxwriter.Workbook("rows.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["region", "x"])
+        sheet.merge_range(1, 0, 2, 0, "North")
+        sheet.write_column(1, 1, [1e-12, 2, 3])
+    assert joined(list(DataFile("rows.xlsx").batches())).rows() == [("North", 1e-12), ("North", 2), (None, 3)]
+
+
+def test_an_encoding_is_found_however_late_it_shows_and_can_be_named():
+    name = save("rows.csv", ("x,name\n" + "1,plain\n" * 200_000 + "2,Größe für Müller\n").encode("cp1252"))
+    assert joined(list(DataFile(name).batches()))["name"][-1] == "Größe für Müller"
+    assert "name its --encoding" in DataFile(name).notes[0]
+    assert "--encoding" in refusal("fit", name, "--target", "name", "-o", "model.dfd", "--encoding", "utf-8")
+
+
+@pytest.mark.parametrize("suffix", ["csv.gz", "tsv.zst", "jsonl.xz", "zip", "xlsx", "parquet"])
+def test_what_is_written_reads_back_as_it_was_typed(model, table, suffix, tiny_batches):
+    rows = pd.concat([table] * 3, ignore_index=True).assign(code="007", price="1.50", memo='5" and\n7", too')
+    run("predict", model, save("rows.csv", as_csv(rows)), "-o", f"answers.{suffix}")
+    read = joined(list(DataFile(f"answers.{suffix}").batches()))
+    assert read[["code", "price", "memo"]].unique().rows() == [("007", "1.50", '5" and\n7", too')]
+    assert read["age"].cast(int).to_list() == rows.age.tolist()
+    assert read["prediction"].to_list() == diffident.load(model).predict(rows).tolist()
+
+
+def test_a_workbook_gets_numbers_dates_and_no_formula(model, table):
+    rows = pl.from_pandas(table).with_columns(pl.col("joined").str.to_date(), memo=pl.lit("=1+1"), big=10**17 + 1)
+    rows.write_parquet("rows.parquet")
+    run("predict", model, "rows.parquet", "-o", "answers.xlsx")
+    header, first = (
+        CalamineWorkbook.from_path("answers.xlsx").get_sheet_by_index(0, load_merged_cells=False).to_python(nrows=2)
+    )
+    first = dict(zip(header, first, strict=True))
+    assert (first["age"], first["memo"], first["big"]) == (table.age[0], "=1+1", str(10**17 + 1))
+    assert first["joined"] == datetime.date.fromisoformat(table.joined[0])
+    assert b"<f>" not in zipfile.ZipFile("answers.xlsx").read("xl/worksheets/sheet1.xml")
+
+
+def test_json_keeps_keys_that_come_late_and_nested_values(model, table, tiny_batches):
+    records = [*json.loads(table[:9].to_json(orient="records"))]
+    records[8] |= {"tags": ["=a", "b"], "id": 2**62 + 1}
+    name = save("rows.jsonl", "\n".join(map(json.dumps, records)))
+    for output in ("answers.jsonl", "answers.csv"):
+        run("predict", model, name, "-o", output)
+    with open("answers.jsonl", encoding="utf-8") as file:
+        assert json.loads(file.readlines()[8]).items() > records[8].items()
+    assert json.loads(pd.read_csv("answers.csv").tags[8]) == ["=a", "b"]
+
+
+def test_pipes_in_and_out(model, table):
+    command = [sys.executable, "-m", "diffident", "predict", model, "-", "-o", "-"]
+    piped = subprocess.run(command, input=gzip.compress(as_csv(table).encode()), capture_output=True, check=True)
+    assert pd.read_csv(io.BytesIO(piped.stdout)).prediction.tolist() == diffident.load(model).predict(table).tolist()
+    assert b"to standard output" in piped.stderr
+
+    lines = CliRunner().invoke(
+        main, ["predict", str(model), "-", "-o", "-"], table.to_json(orient="records", lines=True)
+    )
+    assert list(json.loads(lines.stdout.splitlines()[0])) == [*table, "prediction", "expected_error"]
+    assert "standard input is empty" in refusal("fit", "-", "--target", "label", "-o", "model.dfd")
+    assert "would both use standard output" in refusal("predict", model, "-", "-o", "-", "--json")
+
+
+DAMAGED = {
+    "cut short or damaged": lambda X: save("rows.csv.gz", gzip.compress(as_csv(X).encode())[:-40]),
+    "cannot be read as a table": lambda X: save("rows.parquet", X.to_parquet()[:-40]),
+    "it may be cut short": lambda X: save("rows.xlsx", b"PK\x03\x04 and no more"),
+    "cannot be read as a workbook": lambda X: zipped(**{"[Content_Types].xml": "<a/>"}),
+    "holds 2 files": lambda X: zipped(a=as_csv(X), b=as_csv(X)),
+    "is not text": lambda X: save("rows.csv", b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 9),
+    "Line 2 of rows.csv opens a quote": lambda X: save("rows.csv", with_second_line(as_csv(X), '1,2,"open,,,a')),
+    "Line 122 of rows.csv opens a quote": lambda X: save("rows.csv", as_csv(X) + '1,2,"cut sho'),
+    "Line 3 of rows.jsonl is not valid": lambda X: save("rows.jsonl", '{"label": 1}\n\n{"label": 2,}\n'),
+    "count of days": lambda X: save("rows.csv", as_csv(X.assign(joined=45000))),
+    "folder with no Parquet": lambda X: ".",
+    "the limit is 100,000": lambda X: save("rows.csv", (",".join(map(str, range(100_001))) + "\n") * 2),
+    "over 10,000,000 characters": lambda X: save("rows.csv", as_csv(X) + "1,2," + "x" * 10_000_002 + ",,,a\n"),
+}
+
+
+@pytest.mark.parametrize(("message", "save_as"), DAMAGED.items(), ids=DAMAGED)
+def test_a_file_that_cannot_be_read_is_refused_by_its_cause(model, table, message, save_as):
+    name = save_as(table)
+    assert message in refusal("predict", model, name, "-o", "answers.csv")
+    assert not [name for name in os.listdir() if "answers" in name]
+
+
+def test_too_many_classes_and_too_long_a_cell_are_refused():
+    for n_classes in (5001, 30_000):
+        name = save("rows.csv", "x,label\n" + "".join(f"{n % 7},c{n}\n" for n in range(n_classes)))
+        assert "the limit is 5,000" in refusal("fit", name, "--target", "label", "-o", "model.dfd")
+    with pytest.raises(ValueError, match="over 10,000,000 characters"):
+        diffident.DifferentialClassifier().fit(pd.DataFrame({"text": ["a " * 5_000_001, "b"]}), [0, 1])
+
+
+texts = st.text(st.sampled_from("ab1 ,;\"\n'é=-"), min_size=1, max_size=6)
+
+
+@with_fixtures
+@given(st.lists(st.tuples(texts, texts), min_size=1, max_size=30), st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
+def test_any_cells_come_back_with_their_line_numbers(monkeypatch, rows, quoting):
+    monkeypatch.setattr(delimited, "BATCH_BYTES", 0)
+    rows = [(str(number), *cells) for number, cells in enumerate(rows * 20)]
+    with open("rows.csv", "w", encoding="utf-8", newline="") as file:
+        csv.writer(file, quoting=quoting).writerows([("n", "p", "q"), *rows])
+    batches = list(DataFile("rows.csv", ["n"]).batches())
+    assert joined(batches).rows() == rows
+    heights = [1 + "".join(row).count("\n") for row in rows]
+    assert np.concatenate([batch.lines for batch in batches]).tolist() == (2 + np.cumsum([0, *heights[:-1]])).tolist()
+
+
+def test_stray_quotes_join_no_rows():
+    name = save("rows.csv", 'n,size\n1,5" wide\n2,plain\n3,7" wide\n')
+    assert joined(list(DataFile(name).batches()))["size"].to_list() == ['5" wide', "plain", '7" wide']
+
+
+PIECES = [
+    b",",
+    b";",
+    b'"',
+    b"\n",
+    b"\r",
+    b"\0",
+    b"\xff",
+    b" ",
+    b"-",
+    b"1e999",
+    b"NA",
+    b"{",
+    b"[",
+    b"}",
+    b"31/31/2023",
+    b"9" * 40,
+]
+edits = st.lists(
+    st.tuples(st.floats(0, 1), st.integers(0, 12), st.sampled_from(PIECES) | st.binary(max_size=3)),
+    min_size=1,
+    max_size=4,
+)
+
+
+def edited(content, edits):
+    for place, n_removed, piece in edits:
+        at = int(place * len(content))
+        content = content[:at] + piece + content[at + n_removed :]
+    return content
+
+
+@with_fixtures
+@pytest.mark.parametrize("form", ["day first", "json lines", "parquet", "xlsx", "gz"])
+@given(edits=edits)
+def test_a_damaged_file_is_answered_or_refused_and_never_crashes(model, table, form, edits):
+    name = SAVED_AS[form](table[:8])
+    with open(name, "rb") as file:
+        save(name, edited(file.read(), edits))
+    result = CliRunner().invoke(main, ["predict", str(model), name, "-o", "answers.csv"], catch_exceptions=False)
+    assert result.exit_code == 0 or (result.exit_code == 2 and ("rows." in result.stderr or "column" in result.stderr))
+
+
+ODD = [
+    "",
+    "NA",
+    "0",
+    "1",
+    "-1.5",
+    "1,5",
+    "1.234",
+    "1e308",
+    "-inf",
+    "true",
+    "2024-02-30",
+    "01/13/2024",
+    "a",
+    "a b c d",
+    "=1",
+    "١٢",
+]
+odd_columns = st.lists(st.sampled_from(ODD), min_size=1, max_size=4)
+
+
+@settings(with_fixtures, max_examples=15)
+@given(
+    st.lists(odd_columns, min_size=2, max_size=3),
+    st.integers(1, 25),
+    st.sampled_from([[], ["--max-error", "30%"], ["--time", "c1"]]),
+)
+def test_any_table_is_fitted_and_answered_or_else_refused(columns, n_rows, options):
+    frame = pd.DataFrame({f"c{at}": np.resize(cells, n_rows) for at, cells in enumerate(columns)})
+    name = save("rows.csv", as_csv(frame))
+    result = CliRunner().invoke(
+        main, ["fit", name, "--target", "c0", "-o", "model.dfd", *options], catch_exceptions=False
+    )
+    assert result.exit_code in (0, 2)
+    if not result.exit_code:
+        assert np.isfinite(answers("model.dfd", name)).all()
