@@ -221,7 +221,9 @@ class Chooser:
         if self.is_random or self.module.encoder_ is None:
             return rows.positions[np.argsort(keys, kind="stable")[: self.n]]
         inputs = self.module.encoder_.encode(rows.table)
-        points = sparse.hstack([inputs.dense, inputs.matrix], format="csr") if inputs.sparse_width else inputs.dense
+        points: Any = inputs.dense
+        if inputs.sparse_width:  # as a matrix, whose indices are as narrow as scikit-learn wants them
+            points = sparse.csr_matrix(sparse.hstack([inputs.dense, inputs.matrix]).tocoo())
         worth = -keys * np.where(self._is_fresh(rows), 1, 1e-100)
         return rows.positions[spread_out(points, worth, min(self.n, rows.n_rows))]
 

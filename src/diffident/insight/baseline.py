@@ -15,7 +15,7 @@ from diffident.table.source import Table
 
 _MOST_COLUMNS = 1000
 _CELLS = 400  # about; more only where the columns are many
-_SAMPLE_CELLS = 500_000
+_SAMPLE_CELLS = _SAMPLE_CHARACTERS = 500_000
 _RIDGE = 30.0  # in rows
 _NONE = np.empty(0)
 
@@ -81,7 +81,11 @@ class Baseline:
         columns = usable_columns(batch.table, layout, NUMBER, CATEGORY, TEXT)
         columns = columns[:: len(columns) // _MOST_COLUMNS + 1]
         most_rows = int(np.clip(_SAMPLE_CELLS // (len(columns) + 1), 2000, 20_000))
-        some = batch.sample(min(most_rows, 4000) if TEXT in layout.kinds else most_rows)
+        if texts := layout.locate(batch.table)[layout.of_kind(TEXT)].tolist():
+            few = batch.sample(50).table
+            length = sum(len(text) for column in texts for text in few.texts(column)[1]) / few.n_rows
+            most_rows = int(np.clip(_SAMPLE_CHARACTERS / (length + 1), 150, min(most_rows, 6000)))
+        some = batch.sample(most_rows)
         each = _CELLS // (len(columns) + 1)
 
         def cut_by(rows: Observed) -> tuple[Baseline, sparse.csr_array]:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +15,7 @@ from diffident.table.dates import read_dates
 from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
 from diffident.table.source import Table
-from diffident.table.text import tokens
+from diffident.table.text import Corpus
 from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, Vocabulary
 
 _MOST_SPARSE_COLUMNS = 200
@@ -53,7 +52,7 @@ def kind_of(layout: Layout, column: int) -> str:
 
 
 def read_columns(table: Table, layout: Layout, columns: Sequence[int]) -> Iterator[Any]:
-    """Each column as numbers, or as codes with their distinct texts."""
+    """Each column as numbers, or as codes with their distinct texts; those of free text as a `Corpus`."""
     if not layout.kinds:
         chosen = table.sparse_rows()[:, list(columns)].tocsc()
         yield from (chosen[:, [at]].toarray()[:, 0].astype(np.float64) for at in range(len(columns)))
@@ -63,12 +62,27 @@ def read_columns(table: Table, layout: Layout, columns: Sequence[int]) -> Iterat
         kind, position = layout.kinds[column], int(positions[column])
         if kind == DATE:
             yield (read_dates(table, position)[0] - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+        elif kind == TEXT:
+            yield table.texts(position)[0], table.corpus(position)
         else:
             yield table.numbers(position) if kind == NUMBER else table.texts(position)
 
 
-def words_of(text: str) -> set[str]:
-    return {word for word in tokens(text) if word[0].isalnum()}
+def _words_by_text(corpus: Corpus) -> sparse.csr_array:
+    """Distinct texts by words, 1 where the text has the word."""
+    shape = len(corpus.starts) - 1, len(corpus.words)
+    found = sparse.csr_array((np.ones(len(corpus.codes), bool), corpus.codes, corpus.starts), shape, copy=True)
+    found.sum_duplicates()
+    return found.astype(np.float32)
+
+
+def word_members(corpus: Corpus, words: Sequence[str], first_cell: int, n_cells: int) -> sparse.csr_array:
+    """Distinct texts by cells, of which `words` have those from `first_cell` on."""
+    cell_of = {word: cell for cell, word in enumerate(words, first_cell)}
+    cells = np.array([cell_of.get(word, -1) for word in corpus.words], int)
+    known = np.flatnonzero(cells >= 0)
+    picking = sparse.csr_array((np.ones(len(known), np.float32), (known, cells[known])), (len(cells), n_cells))
+    return _words_by_text(corpus) @ picking
 
 
 def usable_columns(table: Table, layout: Layout, *kinds: str) -> list[int]:
@@ -79,11 +93,15 @@ def usable_columns(table: Table, layout: Layout, *kinds: str) -> list[int]:
     return sorted(np.argsort(-counts, kind="stable")[:_MOST_SPARSE_COLUMNS].tolist())
 
 
+def _read_order(layout: Layout) -> np.ndarray:
+    return np.array(layout.of_kind(NUMBER, CATEGORY, DATE, TEXT), int) if layout.kinds else np.arange(layout.n_columns)
+
+
 @dataclass
 class Cells:
     """The cells of several columns, flat so that they store small."""
 
-    positions: np.ndarray
+    places: np.ndarray  # among the columns that a model reads, which outlasts a reordering of the layout
     n_cuts: np.ndarray
     cuts: np.ndarray
     texts: list[list[str]]  # for each column of categories or words
@@ -96,14 +114,15 @@ class Cells:
             kind = kind_of(layout, column)
             cuts.append(_cuts(values, n_ranges) if kind in (NUMBER, DATE) else [])
             if kind in (CATEGORY, TEXT):
-                counts = _count_texts(values[0], values[1], kind == TEXT)
+                counts = _count_texts(values[0], values[1])
                 common = sorted(counts, key=lambda text: (-counts[text], text))[:n_texts]
                 texts.append([t for t in common if counts[t] >= MIN_ROWS_AS_TEXT and len(t) <= _LONGEST_TEXT])
-        return cls(np.array(columns, int), np.array(list(map(len, cuts)), int), np.concatenate([[], *cuts]), texts)
+        places = np.argsort(order := _read_order(layout))[np.searchsorted(np.sort(order), columns)]
+        return cls(places, np.array(list(map(len, cuts)), int), np.concatenate([[], *cuts]), texts)
 
     def columns(self, layout: Layout) -> list[Column]:
         found, first, texts = [], 0, iter(self.texts)
-        for position, cuts in zip(self.positions.tolist(), self._split_cuts, strict=False):
+        for position, cuts in zip(_read_order(layout)[self.places].tolist(), self._split_cuts, strict=False):
             kind = kind_of(layout, position)
             own = next(texts) if kind in (CATEGORY, TEXT) else []
             width = {CATEGORY: len(own) + 1, TEXT: len(own)}.get(kind, len(cuts) + 2)
@@ -122,9 +141,10 @@ class Cells:
         shape = table.n_rows, columns[-1].cells.stop if columns else 0
         codes = np.empty((sum(column.kind != TEXT for column in columns), table.n_rows), np.int32)
         lines, with_words = iter(codes), []
-        for column, values in zip(columns, read_columns(table, layout, self.positions.tolist()), strict=True):
+        read = read_columns(table, layout, [column.position for column in columns])
+        for column, values in zip(columns, read, strict=True):
             if column.kind == TEXT:
-                with_words.append(_word_members(column, values[1], shape[1])[values[0]])
+                with_words.append(word_members(values[1], column.texts, column.cells.start, shape[1])[values[0]])
             elif column.kind == CATEGORY:
                 found = Vocabulary(column.texts, np.empty(0, np.int64)).positions(values[1], forgiving=True)
                 next(lines)[:] = (found % (len(column.texts) + 1) + column.cells.start)[values[0]]
@@ -153,16 +173,10 @@ def cell_effects(members: sparse.csr_array, values: np.ndarray, ridge: float) ->
     return np.rint(effects / step) * step
 
 
-def _word_members(column: Column, texts: list[str], n_cells: int) -> sparse.csr_array:
-    cell_of = {word: cell for cell, word in enumerate(column.texts, column.cells.start)}
-    found = [[cell_of[word] for word in words_of(text) if word in cell_of] for text in texts]
-    cells, starts = np.array([cell for some in found for cell in some], np.int32), np.cumsum([0, *map(len, found)])
-    return sparse.csr_array((np.ones(len(cells), np.float32), cells, starts), (len(texts), n_cells))
-
-
-def _count_texts(codes: np.ndarray, texts: list[str], as_words: bool) -> dict[str, int]:
-    if as_words:  # copies of a text count once, so that no single text can put its words in a model file
-        return Counter(word for text in texts for word in words_of(text))
+def _count_texts(codes: np.ndarray, texts: list[str] | Corpus) -> dict[str, int]:
+    if isinstance(texts, Corpus):  # copies of a text count once, so that none alone can put its words in a model file
+        counts = np.bincount(_words_by_text(texts).indices, minlength=len(texts.words)).tolist()
+        return {word: count for word, count in zip(texts.words, counts, strict=True) if word[0].isalnum()}
     return dict(zip(texts, np.bincount(codes, minlength=len(texts)).tolist(), strict=True))
 
 

@@ -1,17 +1,18 @@
 """Which rows to label: close calls, spread out, away from regions where labels have looked random."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse, special
+from sklearn.exceptions import ConvergenceWarning
 
 from diffident.insight.cells import cell_effects
-from diffident.table.prototypes import squared_distances
 
-CANDIDATES_PER_ROW = 4
+CANDIDATES_PER_ROW = 3
 _ROWS_PER_ROUND = 250
-_NOISY = 0.4  # of the way from a usual region to pure chance
+_NOISY = 0.43  # of the way from a usual region to pure chance
 
 
 @dataclass
@@ -50,7 +51,7 @@ class NoiseMap:
 
     def reducible(self, members: sparse.csr_array, regions: np.ndarray) -> np.ndarray:
         """Near 1 where labels have helped, and near 0 where they have not."""
-        return special.expit(12 * (_NOISY - (self._level(members, regions) - self.usual) / self.span))
+        return special.expit(18 * (_NOISY - (self._level(members, regions) - self.usual) / self.span))
 
 
 def rank_chance(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -77,24 +78,19 @@ def closeness(scores: np.ndarray) -> np.ndarray:
 
 
 def spread_out(points: Any, worth: np.ndarray, n: int) -> np.ndarray:
-    """Take the worthiest row, discount its neighbours, and repeat. Returns `n` positions, the best first."""
+    """Cluster the worthiest rows and take the middle row of each cluster. Returns `n` positions, the best first."""
+    from sklearn.cluster import KMeans  # answering never needs it
+
     chosen: list[int] = []
     left = np.argsort(-worth, kind="stable")
     while len(chosen) < n:
         n_now = min(n - len(chosen), _ROWS_PER_ROUND)
         candidates = left[: CANDIDATES_PER_ROW * n_now]
-        some = points[candidates]
-        if sparse.issparse(some):
-            products = (some @ some.T).toarray()
-            distances = np.maximum(products.diagonal() + products.diagonal()[:, None] - 2 * products, 0)
-        else:
-            distances = squared_distances(some, some)
-        reach = np.median(np.sort(distances, axis=1)[:, min(CANDIDATES_PER_ROW, len(candidates) - 1)]) + 1e-9
-        logs, picks = np.log(worth[candidates] + 1e-300), []
-        for _ in range(n_now):
-            picks.append(best := int(logs.argmax()))
-            logs += np.log1p(-0.9 * np.exp(-distances[best] / reach))
-            logs[best] = -np.inf
+        weights = worth[candidates] / (worth[candidates[0]] + 1e-300) + 1e-6
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct rows than clusters
+            clusters = KMeans(n_now, n_init=1, max_iter=5, random_state=0)
+            middles = clusters.fit_transform(points[candidates], sample_weight=weights).argmin(axis=0)
+        picks = np.sort(np.argsort(~np.isin(np.arange(len(candidates)), middles), kind="stable")[:n_now])
         chosen += candidates[picks].tolist()
         left = np.delete(left, picks)
     return np.array(chosen, np.intp)

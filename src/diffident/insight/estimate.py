@@ -171,6 +171,8 @@ class Estimator:
             center = float(np.clip(miss / max(unsure, baseline.unsureness), -1, 1))
         down = np.hypot(_SHIFT_DOWN * moved, _SURPRISE_DOWN * surprise)
         up = np.hypot(_SHIFT_UP * moved, _SURPRISE_UP * surprise)
+        if not self.scale.is_probability:  # an offset on the log odds moves a mean by about this share of itself
+            down, up = 0.6 * down, 0.6 * up
         return (
             _Prior(
                 _SHRINK * (1 - np.exp(-surprise)), center, down, up, inflation, _gap(sums), bool(moved or unfamiliar)

@@ -30,7 +30,7 @@ class Monitor:
         self.sample.offer(batch, self.rng.random(batch.n_rows))
         codes, keys = self.periods.codes(*time) if time else (np.zeros(batch.n_rows, int), [0])
         baseline = self.estimator.baseline
-        step = _CELLS_PER_STEP // (len(baseline.cells.positions) + 10 if baseline else 10)
+        step = _CELLS_PER_STEP // (len(baseline.cells.places) + 10 if baseline else 10)
         parts = np.array_split(np.arange(batch.n_rows), batch.n_rows // step + 1)
         sums = sum(self.estimator.sums(batch.take(rows), codes[rows], len(keys)) for rows in parts)
         self._total += np.sum(sums, axis=0)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse, special
 
 from diffident.guarantee.bounds import check_confidence_level
-from diffident.insight.cells import Cells, Column, read_columns, usable_columns, words_of
+from diffident.insight.cells import Cells, Column, read_columns, usable_columns, word_members
 from diffident.table.copies import find_copies, row_keys
 from diffident.table.encoder import Layout
 from diffident.table.estimator import is_count
@@ -39,7 +39,7 @@ class Condition(NamedTuple):
         if self.test in ("<=", ">"):
             return cells <= self.values[0] if self.test == "<=" else cells > self.values[0]
         if self.column.kind == TEXT:
-            found = np.array([self.values[0] in words_of(text) for text in cells[1]])[cells[0]]
+            found = word_members(cells[1], self.values, 0, 1).toarray()[cells[0], 0] > 0
         else:
             found = np.array([text in self.values for text in cells[1]])[cells[0]] if self.values else np.isnan(cells)
         return ~found if self.test in ("is not", "lacks") else found
