@@ -14,7 +14,8 @@ n_rows, rng = int(sys.argv[1]), np.random.default_rng(int(sys.argv[1]))
 x = rng.normal(size=(n_rows, 8)).round(3)
 label = np.where(x[:, 0] * x[:, 1] + x[:, 2] > rng.logistic(size=n_rows) / 5, "yes", "no")
 day = np.datetime64("2026-01-01") + np.arange(n_rows) * 365 // n_rows
-pl.DataFrame(x).with_columns(plan=rng.choice(list("abcde"), n_rows), day=day, label=label, blank=None).write_csv(sys.argv[2])
+table = pl.DataFrame(x).with_columns(plan=rng.choice(list("abcde"), n_rows), day=day, label=label, blank=None)
+table.write_csv(sys.argv[2])
 """
 COMMANDS = {
     "predict": "predict model.dfd rows.csv -o out.csv",
@@ -36,8 +37,8 @@ def run(options):
     rows = {}
     with tempfile.TemporaryDirectory() as folder:
         measure(folder, "-c", WRITE, "5000", "train.csv")
-        fit = "-m diffident fit train.csv --target label --ignore day --ignore blank --max-error 5% -o model.dfd --jobs 1 -q"
-        measure(folder, *fit.split())
+        fit = "fit train.csv --target label --ignore day --ignore blank --max-error 5% -o model.dfd --jobs 1 -q"
+        measure(folder, "-m", "diffident", *fit.split())
         for n_rows in (1000, 1_000_000, 3_000_000):
             measure(folder, "-c", WRITE, str(n_rows), "rows.csv")
             row = rows[f"{n_rows:,} rows"] = {}

@@ -135,6 +135,23 @@ def test_a_model_from_the_command_line_knows_its_columns_and_its_target(customer
     assert "Error against model size" in Path("fit.html").read_text(encoding="utf-8")
 
 
+def test_labels_as_people_type_them(saved, customers):
+    X, y = customers(300, seed=1)
+    typed = np.select([X.index < 100, X.index < 110, X.index < 112], [np.char.upper(y), " n/a ", "paused"], y)
+    X.assign(label=typed).to_csv("typed.csv", index=False)
+    summary = audited(saved, "typed.csv")
+    assert (summary["n_labelled"], {each["class"] for each in summary["classes"]}) == (290, {"stay", "leave", "paused"})
+    assert any("no class 'paused'" in note for note in summary["notes"])
+
+
+def test_a_model_fitted_on_an_array_reads_the_columns_beside_the_target(rng):
+    X = rng.normal(size=(400, 2))
+    diffident.save(linear().fit(X[:200], X[:200, 0] > 0), "array.dfd")
+    pd.DataFrame({"y": X[200:, 0] > 0, "a": X[200:, 0], "b": X[200:, 1]}).to_csv("new.csv", index=False)
+    summary = audited("array.dfd", "new.csv", "--target", "y")
+    assert (summary["n_labelled"], summary["estimate"]["value"] < 0.1) == (200, True)
+
+
 def test_files_in_parts_give_what_python_gives_for_the_whole(model, saved, customers):
     X, y = customers(3000, seed=1)
     known, days = np.arange(3000) % 3 > 0, np.datetime64("2026-03-01") + np.arange(3000) // 100

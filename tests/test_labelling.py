@@ -69,3 +69,10 @@ def test_a_log_of_texts_with_no_scores(tickets, rng):
     chosen = module.choose_to_label(texts[600:], 10, prediction=said[600:])
     assert len(set(chosen)) == 10
     assert np.mean((said != labels)[600:][chosen]) > 0.5
+
+
+def test_a_log_with_no_inputs_goes_by_its_scores(rng):
+    scores, y = rng.random(1000), rng.random(1000) < 0.5
+    said = y ^ (rng.random(1000) > 0.5 + scores / 2)
+    module = ConfidenceModule(random_state=0).fit(None, y, prediction=said, scores=scores)
+    assert scores[module.choose_to_label(None, 20, prediction=said, scores=scores)].max() < 0.3

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from diffident.cli.observing import ObservedFile, load_answerer
@@ -21,7 +22,7 @@ from diffident.store.spellings import Spellings
 from diffident.store.writing import PathLike
 from diffident.table.dates import look_like_dates
 from diffident.table.kinds import DATE, NUMBER
-from diffident.table.source import Table, find_column
+from diffident.table.source import Table
 
 
 def run(
@@ -51,20 +52,18 @@ def audit_files(
     auditor, times, n_rows, has_target = Auditor(answerer.model), _Times(), 0, False
     sources: list[dict[str, Any]] = []
     notes: list[str] = []
-    n_batches = itertools.count()
+    n_batches, group_column = itertools.count(), getattr(answerer.model, "group_column", None)
     with ExitStack() as bars:
         for source in data:
-            file, first_row = ObservedFile(answerer, source, target), n_rows
-            group = file.find(getattr(answerer.model, "group_column", None))
-            time_column = time and file.names[find_column(time, file.names)]
+            file, first_row = ObservedFile(answerer, source, target, time), n_rows
+            group = file.find(group_column)
             for rows, seen in file.batches(first_row):
                 if next(n_batches) == 1:  # a short file needs no bar
                     bars.enter_context(progress_bar("Auditing", None, not quiet))
-                seen.groups = rows.batch.frame[group].cast(pl.String).to_numpy() if group else None
+                groups = rows.batch.frame[group].cast(pl.String).to_numpy() if group else np.full(seen.n_rows, None)
+                seen.groups = None if group_column is None else groups
                 with naming_lines(rows.batch):
-                    auditor.add(
-                        seen, (times.read(rows, time_column, file.answered.spellings), 0) if time_column else None
-                    )
+                    auditor.add(seen, (times.read(rows, file.time, file.answered.spellings), 0) if file.time else None)
                 n_rows += seen.n_rows
             sources.append({"name": str(source), "n_rows": n_rows - first_row})
             notes += file.answered.file.notes

@@ -9,7 +9,7 @@ import polars as pl
 from diffident.confidence.auditing import observed
 from diffident.insight.observed import Observed
 from diffident.report.summary import module_of
-from diffident.store.answers import AnsweredBatch, AnsweredFile, Answerer
+from diffident.store.answers import AnsweredBatch, AnsweredFile, Answerer, Answering
 from diffident.store.data_files import naming_lines
 from diffident.store.model_file import load
 from diffident.store.targets import read_amounts, read_labels
@@ -25,12 +25,17 @@ def load_answerer(path: Path) -> Answerer:
 
 
 class ObservedFile:
-    def __init__(self, answerer: Answerer, data: PathLike, target: str | None) -> None:
+    def __init__(self, answerer: Answerer, data: PathLike, target: str | None, time: str | None = None) -> None:
         """`target` must be there if it is given. That of training may be absent."""
         self.module, self.answered = module_of(answerer.model), AnsweredFile(answerer, data)
         self.names = self.answered.file.names
         self.wanted_target = target or getattr(self.module, "target_", None)
         self.target = self.names[find_column(target, self.names)] if target else self.find(self.wanted_target)
+        self.time = time and self.names[find_column(time, self.names)]
+        self._answering: Answering = self.answered
+        if answerer.kinds is None and len(self.names) > self.module.layout_.n_columns:  # fitted on an array
+            inputs = [name for name in self.names if name not in (self.target, self.time)]
+            self._answering = Answering(answerer, inputs, self.answered.spellings)
 
     def find(self, name: object) -> str | None:
         if not isinstance(name, str) or name in self.names:
@@ -39,7 +44,7 @@ class ObservedFile:
         return None if position is None else self.names[position]
 
     def batches(self, first_row: int = 0) -> Iterator[tuple[AnsweredBatch, Observed]]:
-        for rows in self.answered:
+        for rows in self._answering.answer(self.answered.file.batches()):
             assert rows.expected_error is not None
             with naming_lines(rows.batch):
                 said = rows.prediction, rows.expected_error, rows.accept
@@ -54,11 +59,12 @@ class ObservedFile:
         column = rows.batch.frame[self.target]
         if self.module.error != "failure" or self.module.tolerance:
             return read_amounts(column, self.answered.spellings)
-        if column.dtype == pl.String:  # NA and its like are labels still to come, unless the model has such a class
-            gaps = MISSING_WORDS - self._classes(rows)
-            column = column.set(column.str.strip_chars().str.to_lowercase().is_in(list(gaps)).fill_null(False), None)
-        return read_labels(column)
-
-    def _classes(self, rows: AnsweredBatch) -> set[str]:
+        if column.dtype != pl.String:
+            return read_labels(column)
         known = getattr(self.answered.answerer.model, "classes_", rows.prediction)
-        return {label.strip().lower() for label in set(np.ravel(known).tolist()) if isinstance(label, str)} - {""}
+        classes = [label for label in dict.fromkeys(np.ravel(known).tolist()) if isinstance(label, str) and label]
+        # NA and its like are labels still to come, and "Yes" is "yes", unless the model has such a class.
+        meant = dict.fromkeys(MISSING_WORDS) | {spelling: classes[at] for spelling, at in loose_index(classes).items()}
+        strays = set(column.drop_nulls().unique()) - set(classes)
+        fixes = {text: meant[key] for text in strays for key in (loosely(text), text.strip()) if key in meant}
+        return read_labels(column.replace(fixes) if fixes else column)

@@ -14,7 +14,7 @@ from diffident.insight.choosing import CANDIDATES_PER_ROW, NoiseMap, closeness, 
 from diffident.insight.estimate import Estimate, Estimator
 from diffident.insight.monitor import Monitor
 from diffident.insight.observed import Observed, Reservoir
-from diffident.table.copies import row_keys
+from diffident.table.copies import repeats_are_expected, row_keys
 from diffident.table.estimator import check_choice, is_count
 from diffident.table.kinds import CATEGORY, NUMBER
 from diffident.table.labelled import Labelled
@@ -192,10 +192,12 @@ class Chooser:
         self.shortlist.offer(rows, np.where(rows.is_labelled, np.inf, keys))
 
     def _is_fresh(self, rows: Observed) -> np.ndarray:
-        """False for a row that fitting has seen, and for all copies of a row but one."""
+        """False for a row that fitting has seen, and for all copies of a row but one, unless rows repeat by chance."""
         keys, fresh = row_keys(rows.table, self.module.layout_), np.zeros(rows.n_rows, bool)
-        fresh[np.unique(keys, return_index=True)[1]] = True
-        return fresh & ~np.isin(keys, self.module.seen_keys) if np.ptp(keys) else np.ones(rows.n_rows, bool)
+        first = np.unique(keys, return_index=True)[1]
+        fresh[first] = ~np.isin(keys[first], self.module.seen_keys)
+        is_moot = fresh.all() or len(first) == 1 or repeats_are_expected(rows.table, self.module.layout_, first)
+        return fresh | is_moot
 
     def _worth(self, rows: Observed, scores: np.ndarray | None, luck: np.ndarray) -> np.ndarray:
         module, baseline = self.module, getattr(self.module, "baseline_", None)
@@ -218,9 +220,9 @@ class Chooser:
             raise ValueError("Every row has a label already.")
         if self.is_needed and rows.n_rows < self.n:
             warnings.warn(f"Certifying needs about {self.n:,} rows, and there are only {rows.n_rows:,}.", stacklevel=3)
-        if self.is_random or self.module.encoder_ is None:
+        inputs = None if self.is_random or not self.module.encoder_ else self.module.encoder_.encode(rows.table)
+        if inputs is None or not inputs.dense.shape[1] + inputs.sparse_width:
             return rows.positions[np.argsort(keys, kind="stable")[: self.n]]
-        inputs = self.module.encoder_.encode(rows.table)
         points: Any = inputs.dense
         if inputs.sparse_width:  # as a matrix, whose indices are as narrow as scikit-learn wants them
             points = sparse.csr_matrix(sparse.hstack([inputs.dense, inputs.matrix]).tocoo())

@@ -15,6 +15,7 @@ from diffident.insight.watch import Watch
 from diffident.models.assessment import Judged, assess
 from diffident.report.summary import describe, module_of, plain_slices, rows_to_promise, with_cells
 from diffident.report.verdict import audit_notes, audit_verdict
+from diffident.table.cells import as_answer, as_text, factorize_texts
 from diffident.table.kinds import CATEGORY
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_column
@@ -113,6 +114,11 @@ class Auditor:
         found = assess(judged, self.module.is_probability_, has_classes)
         found = {name: found[name] for name in ("n_judged", "classes", "curve", "calibration", "confusions")}
         found["slices"], found["mistakes"] = plain_slices(rows.table, layout, rows.errors, rows.groups), []
+        if (known_classes := getattr(self.model, "classes_", None)) is not None and rows.truth.ndim == 1:
+            answers = {as_answer(as_text(label)) for label in known_classes}
+            found["unknown_labels"] = [
+                text for text in factorize_texts(rows.truth)[1] if as_answer(text) not in answers
+            ][:100]
         if worst := self.mistakes.rows:
             listed = mistakes(worst)
             at = worst.positions.searchsorted([each["row"] for each in listed]).tolist()

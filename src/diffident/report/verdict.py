@@ -3,8 +3,10 @@
 from typing import Any
 
 from diffident.guarantee.wording import amount, percent, wrong
+from diffident.insight.findings import short
 from diffident.table.source import quoted
 
+_SHIFTED = "The rows differ from the training rows."
 _WORSE = 1.25  # than in training, for a model with no promise
 
 
@@ -53,11 +55,11 @@ def _worry(summary: dict[str, Any], estimate: dict[str, Any]) -> str | None:
         if accepted["n_labelled"] < accepted["n_rows"] and not summary["certificate"]["bound"]:
             if accepted["low"] > limit and accepted["n_rows"] * limit >= 1:
                 return "The promise is probably broken."
-            if accepted["value"] > limit and is_whole:
+            if accepted["value"] > limit and (is_whole or estimate["shift"]):
                 return "The promise is in doubt."
         elif is_whole and summary["check"].get("error", 0) > limit:
             return "The promise is in doubt."
-    return "These rows differ from the training rows." if estimate["shift"] else None
+    return _SHIFTED if estimate["shift"] else None
 
 
 def audit_verdict(summary: dict[str, Any]) -> dict[str, Any]:
@@ -66,8 +68,8 @@ def audit_verdict(summary: dict[str, Any]) -> dict[str, Any]:
     tested = check["status"] if check else "untested"
     reasons = _tested(summary) if tested != "untested" else []
     if (accepted := estimate["accepted"]) and check and accepted["n_labelled"] < accepted["n_rows"]:
-        reasons.append(f"The error among all accepted answers is {band(accepted, is_probability)}.")
-        reasons[-1] = reasons[-1][:-1] + f"; the promise is {promised(summary)}." if len(reasons) == 1 else reasons[-1]
+        limit = "" if reasons else f"; the promise is {promised(summary)}"
+        reasons.append(f"The error among all accepted answers is {band(accepted, is_probability)}{limit}.")
     trained = amount(summary["training_error"], is_probability)
     reasons.append(f"Over every row the error is {band(estimate, is_probability)}, against {trained} in training.")
     reasons.append(f"The rows {shift_words(estimate)}.")
@@ -77,11 +79,10 @@ def audit_verdict(summary: dict[str, Any]) -> dict[str, Any]:
     if len(summary["periods"]) > 1:
         latest = summary["periods"][-1]
         if latest["n_labelled"] < latest["n_rows"] and (lately := _worry(summary, latest)):
-            error = band(latest, is_probability)
-            reasons.append(
-                f"In the latest period, {latest['period']}, the rows {shift_words(latest)}; the error is {error}."
-            )
-            worry = worry or f"In the latest period, {lately[0].lower()}{lately[1:]}".replace("these rows", "the rows")
+            moved = "" if shift_words(latest) == shift_words(estimate) else f"the rows {shift_words(latest)}, and "
+            reasons.append(f"From {latest['period']} on, {moved}the error is {band(latest, is_probability)}.")
+            if worry in (None, _SHIFTED) and lately != worry:
+                worry = f"In the latest period, {lately[0].lower()}{lately[1:]}"
     if check and not summary["n_accepted"]:
         worry = "The model accepts none of these rows."
 
@@ -126,6 +127,10 @@ def audit_notes(summary: dict[str, Any]) -> list[str]:
         notes.append(
             "An estimate without labels cannot see a change in the right answer for the same inputs, "
             "nor new kinds of row that look familiar."
+        )
+    if unknown := summary.get("unknown_labels"):
+        notes.append(
+            f"The model has no class {quoted([short(label) for label in unknown], 4)}. Such rows count as errors."
         )
     if check and not check["is_random_sample"]:
         notes.append(
