@@ -102,7 +102,7 @@ class Weigher:
             )
         features = _features(readings, pool, self.codes, *self.errors.shape)
         prior = np.zeros(features.shape[2])
-        if names == [SCORE]:
+        if names[:1] == [SCORE]:
             prior[0] = -1.0  # until errors show otherwise, a surer answer is a safer one
         fits = [
             fit_line(each, errors, self.weights, self.is_probability, prior)
@@ -122,7 +122,7 @@ class Weigher:
         gains = before - after if self.units is None else np.bincount(self.units, before - after)
         noise = np.sqrt(gains @ gains)
         # Of many candidates on few rows, one will look good by luck.
-        doubt = 2.0 if len(before) < 400 else 1.5 if len(before) < 1000 else 1.0
+        doubt = 2.5 if len(before) < 400 else 1.5 if len(before) < 1000 else 1.0
         floor = np.sum(before if self.is_probability else self.weights * self.errors.shape[1]) * least_share
         return bool(gains.sum() > max(doubt * noise, floor, 2.0))
 
