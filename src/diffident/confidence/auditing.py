@@ -52,12 +52,7 @@ class ModuleAuditing:
         max_error: float | None = None,
         random_state: Any = 0,
     ) -> np.ndarray:
-        """Positions of the rows of X that are most worth labelling, the best first.
-
-        "improve" takes 100 by default: close calls that differ from each other, away from regions
-        where labels have looked random. "certify" draws at random, by default as many as a promise of
-        `max_error` needs.
-        """
+        """Positions of the rows most worth labelling; see `ConfidentClassifier.choose_to_label`."""
         self._check_fitted()
         chooser, table = Chooser(self, n, purpose, max_error, None, random_state), Table.of(as_rows(X, prediction))
         said = Said.of(prediction, scores, table.n_rows)

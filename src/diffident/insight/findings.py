@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from diffident.guarantee.bounds import upper_bound
 from diffident.insight.observed import Observed
 from diffident.metrics import risk_coverage_curve
 from diffident.table.cells import as_text, factorize_texts
@@ -39,11 +40,15 @@ def calibration(expected: np.ndarray, errors: np.ndarray) -> list[dict[str, floa
     n_bins = int(np.clip(len(errors) ** (1 / 3) / 1.5, 2, 12))
     edges = expected[order][mass.searchsorted(mass[-1] * np.arange(1, n_bins) / n_bins)]
     bins = np.searchsorted(edges, expected)
-    parts = ((expected[bins == at], errors[bins == at]) for at in np.unique(bins))
-    return [
-        {"n_rows": len(real), "expected": float(said.mean()), "error": float(real.mean()), "spread": float(real.std())}
-        for said, real in parts
-    ]
+    is_binary, found = np.isin(errors, [0, 1]).all(), []
+    for at in np.unique(bins):
+        real, said = errors[bins == at], float(expected[bins == at].mean())
+        n_rows, mean, reach = len(real), real.mean(), 2 * real.std() / np.sqrt(len(real))
+        low, high = max(mean - reach, 0), mean + reach
+        if is_binary:
+            low, high = 1 - upper_bound(n_rows - real.sum(), n_rows, 0.025), upper_bound(real.sum(), n_rows, 0.025)
+        found.append({"n_rows": n_rows, "expected": said, "error": float(mean), "low": float(low), "high": float(high)})
+    return found
 
 
 def confusions(rows: Observed) -> list[dict[str, Any]]:
@@ -61,8 +66,8 @@ def confusions(rows: Observed) -> list[dict[str, Any]]:
 
 
 def unexpectedness(rows: Observed) -> np.ndarray:
-    """Expected over real error, so lowest for the most confident mistakes; inf where there is no mistake."""
-    is_mistake = rows.errors > 0
+    """Expected over real error, so lowest for the most confident mistakes; inf unless it is under a half."""
+    is_mistake = rows.errors > 2 * rows.expected
     return np.where(is_mistake, rows.expected / np.where(is_mistake, rows.errors, 1), np.inf)
 
 

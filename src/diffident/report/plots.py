@@ -53,16 +53,17 @@ def _tradeoff(figure: Figure, summary: dict[str, Any]) -> None:
         axes.axvspan(0, share, color=_BLUE, alpha=0.07, linewidth=0, label="accepted")
     axes.set_xlim(0, 1.02)
     axes.xaxis.set_major_formatter(_PERCENT)
-    _finish(axes)
+    is_high = certificate and certificate["max_error"] > 0.7 * max(summary["curve"]["error"])
+    _finish(axes, 1.35 if is_high else 1.05)  # the legend goes above the promise
 
 
 def _calibration(figure: Figure, summary: dict[str, Any]) -> None:
     axes = _error_axes(figure, summary, "expected error", "real error")
-    sizes, expected, errors, spreads = (
-        np.array([each[name] for each in summary["calibration"]]) for name in ("n_rows", "expected", "error", "spread")
+    expected, errors, low, high = (
+        np.array([each[name] for each in summary["calibration"]]) for name in ("expected", "error", "low", "high")
     )
-    reach = 2 * spreads / np.sqrt(sizes)
-    top = max(expected.max(), errors.max(), 1e-6) * 1.08
+    reach = np.maximum([errors - low, high - errors], 0)
+    top = max(expected.max(), errors.max(), 1e-300) * 1.03
     axes.plot([0, top], [0, top], color=_GREY, linewidth=1, label="as expected")
     axes.errorbar(
         expected, errors, reach, fmt="o", color=_BLUE, markersize=4, linewidth=1, label="found, with its range"

@@ -157,8 +157,8 @@ def _verdict(summary: dict[str, Any]) -> dict[str, Any]:
     reasons = [summary["promise"], f"If it answers every row, {overall}."]
     if not certificate["n_accepted"]:
         return {"status": "warning", "headline": "Nothing can be promised yet.", "reasons": reasons, "advice": []}
-    headline = f"It answers {percent(certificate['coverage'])} of rows under the promise"
-    headline += ", and hands off the rest." if certificate["coverage"] < 1 else "."
+    headline = f"It can answer {percent(certificate['coverage'])} of rows"
+    headline += " and hand off the rest." if certificate["coverage"] < 1 else "."
     return {"status": "ok", "headline": headline, "reasons": reasons, "advice": []}
 
 
