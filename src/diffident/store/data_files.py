@@ -29,6 +29,8 @@ class DataFile:
         with explaining_damage(self.source):
             self.reader = _reader(self.source, wanted, known)
         self.names = self.reader.names
+        if patterns := [name for name in self.names if name.startswith("^") and name.endswith("$")]:
+            raise ValueError(f"The column name {patterns[0]!r} would be taken for a pattern of names. Rename it.")
         self._skipped: dict[str, None] = {}
 
     def batches(self) -> Iterator[Batch]:

@@ -8,7 +8,7 @@ import polars as pl
 
 from diffident.store.batches import Batch
 from diffident.store.data_files import DataFile, naming_lines
-from diffident.store.numbers import NumberColumn
+from diffident.store.numbers import NumberColumn, plain_columns
 from diffident.store.sources import Source
 from diffident.table.cells import MISSING_WORDS, TRUTH_WORDS, loosely
 from diffident.table.dates import DateColumn, look_like_dates
@@ -72,6 +72,13 @@ class Spellings:
     def give_types(self, frame: pl.DataFrame, kinds: Mapping[str, str | None]) -> pl.DataFrame:
         """`typed` for any rows of the file. A bad cell is given by its row in `frame`."""
         columns = {name: frame.get_column(name) for name in kinds}
+        due = [name for name, kind in kinds.items() if kind in (None, NUMBER) and columns[name].dtype == pl.String]
+        due = [name for name in due if self._source.decimal != "," and not self._shown[NUMBER].get(name)]
+        for numbers, shows_point in plain_columns([columns[name] for name in due], [not kinds[name] for name in due]):
+            name = numbers.name
+            columns[name], self._kinds[name] = numbers, NUMBER
+            self._shown[NUMBER] |= {name: False} if shows_point else {}
+            self._guessed |= set() if kinds[name] else {name}
         read: dict[str, NumberColumn | DateColumn] = {}
         for name, kind in kinds.items():
             if columns[name].dtype == pl.String and kind in (None, NUMBER, DATE):

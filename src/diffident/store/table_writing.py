@@ -110,17 +110,28 @@ def _write_delimited(
     if encoding.lower() not in ("ascii", "utf-8"):  # Excel wrote the input, and will need the mark to read UTF-8
         file.write("\ufeff".encode())
     for number, frame in enumerate(frames):
-        safe = _as_cells(frame).with_columns(_as_text(pl.col(pl.String)))
+        safe = _as_cells(frame)
+        safe = safe.with_columns(_as_text(pl.selectors.by_name(_with_formulas(safe))))
         if not number:  # as a row, since the apostrophe could make two names equal
             header = pl.DataFrame({"names": frame.columns}).select(_as_text(pl.col("names"))).transpose()
             file.write(header.write_csv(include_header=False, separator=separator).encode())
         file.write(safe.write_csv(include_header=False, separator=separator, decimal_comma=decimal_comma).encode())
 
 
+def _is_formula(cells: Any) -> Any:
+    return cells.str.contains(_FORMULA) & ~cells.str.contains(_SIGNED_NUMBER)
+
+
+def _with_formulas(frame: pl.DataFrame) -> list[str]:
+    """The columns that have one, found in a single search, which is far quicker in a wide table."""
+    texts = [column for column in frame if column.dtype == pl.String]
+    found = _is_formula(pl.concat(texts)).arg_true() // frame.height if texts else pl.Series([])
+    return [texts[at].name for at in found.unique()]
+
+
 def _as_text(cells: pl.Expr) -> pl.Expr:
     """An apostrophe before each cell that a spreadsheet would run as a formula."""
-    is_formula = cells.str.contains(_FORMULA) & ~cells.str.contains(_SIGNED_NUMBER)
-    return pl.when(is_formula).then("'" + cells).otherwise(cells).name.keep()
+    return pl.when(_is_formula(cells)).then("'" + cells).otherwise(cells).name.keep()
 
 
 def _write_workbook(frames: Iterator[pl.DataFrame], file: IO[bytes], like: Reader) -> None:

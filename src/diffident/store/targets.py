@@ -5,7 +5,7 @@ import polars as pl
 
 from diffident.store.numbers import NumberColumn
 from diffident.store.spellings import Spellings
-from diffident.table.cells import as_answer, as_text, factorize, loosely
+from diffident.table.cells import CellError, as_answer, as_text, factorize, loosely
 from diffident.table.kinds import NUMBER
 from diffident.table.labels import as_values
 from diffident.table.vocabulary import merge_slips
@@ -41,7 +41,11 @@ def is_regression(column: pl.Series, task: str | None, tolerance: float | None) 
 def read_amounts(column: pl.Series, spellings: Spellings) -> np.ndarray:
     if not column.dtype.is_numeric():
         column = spellings.give_types(column.cast(pl.String).to_frame(), {column.name: NUMBER}).to_series()
-    return column.cast(pl.Float64).to_numpy()
+    amounts = column.cast(pl.Float64).to_numpy()
+    if (is_infinite := np.isinf(amounts)).any():
+        row = int(is_infinite.argmax())
+        raise CellError(column.name, row, amounts[row], "where a finite number is due. Correct it or leave it empty.")
+    return amounts
 
 
 def read_labels(column: pl.Series) -> np.ndarray:

@@ -35,8 +35,12 @@ def _parse(texts: Sequence[str], days: list[str]) -> np.ndarray:
 
     column = pl.Series(texts, dtype=pl.String).str.replace(_ZONE, "${1}")
     parsed = np.full(len(texts), np.datetime64("NaT", "us"))
-    for time in _TIMES:
-        for day in days:
+    # A spelling with a sign that no text has cannot fit, and trying it would cost as much as one that does.
+    absent = [sign for sign in "/-.,T年" if not column.str.contains(sign, literal=True).any()]
+    absent += [] if column.str.contains("[A-Za-z]{2}").any() else ["%b", "%B", "%p"]
+    n_colons = set(column.str.count_matches(":", literal=True).unique())
+    for time in (time for time in _TIMES if time.count(":") in n_colons):
+        for day in (day for day in days if not any(sign in day + time.removesuffix("%.f") for sign in absent)):
             unread = np.flatnonzero(np.isnat(parsed))
             if not len(unread):
                 return parsed

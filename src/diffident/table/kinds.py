@@ -92,8 +92,9 @@ def _mostly_numbers(values: np.ndarray) -> bool:
 def _numbered_identifiers(table: Table, columns: list[int], n_rows: int) -> list[int]:
     """Whole numbers that name rows: called an id and mostly distinct, or a dense run with no repeat."""
     head = next(table.number_chunks(columns))[1][:200]
-    whole = (head == np.floor(head)).all(axis=0)
-    distinct_share = (np.diff(np.sort(head, axis=0), axis=0) != 0).mean(axis=0)
+    whole = ((head == np.floor(head)) & (np.abs(head) < 1e300)).all(axis=0)
+    ordered = np.sort(head, axis=0)
+    distinct_share = (ordered[1:] != ordered[:-1]).mean(axis=0)
     found = []
     for at in np.flatnonzero(whole & (distinct_share > 0.2)):
         named = _NAMED_AS_IDENTIFIER.fullmatch(table.name(columns[at]))
