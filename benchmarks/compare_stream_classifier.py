@@ -37,7 +37,8 @@ def run(options):
         ours = [timed(percent_wrong, stream.DifferentialClassifier(seed), each) for seed, each in enumerate(shuffles)]
         seconds, error = np.median([seconds for seconds, _ in ours]), np.mean([error for _, error in ours])
         theirs = np.min([timed(percent_wrong, softmax(*each), shuffles[0]) for each in OPTIMIZERS], axis=0)
-        trees = timed(percent_wrong, forest.ARFClassifier(seed=0), shuffles[0])
+        # With every feature open to each split, the forest makes far fewer errors than by default.
+        trees = timed(percent_wrong, forest.ARFClassifier(max_features=None, seed=0), shuffles[0])
         table[data.name] = {
             "rows/s": len(rows) / seconds,
             "error %": error,
