@@ -16,7 +16,7 @@ from test_cli import fit, refusal, run
 import diffident
 from diffident import ConfidentClassifier, ConfidentRegressor, DifferentialClassifier, NetRegressor
 from diffident.cli import fitting as command
-from diffident.scale import fitting, shards, survey
+from diffident.scale import fitting, passes, shards, survey
 from diffident.scale.dealing import CERTIFYING, JUDGING, TRAINING, VALIDATING
 from diffident.scale.workers import ThisMachine
 from diffident.store import delimited
@@ -30,7 +30,7 @@ def small_is_large(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(command, "MOST_BYTES_HELD", 1000)
     monkeypatch.setattr(survey, "SURVEYED_ROWS", 2000)
-    monkeypatch.setattr(fitting, "SAMPLED_ROWS", {TRAINING: 1000, VALIDATING: 800, JUDGING: 1500, CERTIFYING: 2000})
+    monkeypatch.setattr(passes, "SAMPLED_ROWS", {TRAINING: 1000, VALIDATING: 800, JUDGING: 1500, CERTIFYING: 2000})
     monkeypatch.setattr(delimited, "BATCH_BYTES", 20_000)
     monkeypatch.setattr(shards, "_SHARD_BYTES", 100_000)
 
@@ -73,7 +73,7 @@ def test_a_file_sorted_by_class_is_learned_as_well_as_in_memory(tmp_path):
 @pytest.fixture
 def learned_from(monkeypatch):
     """The `noise` of every row that goes into a shard, which tells the rows apart."""
-    found, encode = [], fitting._encode_part
+    found, encode = [], fitting.encode_part
 
     def recording(context, batch, first_row):
         class Recorder:
@@ -83,7 +83,7 @@ def learned_from(monkeypatch):
 
         return encode((context[0], Recorder(), *context[2:]), batch, first_row)
 
-    monkeypatch.setattr(fitting, "_encode_part", recording)
+    monkeypatch.setattr(fitting, "encode_part", recording)
     return found
 
 

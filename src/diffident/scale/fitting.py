@@ -3,14 +3,13 @@
 import copy
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from diffident.confidence.module import MOST_ROWS, PREDICTION
+from diffident.confidence.module import PREDICTION
 from diffident.confidence.relations import order_inflation
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.task import Task
@@ -18,140 +17,21 @@ from diffident.differential.tuning import Fold
 from diffident.models.base import ConfidentModel
 from diffident.models.holdout import Split, places_in_order, time_values
 from diffident.progress import progress_bar
-from diffident.scale.dealing import CERTIFYING, JUDGING, TRAINING, VALIDATING, Clock, Dealer, group_keys
-from diffident.scale.samples import Sample
-from diffident.scale.shards import Shard, Shards, ShardTuner
+from diffident.scale.dealing import CERTIFYING, JUDGING, TRAINING, VALIDATING, Clock, Dealer
+from diffident.scale.passes import Plan, deal, encode_part, find_group_starts
+from diffident.scale.shards import Shards, ShardTuner
 from diffident.scale.survey import Survey, naming_sampled_lines
 from diffident.scale.workers import Workers
-from diffident.store.batches import Batch
-from diffident.store.data_files import naming_lines
 from diffident.store.reading import Reading
-from diffident.table.copies import repeats_are_expected, row_keys
+from diffident.table.copies import repeats_are_expected
 from diffident.table.encoder import MAX_CATEGORIES, Encoder, Layout
 from diffident.table.kinds import CATEGORY, IDENTIFIER, IGNORE, find_kinds
 from diffident.table.labelled import Labelled
-from diffident.table.labels import as_numbers, class_codes, find_classes, is_present
+from diffident.table.labels import as_numbers, class_codes, find_classes
 from diffident.table.source import Table, find_column
 from diffident.table.vocabulary import Vocabulary, merge_slips
 
-SAMPLED_ROWS = {TRAINING: 80_000, VALIDATING: 30_000, JUDGING: MOST_ROWS, CERTIFYING: 250_000}
 _AUTO_HOLDOUT = 0.1  # of a table this large, that is plenty
-_ROWS_PER_CLASS = 3  # that the training sample holds at least
-
-
-@dataclass
-class Part:
-    """The labelled rows of a batch."""
-
-    frame: pl.DataFrame  # the inputs with their types, and the target as the file has it
-    table: Table
-    y: np.ndarray
-    keys: np.ndarray
-    positions: np.ndarray
-
-
-@dataclass
-class Plan:
-    """What a pass needs to know about any batch."""
-
-    reading: Reading
-    layout: Layout
-    dealer: Dealer
-
-    def part(self, frame: pl.DataFrame, positions: np.ndarray) -> Part | None:
-        if not frame.height:
-            return None
-        X, y = self.reading(frame)
-        frame = X.with_columns(frame[self.reading.target])
-        keys, rows = row_keys(Table(X), self.layout), np.flatnonzero(is_present(y))
-        if len(rows) < len(y):
-            frame, X, y, keys, positions = frame[rows], X[rows], y[rows], keys[rows], positions[rows]
-        return Part(frame, Table(X), y, keys, positions) if len(rows) else None
-
-    def part_of(self, batch: Batch, first_row: int) -> Part | None:
-        with naming_lines(batch):
-            return self.part(batch.frame, first_row + np.arange(batch.frame.height))
-
-    def places(self, part: Part) -> np.ndarray:
-        return self.dealer.places(part.table, part.keys, part.positions)
-
-    def labelled(self, *samples: Sample) -> Labelled:
-        X, y = self.reading(pl.concat([sample.frame for sample in samples], how="vertical_relaxed"))
-        table = Table(X)
-        groups = None if self.dealer.group is None else table.values(table.position(self.dealer.group))
-        return Labelled.gather(table, y, None, groups, layout=self.layout)
-
-
-@dataclass
-class Dealt:
-    """What the second pass finds."""
-
-    samples: dict[int, Sample]
-    n_rows: np.ndarray  # by role
-    examples: Sample  # a few training rows of every class
-    categories: list[Counter[str]]  # of the training rows
-
-
-def _few_per_class(sample: Sample, target: str) -> Sample:
-    ranks = sample.frame.select(pl.int_range(pl.len()).over(pl.selectors.by_name(target))).to_series()
-    return sample.take(np.flatnonzero(ranks.to_numpy() < _ROWS_PER_CLASS))
-
-
-def _deal_part(context: tuple[Plan, dict[int, int], np.ndarray], batch: Batch, first_row: int) -> Dealt | None:
-    plan, most, n_expected = context
-    if (part := plan.part_of(batch, first_row)) is None:
-        return None
-    roles = plan.dealer.roles(plan.places(part))
-    rows = Sample(part.frame, part.positions, plan.dealer.priorities(part.keys, part.positions), 0)
-    of_role = {role: replace(rows, most=most[role]).take(np.flatnonzero(roles == role)) for role in most}
-    examples = replace(of_role[TRAINING], most=1 << 30)
-    examples = (
-        examples.take(np.arange(0)) if plan.reading.labels is None else _few_per_class(examples, plan.reading.target)
-    )
-    categories = []
-    for column in plan.layout.of_kind(CATEGORY):
-        codes, texts = part.table.texts(column)
-        counts = np.bincount(codes[roles == TRAINING], minlength=len(texts)).tolist()
-        categories.append(+Counter(dict(zip(texts, counts, strict=True))))
-    samples = {role: sample.thinned(n_expected[role]) for role, sample in of_role.items()}
-    return Dealt(samples, np.bincount(roles, minlength=4), examples, categories)
-
-
-def _deal(workers: Workers, plan: Plan, n_expected: np.ndarray) -> Dealt:
-    parts = filter(None, workers.over_parts(_deal_part, (plan, dict(SAMPLED_ROWS), n_expected)))
-    total: Dealt = next(parts)
-    for part in parts:
-        total.samples = {role: sample.followed_by(part.samples[role]) for role, sample in total.samples.items()}
-        total.n_rows += part.n_rows
-        total.examples = _few_per_class(total.examples.extended(part.examples), plan.reading.target)
-        for at, counts in enumerate(total.categories):
-            counts.update(part.categories[at])
-            if len(counts) > 4 * MAX_CATEGORIES:
-                total.categories[at] = Counter(dict(counts.most_common(2 * MAX_CATEGORIES)))
-    total.samples = {role: sample.trimmed() for role, sample in total.samples.items()}
-    return total
-
-
-def _group_starts(plan: Plan, batch: Batch, first_row: int) -> pl.DataFrame | None:
-    if (part := plan.part_of(batch, first_row)) is None:
-        return None
-    assert plan.dealer.clock
-    groups = group_keys(part.table, str(plan.dealer.group), np.zeros(len(part.y), np.uint64))
-    starts = pl.DataFrame({"group": groups, "start": plan.dealer.clock(part.table, part.positions)})
-    return starts.filter(pl.col("group") != 0).group_by("group").min()
-
-
-def _encode_part(context: Any, batch: Batch, first_row: int) -> list[Any]:
-    """A shard of the training rows, if any; its size; and which of `watched` keys the rows that do not certify have."""
-    plan, encoder, targets_of, watched = context
-    if (part := plan.part_of(batch, first_row)) is None:
-        return [None, (0, 0, watched[:0])]
-    roles = plan.dealer.roles(plan.places(part))
-    seen, rows = watched[np.isin(watched, part.keys[roles != CERTIFYING])], np.flatnonzero(roles == TRAINING)
-    if not len(rows):
-        return [None, (0, 0, seen)]
-    shard = Shard(encoder.encode(part.table.take(rows)), targets_of(part.y[rows]))
-    return [shard, (len(rows), shard.n_bytes, seen)]
 
 
 def _vocabulary(counts: Counter[str]) -> Vocabulary:
@@ -188,12 +68,7 @@ class _Passes:
         dealer, part = self.plan.dealer, self.surveyed
         dealer.clock = Clock.of(column, part.table, self.n_given)
         if dealer.group is not None:
-            starts: list[pl.DataFrame] = []
-            for more in self.workers.over_parts(_group_starts, self.plan):
-                starts += [] if more is None else [more]
-                if sum(map(len, starts[1:])) > len(starts[0] if starts else ()):
-                    starts = [pl.concat(starts).group_by("group").min()]
-            dealer.starts = pl.concat(starts).group_by("group").min().sort("group").rechunk()
+            dealer.starts = find_group_starts(self.workers, self.plan)
         ticks = dealer.starting_ticks(part.table, part.keys, part.positions)
         order = np.argsort(ticks, kind="stable")
         strata = Labelled(part.table, self.plan.layout, part.y, ticks, None, part.positions).strata
@@ -207,7 +82,7 @@ class _Passes:
         plan.dealer = plan.dealer.with_cuts(places, self.n_labelled, holdout, self.trains)
         n_expected = np.bincount(plan.dealer.roles(places), minlength=4) * self.n_labelled / len(places)
         with progress_bar("Drawing samples", None, model.verbose):
-            self.dealt = _deal(self.workers, plan, n_expected)
+            self.dealt = deal(self.workers, plan, n_expected)
 
         held = self.dealt.samples[JUDGING], self.dealt.samples[CERTIFYING]
         rows, n_judging = plan.labelled(*held), held[0].frame.height
@@ -247,7 +122,7 @@ class _Passes:
 
     def _make_shards(self, encoder: Encoder, targets_of: Callable[[np.ndarray], np.ndarray]) -> Shards:
         workers = self.workers
-        parts = workers.keep_parts(_encode_part, (self.plan, encoder, targets_of, self.watched), 2)
+        parts = workers.keep_parts(encode_part, (self.plan, encoder, targets_of, self.watched), 2)
         n_rows, n_bytes, seen = zip(*workers.gather([report for _, report in parts]), strict=True)
         handles = [shard for (shard, _), n in zip(parts, n_rows, strict=True) if n]
         del parts
@@ -293,13 +168,10 @@ def fit_by_passes(model: ConfidentModel, workers: Workers, survey: Survey, readi
             raise ValueError("The table has no column to learn from beside the target, identifiers and ignored ones.")
         if survey.is_whole:
             model.fit(X, y)
-    judged = (
-        Table(X)
-        if survey.is_whole
-        else _fit_large(model, workers, survey, reading.settled(X), Layout(X.columns, kinds, X.width))
-    )
+    if not survey.is_whole:
+        table = _fit_large(model, workers, survey, reading.settled(X), Layout(X.columns, kinds, X.width))
     reading.finish(model)
-    return judged
+    return Table(X) if survey.is_whole else table
 
 
 def _fit_large(model: ConfidentModel, workers: Workers, survey: Survey, reading: Reading, layout: Layout) -> Table:
@@ -312,11 +184,8 @@ def _fit_large(model: ConfidentModel, workers: Workers, survey: Survey, reading:
     if model.time_column is not None:
         passes.follow_order(_name(layout, model.time_column))
     rows, split, judged = passes.fit()
-    if (
-        not split.is_ordered
-        and judged.expected is not None
-        and order_inflation(judged.rows, judged.expected, judged.errors) > 1
-    ):
+    expected = judged.errors * 0 if judged.expected is None else judged.expected
+    if not split.is_ordered and order_inflation(judged.rows, expected, judged.errors) > 1:
         passes.follow_order(None)
         rows, split, judged = passes.fit()
     model.conclude(rows, rows.n_rows, split, judged)

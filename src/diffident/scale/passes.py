@@ -1,0 +1,151 @@
+"""What the passes after the survey do with each part of the table, and how their results add up."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from diffident.confidence.module import MOST_ROWS
+from diffident.scale.dealing import CERTIFYING, JUDGING, TRAINING, VALIDATING, Dealer, group_keys
+from diffident.scale.samples import Sample
+from diffident.scale.shards import Shard
+from diffident.scale.workers import Workers
+from diffident.store.batches import Batch
+from diffident.store.data_files import naming_lines
+from diffident.store.reading import Reading
+from diffident.table.copies import row_keys
+from diffident.table.encoder import MAX_CATEGORIES, Layout
+from diffident.table.kinds import CATEGORY
+from diffident.table.labelled import Labelled
+from diffident.table.labels import is_present
+from diffident.table.source import Table
+
+SAMPLED_ROWS = {TRAINING: 80_000, VALIDATING: 30_000, JUDGING: MOST_ROWS, CERTIFYING: 250_000}
+_ROWS_PER_CLASS = 3  # that the training sample holds at least
+
+
+@dataclass
+class Part:
+    """The labelled rows of a batch."""
+
+    frame: pl.DataFrame  # the inputs with their types, and the target as the file has it
+    table: Table
+    y: np.ndarray
+    keys: np.ndarray
+    positions: np.ndarray
+
+
+@dataclass
+class Plan:
+    """What a pass needs to know about any batch."""
+
+    reading: Reading
+    layout: Layout
+    dealer: Dealer
+
+    def part(self, frame: pl.DataFrame, positions: np.ndarray) -> Part | None:
+        if not frame.height:
+            return None
+        X, y = self.reading(frame)
+        frame = X.with_columns(frame[self.reading.target])
+        keys, rows = row_keys(Table(X), self.layout), np.flatnonzero(is_present(y))
+        if len(rows) < len(y):
+            frame, X, y, keys, positions = frame[rows], X[rows], y[rows], keys[rows], positions[rows]
+        return Part(frame, Table(X), y, keys, positions) if len(rows) else None
+
+    def part_of(self, batch: Batch, first_row: int) -> Part | None:
+        with naming_lines(batch):
+            return self.part(batch.frame, first_row + np.arange(batch.frame.height))
+
+    def places(self, part: Part) -> np.ndarray:
+        return self.dealer.places(part.table, part.keys, part.positions)
+
+    def labelled(self, *samples: Sample) -> Labelled:
+        X, y = self.reading(pl.concat([sample.frame for sample in samples], how="vertical_relaxed"))
+        table = Table(X)
+        groups = None if self.dealer.group is None else table.values(table.position(self.dealer.group))
+        return Labelled.gather(table, y, None, groups, layout=self.layout)
+
+
+@dataclass
+class Dealt:
+    """What the second pass finds."""
+
+    samples: dict[int, Sample]
+    n_rows: np.ndarray  # by role
+    examples: Sample  # a few training rows of every class
+    categories: list[Counter[str]]  # of the training rows
+
+
+def _few_per_class(sample: Sample, target: str) -> Sample:
+    ranks = sample.frame.select(pl.int_range(pl.len()).over(pl.selectors.by_name(target))).to_series()
+    return sample.take(np.flatnonzero(ranks.to_numpy() < _ROWS_PER_CLASS))
+
+
+def _deal_part(context: tuple[Plan, dict[int, int], np.ndarray], batch: Batch, first_row: int) -> Dealt | None:
+    plan, most, n_expected = context
+    if (part := plan.part_of(batch, first_row)) is None:
+        return None
+    roles = plan.dealer.roles(plan.places(part))
+    rows = Sample(part.frame, part.positions, plan.dealer.priorities(part.keys, part.positions), 0)
+    of_role = {role: replace(rows, most=most[role]).take(np.flatnonzero(roles == role)) for role in most}
+    examples = replace(of_role[TRAINING], most=1 << 30)
+    examples = (
+        examples.take(np.arange(0)) if plan.reading.labels is None else _few_per_class(examples, plan.reading.target)
+    )
+    categories = []
+    for column in plan.layout.of_kind(CATEGORY):
+        codes, texts = part.table.texts(column)
+        counts = np.bincount(codes[roles == TRAINING], minlength=len(texts)).tolist()
+        categories.append(+Counter(dict(zip(texts, counts, strict=True))))
+    samples = {role: sample.thinned(n_expected[role]) for role, sample in of_role.items()}
+    return Dealt(samples, np.bincount(roles, minlength=4), examples, categories)
+
+
+def deal(workers: Workers, plan: Plan, n_expected: np.ndarray) -> Dealt:
+    parts = filter(None, workers.over_parts(_deal_part, (plan, dict(SAMPLED_ROWS), n_expected)))
+    total: Dealt = next(parts)
+    for part in parts:
+        total.samples = {role: sample.followed_by(part.samples[role]) for role, sample in total.samples.items()}
+        total.n_rows += part.n_rows
+        total.examples = _few_per_class(total.examples.extended(part.examples), plan.reading.target)
+        for at, counts in enumerate(total.categories):
+            counts.update(part.categories[at])
+            if len(counts) > 4 * MAX_CATEGORIES:
+                total.categories[at] = Counter(dict(counts.most_common(2 * MAX_CATEGORIES)))
+    total.samples = {role: sample.trimmed() for role, sample in total.samples.items()}
+    return total
+
+
+def _group_starts(plan: Plan, batch: Batch, first_row: int) -> pl.DataFrame | None:
+    if (part := plan.part_of(batch, first_row)) is None:
+        return None
+    assert plan.dealer.clock
+    groups = group_keys(part.table, str(plan.dealer.group), np.zeros(len(part.y), np.uint64))
+    starts = pl.DataFrame({"group": groups, "start": plan.dealer.clock(part.table, part.positions)})
+    return starts.filter(pl.col("group") != 0).group_by("group").min()
+
+
+def find_group_starts(workers: Workers, plan: Plan) -> pl.DataFrame:
+    starts: list[pl.DataFrame] = []
+    for more in workers.over_parts(_group_starts, plan):
+        starts += [] if more is None else [more]
+        if starts and sum(map(len, starts[1:])) > len(starts[0]):  # merging only at each doubling keeps it linear
+            starts = [pl.concat(starts).group_by("group").min()]
+    return pl.concat(starts).group_by("group").min().sort("group").rechunk()
+
+
+def encode_part(context: Any, batch: Batch, first_row: int) -> list[Any]:
+    """A shard of the training rows, if any; its size; and the `watched` keys, sorted, that fitted rows have."""
+    plan, encoder, targets_of, watched = context
+    if (part := plan.part_of(batch, first_row)) is None:
+        return [None, (0, 0, watched[:0])]
+    roles = plan.dealer.roles(plan.places(part))
+    rows, keys = np.flatnonzero(roles == TRAINING), np.sort(part.keys[roles != CERTIFYING])
+    seen = np.unique(keys[np.searchsorted(watched, keys) < np.searchsorted(watched, keys, "right")])
+    if not len(rows):
+        return [None, (0, 0, seen)]
+    shard = Shard(encoder.encode(part.table.take(rows)), targets_of(part.y[rows]))
+    return [shard, (len(rows), shard.n_bytes, seen)]
