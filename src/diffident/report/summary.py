@@ -31,6 +31,8 @@ _MOST_CELLS_SHOWN = 16
 
 
 def module_of(model: Any) -> ConfidenceModule:
+    if hasattr(model, "learn_one"):
+        raise ValueError("This is a stream model. Use it from Python, a row at a time.")
     if not isinstance(model, ConfidentModel | ConfidenceModule):
         raise ValueError(
             f"A {type(model).__name__} has no single confidence module to report on. "
