@@ -220,6 +220,15 @@ def test_amounts_from_a_dask_frame(client, rng):
     assert not hasattr(model, "module_")
 
 
+def test_a_date_in_one_partition_settles_the_others(client):
+    days = pd.Series(pd.date_range("2024-01-01", periods=300), name="day")
+    model = small_net().fit(days.to_frame(), days.dt.day_of_week >= 5)
+    frame = dd.from_pandas(days.dt.strftime("%d/%m/%Y").to_frame()[:20], npartitions=10)
+    frame = frame.map_partitions(lambda part: part[part.index >= 2])  # the first is empty
+    answers = diffident.dask.predict(model, frame).compute()
+    np.testing.assert_allclose(answers.expected_error, model.predict_error(days.to_frame()[2:20]), rtol=1e-6)
+
+
 def test_the_commands_on_a_cluster(client, folder):
     cluster = "--scheduler", client.scheduler.address
     summary = fit(folder, "--prediction", "plan", *cluster)

@@ -90,4 +90,5 @@ def predict(
     answerer, table = Answerer(load(model) if isinstance(model, str | os.PathLike) else model, interval), _table(data)
     if output is None:
         return answer_frame(answerer, table, prefix)
-    return vars(write_answers(answerer, Cluster(_client(client), table), table, output, prefix))
+    totals = write_answers(answerer, Cluster(_client(client), table), table, output, prefix)
+    return {"n_rows": totals.n_rows, "n_accepted": totals.n_accepted if answerer.certificate else None}

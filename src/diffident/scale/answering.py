@@ -76,8 +76,9 @@ def write_answers(answerer: Answerer, workers: Workers, table: Any, output: Path
 def _answer_partition(rows: Any, answering: Answering, prefix: str, empty: Any) -> Any:
     if not len(rows):
         return empty
-    batch = Batch(pl.from_pandas(rows), np.arange(len(rows)), ("in row", "a partition (counting from 0)"))
-    added = _answer_part((answering, prefix), batch, 0)[0][:, rows.shape[1] :]
+    read = pl.from_pandas(rows[list(answering.kinds) or rows.columns[:1]])  # the others may hold any objects
+    batch = Batch(read, np.arange(len(rows)), ("in row", "a partition (counting from 0)"))
+    added = _answer_part((answering, prefix), batch, 0)[0][:, read.width :]
     return rows.assign(**{column.name: column.to_numpy() for column in added})
 
 

@@ -40,7 +40,7 @@ class Spellings:
 
     def shown_by(self, frame: pl.DataFrame, kinds: Mapping[str, str | None]) -> "Spellings":
         """Take note of what these rows show, without giving them types."""
-        for name, kind in kinds.items():
+        for name, kind in kinds.items() if frame.height else ():
             if kind in (NUMBER, DATE) and name not in self._shown[kind] and frame.schema[name] == pl.String:
                 self._kinds[name] = kind
                 self._note(name, _column(frame[name], kind))
