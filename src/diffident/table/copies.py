@@ -96,7 +96,7 @@ def repeats_are_expected(table: Table, layout: Layout, distinct_rows: np.ndarray
         distinct, counts = np.unique(values[distinct_rows], return_counts=True)
         agreement = np.sum(counts * (counts - 1.0)) / max(n_distinct * (n_distinct - 1), 1)
         countable = layout.kinds[column] == CATEGORY or (
-            is_number and np.ptp(distinct) < 2 * len(distinct) and np.all(distinct == np.floor(distinct))
+            is_number and distinct[-1] < distinct[0] + 2 * len(distinct) and np.all(distinct == np.floor(distinct))
         )
         twins *= max(agreement, 1 / len(distinct)) if countable or len(distinct) <= _FEW_VALUES else agreement
         if twins < _CHANCE_TWINS:

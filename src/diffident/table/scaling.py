@@ -10,6 +10,7 @@ from diffident.compiled import kernel
 # Values keep their spacing up to this many scales from the centre, and are compressed beyond.
 LINEAR_RANGE = 3.0
 _FARTHEST = 100.0
+_LARGEST = 1e300  # some tools mark a gap with the largest float, whose differences would overflow
 
 
 @kernel
@@ -53,7 +54,8 @@ class Scaler:
         """Fit to a sample of rows. The other arguments describe every row, so rare values count."""
         ordered = np.array(sample.T, order="C")
         ordered[np.isinf(ordered)] = np.nan
-        ordered.sort(axis=1)
+        np.clip(ordered, -_LARGEST, _LARGEST, out=ordered).sort(axis=1)
+        lowest, highest = (np.where(np.isinf(end), end, np.clip(end, -_LARGEST, _LARGEST)) for end in (lowest, highest))
         last = np.maximum((ordered == ordered).sum(axis=1) - 1, 0)
 
         def span(tail: float) -> tuple[np.ndarray, np.ndarray]:
