@@ -43,16 +43,17 @@ def run(options):
         data, saved = Path(folder) / "rows.parquet", Path(folder) / "model.dfd"
         write_generated(data, n_rows)
 
-        def in_one_process(seed):
-            fitting.run(fitting.FitRequest(data, "label", saved, 0.05, seed=seed, jobs=1, quiet=True))
+        def in_one_process(seed, jobs=1):
+            fitting.run(fitting.FitRequest(data, "label", saved, 0.05, seed=seed, jobs=jobs, quiet=True))
             return load(saved)
 
         def on_the_cluster(seed):
-            return diffident.dask.fit(ConfidentClassifier(max_error=0.05, random_state=seed), data, "label")
+            return diffident.dask.fit(ConfidentClassifier(max_error=0.05, random_state=seed, n_jobs=2), data, "label")
 
-        record("one process, by passes", in_one_process)
+        record("one process, one thread", in_one_process)
         settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
         with distributed.LocalCluster(**settings) as cluster, distributed.Client(cluster) as client:
             client.run(lambda: __import__("diffident.dask") and None)  # the one process has its imports behind it too
             record("two workers", on_the_cluster)
+        record("one process, two threads", lambda seed: in_one_process(seed, jobs=2))
     show(f"`fit` on {n_rows:,} rows of Parquet, with `max_error=0.05`", rows)

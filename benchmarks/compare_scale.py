@@ -24,8 +24,6 @@ def run(options):
         measured("fit", folder / "small.csv", *fitting, model)
         for suffix in chosen("csv", "parquet"):
             files, out = [folder / f"{size}.{suffix}" for size in SIZES], folder / f"out.{suffix}"
-            for file, size in zip(files, SIZES, strict=True):
-                write_generated(file, size)
             commands = {
                 "fit": ([], [*fitting, folder / "other.dfd"]),
                 "predict": ([model], ["-o", out]),
@@ -33,6 +31,8 @@ def run(options):
                 "label": ([model], ["-o", out]),
             }
             for command in chosen(*commands):
+                for file, size in zip(files, SIZES, strict=True):
+                    write_generated(file, size, without=["label"] * (command == "label"))
                 before, after = commands[command]
                 (seconds, peak), (more_seconds, higher_peak) = (
                     measured(command, *before, file, *after) for file in files

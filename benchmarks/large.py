@@ -21,14 +21,14 @@ def generated(n_rows, seed, n_numbers=10):
     return frame.with_columns(shop="shop" + pl.Series(shop).cast(pl.String), label=label)
 
 
-def write_generated(path, n_rows, **shape):
-    parts = (generated(_ROWS_AT_A_TIME, seed + 1, **shape) for seed in range(n_rows // _ROWS_AT_A_TIME))
+def write_generated(path, n_rows, without=()):
+    parts = (generated(_ROWS_AT_A_TIME, seed + 1).drop(without) for seed in range(n_rows // _ROWS_AT_A_TIME))
     if path.suffix == ".csv":
         with path.open("wb") as file:
             for number, part in enumerate(parts):
                 part.write_csv(file, include_header=not number)
         return
-    with parquet.ParquetWriter(path, generated(1, 0, **shape).to_arrow().schema) as writer:
+    with parquet.ParquetWriter(path, generated(1, 0).drop(without).to_arrow().schema) as writer:
         for part in parts:
             writer.write_table(part.to_arrow())
 

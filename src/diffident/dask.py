@@ -56,6 +56,7 @@ def fit(model: Model, data: Any, target: str, *, client: Any = None) -> Model:
             'fit(ConfidentClassifier(max_error=0.02), "rows.parquet", target="label").'
         )
     fitted, table = clone(model), _table(data)
+    fitted.n_jobs = model.n_jobs or -1  # for the work that is done here, while the cluster waits
     fitted._parts()  # refuses bad parameters before any time is spent
     workers = Cluster(_client(client), table)
     target = workers.names[find_column(target, workers.names)]

@@ -121,10 +121,8 @@ class Cluster:
             where = {"workers": [self._addresses[lane % len(self._addresses)]], "allow_other_workers": True}
         return self._client.submit(task, *arguments, pure=False, **where)
 
-    def submit_several(
-        self, n_results: int, task: Callable[..., list[Any]], *arguments: Any, lane: int | None = None
-    ) -> list[Handle]:
-        return self._split(self.submit(task, *arguments, lane=lane), n_results)
+    def submit_several(self, n_results: int, task: Callable[..., list[Any]], *arguments: Any) -> list[Handle]:
+        return self._split(self.submit(task, *arguments), n_results)
 
     def _split(self, handle: Handle, n_results: int) -> list[Handle]:
         return list(self._client.map(operator.getitem, [handle] * n_results, range(n_results), pure=False))

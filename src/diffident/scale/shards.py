@@ -1,6 +1,7 @@
 """Encoded rows in shuffled shards, and the rounds of training over them."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from diffident.differential.network import Network, Weights
 from diffident.differential.task import Task
 from diffident.differential.training import BATCH_SIZE, Recipe, optimizer_state, round_course, steps_for, train
 from diffident.differential.tuning import RESTART_PACE, Fold, Trial, Tuner
-from diffident.scale.workers import Handle, Workers
+from diffident.scale.workers import Handle, ThisMachine, Workers
 from diffident.table.inputs import Inputs
 from diffident.threads import map_threads, serial_blas
 
@@ -58,7 +59,8 @@ def shuffle(workers: Workers, parts: list[Handle], n_shards: float, rng: np.rand
     if len(parts) <= _FAN:
         return _exchange(workers, parts, per_lane * workers.n_lanes, rng, workers.n_lanes)
     # Shuffle a few from all over the file, and then one from each such set.
-    n_sets, n_hands = math.ceil(len(parts) / _FAN), min(per_lane, _FAN)
+    n_sets = math.ceil(len(parts) / _FAN)
+    n_hands = min(math.ceil(n_shards / n_sets / 2), per_lane, _FAN)  # twice a shard's size, since each costs tasks
     sets = [parts[first::n_sets] for first in range(n_sets)]
     parts.clear()
     sets = [_exchange(workers, each, n_hands, rng, None) for each in sets]
@@ -114,13 +116,23 @@ class Runner(NamedTuple):
     state: tuple[Weights, ...] | None
 
 
+class Progress(NamedTuple):
+    """One lane after a stretch. Both have an entry for each recipe."""
+
+    runners: list[Runner]
+    needs: np.ndarray  # the size of every row's latest gradient, by which easy rows are skipped
+
+
 def _averaged(networks: Sequence[Network]) -> Network:
     arrays = zip(*(network.weights for network in networks), strict=True)
     return replace(networks[0], weights=Weights._make(np.mean(each, axis=0, dtype=np.float32) for each in arrays))
 
 
-def _finished(lanes: list[list[Runner]]) -> list[Network]:
-    return [_averaged([runner.network for runner in runners]) for runners in zip(*lanes, strict=True)]
+def _finished(lanes: list[Progress]) -> list[Network]:
+    return [
+        _averaged([runner.network for runner in runners])
+        for runners in zip(*(lane.runners for lane in lanes), strict=True)
+    ]
 
 
 @dataclass
@@ -135,12 +147,9 @@ class Stretch:
 
 
 def _train_stretch(
-    stretch: Stretch, lesson: Lesson, lanes: list[list[Runner]], shard: Shard, needs: np.ndarray | None
-) -> list[Any]:
-    """Go on from the mean of all lanes' networks, once for each recipe. Arguments are not changed.
-
-    Return the runners, and for each the size of every row's latest gradient, by which easy rows are skipped.
-    """
+    stretch: Stretch, lesson: Lesson, lanes: list[Progress], shard: Shard, needs: np.ndarray | None
+) -> Progress:
+    """Go on from the mean of all lanes' networks, once for each recipe. Arguments are not changed."""
     task, networks, n_rows = lesson.task_of(shard), _finished(lanes), len(shard.y)
     n_visits = len(networks) * len(stretch.courses[0].pace) * BATCH_SIZE
     prepared = networks[0].prepare(task.inputs, for_many_passes=n_visits > 1.5 * n_rows)
@@ -149,14 +158,14 @@ def _train_stretch(
         new_needs[:] = needs if stretch.inherited is None else needs[stretch.inherited]
 
     def run(at: int) -> Runner:
-        earlier = lanes[stretch.lane % len(lanes)][at].state
+        earlier = lanes[stretch.lane % len(lanes)].runners[at].state
         state = tuple(Weights(*map(np.copy, each)) for each in earlier or optimizer_state(networks[at]))
         settings = stretch.recipes[at], stretch.courses[at], new_needs[at], np.random.default_rng(stretch.seed)
         train(task, networks[at], prepared, np.arange(n_rows), *settings, state)
         return Runner(networks[at], state)
 
     with serial_blas():
-        return [map_threads(run, range(len(networks)), lesson.n_jobs), new_needs]
+        return Progress(map_threads(run, range(len(networks)), lesson.n_jobs), new_needs)
 
 
 Needs = dict[int, tuple[Handle, int | None]]  # by shard: the needs of a stretch, and the line that counts
@@ -182,7 +191,7 @@ class Shards:
         workers, n_lanes, n_steps = self.workers, self.workers.n_lanes, len(courses[0].pace)
         n_stretches = math.ceil(n_steps * BATCH_SIZE * len(self._handles) / self.n_rows)
         n_stretches = min(max(n_stretches, _MEETINGS if len(self._handles) > 1 else 1), n_steps)
-        lanes, needs = [workers.share([Runner(network, None)] * len(recipes))], dict(needs)
+        lanes, needs = [workers.share(Progress([Runner(network, None)] * len(recipes), np.empty(0)))], dict(needs)
         for steps in np.array_split(np.arange(n_steps), n_stretches):
             parts = [course._replace(pace=course.pace[steps], q=course.q[steps]) for course in courses]
             earlier, lanes = lanes, []
@@ -191,9 +200,8 @@ class Shards:
                 known, line = needs.get(shard, (None, None))
                 stretch = Stretch(recipes, parts, lane, seed + self._next, line)
                 arguments = stretch, lesson, earlier, self._handles[shard], known
-                runners, known = workers.submit_several(2, _train_stretch, *arguments, lane=lane)
-                lanes.append(runners)
-                needs[shard] = known, None
+                lanes.append(workers.submit(_train_stretch, *arguments, lane=lane))
+                needs[shard] = workers.submit(operator.getitem, lanes[-1], 1, lane=lane), None  # outlives the networks
         return [
             (each, {shard: (known, at if line is None else line) for shard, (known, line) in needs.items()})
             for at, each in enumerate(_finished(list(workers.gather(lanes))))
@@ -206,7 +214,9 @@ class ShardTuner(Tuner):
     def __init__(self, shards: Shards, fold: Fold, task: Task, *settings: Any, **named: Any) -> None:
         super().__init__(task, [fold], *settings, **named)
         self.shards, self.n_rows = shards, shards.n_rows
-        self._lesson = shards.workers.share(Lesson.of(task, self.n_jobs if shards.workers.n_lanes == 1 else 1))
+        self._lesson = shards.workers.share(
+            Lesson.of(task, self.n_jobs if isinstance(shards.workers, ThisMachine) else 1)
+        )
 
     def _train(self, start: Trial, recipes: Sequence[Recipe], n_steps: int) -> list[tuple[Network, Any]]:
         # Two lanes learn as much from half the steps each. The mean of more networks gains less than that from each.

@@ -33,9 +33,7 @@ class Workers(Protocol):
 
     def submit(self, task: Callable[..., Any], *arguments: Any, lane: int | None = None) -> Handle: ...
 
-    def submit_several(
-        self, n_results: int, task: Callable[..., list[Any]], *arguments: Any, lane: int | None = None
-    ) -> list[Handle]: ...
+    def submit_several(self, n_results: int, task: Callable[..., list[Any]], *arguments: Any) -> list[Handle]: ...
 
     def gather(self, handles: Iterable[Handle]) -> Iterator[Any]: ...
 
@@ -88,9 +86,7 @@ class ThisMachine:
     def submit(self, task: Callable[..., Any], *arguments: Any, lane: int | None = None) -> Handle:
         return _Kept(task(*map(_value, arguments)), self._folder)
 
-    def submit_several(
-        self, n_results: int, task: Callable[..., list[Any]], *arguments: Any, lane: int | None = None
-    ) -> list[Handle]:
+    def submit_several(self, n_results: int, task: Callable[..., list[Any]], *arguments: Any) -> list[Handle]:
         return [_Kept(result, self._folder) for result in task(*map(_value, arguments))]
 
     def gather(self, handles: Iterable[Handle]) -> Iterator[Any]:
