@@ -13,13 +13,14 @@ from diffident.store.onnx.export import Export
 from diffident.store.onnx.feeding import feed_of
 from diffident.table.source import Table
 
-TASKS = "classification", "text", "stream", "regression", "multi-output", "multi-label"
+AMOUNTS = "regression", "multi-output"
+TASKS = "classification", "text", "stream", *AMOUNTS, "multi-label"
 SMALL_BATCHES = {1: 300, 7: 2100, 1000: None}  # the size, and how many rows go through at that size
 
 
-def fit(data, X, seed):
+def fit(task, data, X, seed):
     """A certified model, and what else it needs to be told about `X`."""
-    if data.y.dtype.kind == "f":
+    if task in AMOUNTS:
         tolerance = 0.2 * float(np.linalg.norm(data.y.std(axis=0)))
         net = NetRegressor(size=32)  # the search for a size would take most of the run
         model = ConfidentRegressor(net, tolerance=tolerance, max_error=0.1, random_state=seed).fit(data.X, data.y)
@@ -57,9 +58,9 @@ def n_changed(found, due):
     return int(np.any([found[name] != due[name][: len(found[name])] for name in decisions], axis=0).sum())
 
 
-def measure(data, seed, path):
+def measure(task, data, seed, path):
     X = pd.concat([data.X, data.X_test])
-    model, said = fit(data, X, seed)
+    model, said = fit(task, data, X, seed)
     first = decide(model, X, said)
     if not 0.05 < first["accept"].mean() < 0.95:  # a threshold with few rows near it would test little
         module, middle = getattr(model, "module_", model), float(f"{np.median(first['expected_error']):.2g}")
@@ -94,8 +95,9 @@ def measure(data, seed, path):
 def run(options):
     with tempfile.TemporaryDirectory() as folder:
         rows = {
-            f"{data.name}, seed {seed}": measure(data, seed, Path(folder) / "model.dfd")
-            for data in options.datasets(*TASKS)
+            f"{data.name}, seed {seed}": measure(task, data, seed, Path(folder) / "model.dfd")
+            for task in TASKS
+            for data in options.datasets(task)
             for seed in range(options.seeds)
         }
     show("Decisions changed, and the relative gap in expected error between ONNX and Python", rows)
