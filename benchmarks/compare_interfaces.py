@@ -1,5 +1,6 @@
 """Answering through each interface, against peers' `predict_proba`, which gives no learned error."""
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import diffident
 from diffident import ConfidentClassifier, save
 
 
@@ -25,6 +27,7 @@ def process_seconds(*arguments):
 
 
 def run(options):
+    compileall.compile_dir(Path(diffident.__file__).parent, quiet=1)  # as installing it does
     rows, imports = {}, process_seconds("-c", "import pandas, sklearn.linear_model")
     for data in options.datasets("classification"):
         model = ConfidentClassifier(max_error=0.05, random_state=0).fit(data.X, data.y)
@@ -45,7 +48,7 @@ def run(options):
         with tempfile.TemporaryDirectory() as folder:
             saved, new, answers = (Path(folder) / name for name in ("model.dfd", "new.csv", "answers.csv"))
             save(model, saved)
-            data.X_test.to_csv(new, index=False)
+            data.X_test[:100].to_csv(new, index=False)
             found["file, times smaller"] = len(peer.booster_.model_to_string()) / saved.stat().st_size
             command = process_seconds("-m", "diffident", "predict", saved, new, "-o", answers, "--quiet")
             found["`diffident predict`, in imports of pandas and scikit-learn"] = command / imports

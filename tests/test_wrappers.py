@@ -73,12 +73,13 @@ def test_rows_present_three_times_do_not_break_the_promise(rng):
     memoriser = make_pipeline(
         make_column_transformer(("drop", ["id"]), remainder="passthrough"), KNeighborsClassifier(1)
     )
-    model = ConfidentClassifier(memoriser, max_error=0.05, random_state=0).fit(frame, y[copies])
+    models = [ConfidentClassifier(memoriser, max_error=0.05, random_state=seed) for seed in range(3)]
     fresh, truth = noisy(20_000, rng)
-    error, share = accepted_error(model, pd.DataFrame(fresh).add_prefix("x").assign(id=0), truth)
-    assert error <= 0.05
-    assert share > 0.2
-    assert model.certificate_.n_independent == model.certificate_.n_accepted / 3
+    fresh = pd.DataFrame(fresh).add_prefix("x").assign(id=0)
+    errors, shares = np.transpose([accepted_error(model.fit(frame, y[copies]), fresh, truth) for model in models])
+    assert errors.max() <= 0.05
+    assert np.median(shares) > 0.2
+    assert all(model.certificate_.n_independent == model.certificate_.n_accepted / 3 for model in models)
 
 
 def test_repeats_of_few_valued_rows_count_in_full(rng):

@@ -29,7 +29,7 @@ def candidate_thresholds(ordered_scores: np.ndarray, sizes: np.ndarray) -> np.nd
     scores = ordered_scores[ordered_scores < np.inf]
     if not len(scores):
         return scores
-    scores = np.maximum(scores, -np.finfo(float).max / 2)
+    scores = np.clip(scores, -np.finfo(float).max / 4, np.finfo(float).max / 4)
     clearance = _TIE * np.abs(scores) + 1e-300
     following = np.append(scores[1:], scores[-1] + 4 * clearance[-1])
     ends = np.flatnonzero(following - scores > 2 * clearance)
