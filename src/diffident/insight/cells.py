@@ -11,11 +11,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, lsqr
 
+from diffident.table.corpus import Corpus
 from diffident.table.dates import read_dates
 from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
 from diffident.table.source import Table
-from diffident.table.text import Corpus
 from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, Vocabulary
 
 _MOST_SPARSE_COLUMNS = 200

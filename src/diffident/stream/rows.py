@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from diffident.table.cells import as_number, as_text, is_missing
-from diffident.table.text import tokens
+from diffident.table.corpus import tokens
 from diffident.table.vocabulary import digest
 
 _MINUS_ZERO, _ZERO = struct.pack("d", -0.0), struct.pack("d", 0.0)

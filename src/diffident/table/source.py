@@ -14,7 +14,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from diffident.table.cells import CellError, as_number, as_text, factorize, factorize_texts, loose_index, loosely
-from diffident.table.text import Corpus
+from diffident.table.corpus import Corpus
 
 MAX_COLUMNS = 100_000
 _CELLS_PER_CHUNK = 1 << 19

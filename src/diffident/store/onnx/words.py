@@ -8,7 +8,8 @@ from diffident.store.onnx import hashing
 from diffident.store.onnx.characters import SPACE, Texts
 from diffident.store.onnx.graph import Value, concat, where
 from diffident.store.onnx.ragged import Entries, Spans, count_by, following, pick, previous, sum_by, unroll
-from diffident.table.text import Terms, TextEncoder, tokens
+from diffident.table.corpus import tokens
+from diffident.table.text import Terms, TextEncoder
 
 _PIECE_SIZES = (2, 3, 4)
 
