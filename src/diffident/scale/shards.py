@@ -60,7 +60,9 @@ def shuffle(workers: Workers, parts: list[Handle], n_shards: float, rng: np.rand
         return _exchange(workers, parts, per_lane * workers.n_lanes, rng, workers.n_lanes)
     # Shuffle a few from all over the file, and then one from each such set.
     n_sets = math.ceil(len(parts) / _FAN)
-    n_hands = min(math.ceil(n_shards / n_sets / 2), per_lane, _FAN)  # twice a shard's size, since each costs tasks
+    n_hands = min(per_lane, _FAN)
+    if not isinstance(workers, ThisMachine):  # on a cluster every hand costs tasks, so make them twice a shard's size
+        n_hands = min(n_hands, math.ceil(n_shards / n_sets / 2))
     sets = [parts[first::n_sets] for first in range(n_sets)]
     parts.clear()
     sets = [_exchange(workers, each, n_hands, rng, None) for each in sets]
