@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from diffident.table.cells import MISSING_WORDS, is_missing, is_number
+from diffident.table.corpus import tokens
 from diffident.table.dates import look_like_dates
 from diffident.table.source import Table, quoted
-from diffident.table.text import tokens
 
 NUMBER, CATEGORY, DATE, TEXT, IGNORE = KINDS = ("number", "category", "date", "text", "ignore")
 IDENTIFIER = "identifier"  # left out like IGNORE, but found and not asked for

@@ -8,7 +8,6 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 
 from diffident.table.corpus import Corpus, Phrases, term_counts
-from diffident.table.corpus import tokens as tokens
 from diffident.table.vocabulary import Vocabulary
 
 _LONG = 200  # words in a mean text
