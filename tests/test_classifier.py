@@ -60,6 +60,18 @@ def test_counting_resists_wrong_labels(digits, rng):
     assert errors["cfm"] < errors["cross_entropy"]
 
 
+def test_hundreds_of_hard_classes_are_not_taken_for_wrong_labels(rng):
+    blobs = rng.integers(600, size=6000)
+    X, y = 1.5 * rng.normal(size=(600, 12))[blobs] + rng.normal(size=(6000, 12)), blobs % 200
+    counted, probabilistic = (
+        DifferentialClassifier(size=64, objective=objective, random_state=0)
+        .fit(X[:4000], y[:4000])
+        .score(X[4000:], y[4000:])
+        for objective in ("cfm", "cross_entropy")
+    )
+    assert counted > probabilistic - 0.06
+
+
 def test_search_takes_a_small_model_for_a_simple_problem_and_a_curved_one_for_moons():
     blobs = make_blobs(1500, centers=[[0, 0], [3, 3]], random_state=0)
     assert np.median([DifferentialClassifier(random_state=seed).fit(*blobs).n_parameters_ for seed in range(5)]) < 40

@@ -139,6 +139,8 @@ class Tuner:
         """Whether errors are nearly as common among the surest rows as elsewhere, which overlap does not cause."""
         if not self.task.has_classes or self.task.costs is not None:
             return False
+        if trial.error > 0.5:  # it has yet to learn many classes, which starting on the count would abandon
+            return False
         top_two = np.partition(trial.outputs, -2, axis=1)[:, -2:]
         surest = np.argsort(top_two[:, 0] - top_two[:, 1])[: len(top_two) // 3 + 1]
         floor = np.mean(trial.outputs[surest].argmax(axis=1) != self.task.lines[self.held_out[surest]])
