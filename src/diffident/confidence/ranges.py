@@ -51,10 +51,9 @@ class Ranges:
         return Outlook(bias, np.maximum(spread, least))
 
     def conformalize(self, rows: Labelled, residuals: np.ndarray, outlook: Outlook) -> None:
-        n_units = rows.n_rows if rows.units is None else len(np.unique(rows.units))
         needed = outlook.reach_needed(residuals).mean(axis=1)
         inflation = order_inflation(rows, outlook.spread.mean(axis=1), 1.0 * (needed > np.quantile(needed, 0.8)))
-        self.conformal = Conformal.fit(outlook, residuals, n_units / inflation)
+        self.conformal = Conformal.fit(outlook, residuals, rows.n_units / inflation)
 
 
 class ModuleIntervals:

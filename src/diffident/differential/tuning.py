@@ -27,6 +27,8 @@ RESTART_PACE = 0.85
 _HARD_ERROR = 0.12
 _COARSE_FROM = 20_000  # sparse weights; beyond this they are most of the file
 
+Trained = tuple[Network, np.ndarray, np.ndarray]  # with its needs, and its outputs on the held-out rows
+
 
 class Fold(NamedTuple):
     train: np.ndarray
@@ -108,15 +110,20 @@ class Tuner:
         prepared, n_folds = self.prepared(start), len(self.folds)
         seeds = self.rng.integers(1 << 62, size=n_folds)  # shared, so that recipes see the same batches
 
-        def train_fold(job: tuple[Recipe, int]) -> tuple[Network, np.ndarray, np.ndarray]:
+        def train_fold(job: tuple[Recipe, int]) -> Trained:
             recipe, at = job
             network, need = self._round(start, at, recipe, self.folds[at].train, effort, seeds[at])
             return network, need, network.evaluate(prepared, self.folds[at].held_out)[0]
 
         results = map_threads(train_fold, [(recipe, at) for recipe in recipes for at in range(n_folds)], self.n_jobs)
+        by_recipe = [results[at : at + n_folds] for at in range(0, len(results), n_folds)]
+        return self._winner(start, recipes, effort, by_recipe)
+
+    def _winner(self, start: Trial, recipes: Sequence[Recipe], effort: float, results: list[list[Trained]]) -> Trial:
+        """Judge what each recipe gave on each fold."""
         trials = []
-        for at, recipe in enumerate(recipes):
-            networks, needs, outputs = zip(*results[at * n_folds : (at + 1) * n_folds], strict=True)
+        for recipe, of_folds in zip(recipes, results, strict=True):
+            networks, needs, outputs = zip(*of_folds, strict=True)
             trial = replace(start, recipe=recipe, networks=list(networks), needs=list(needs), effort=effort)
             trial.outputs = np.concatenate(outputs)
             trial.losses, trial.error = self.task.judge(trial.outputs, self.held_out)
@@ -223,11 +230,16 @@ def _neighbours(recipe: Recipe, steps: list[int]) -> list[Recipe]:
     return [replace(recipe, level=recipe.level + step) for step in steps if 0 <= recipe.level + step < N_LEVELS]
 
 
+def _byte_step(weights: np.ndarray) -> np.float32:
+    """The power of two that brings every weight within 127, as the model file scales them."""
+    return np.float32(2.0 ** np.ceil(np.log2(np.abs(weights).max() / 127)))
+
+
 def _halve_precision(network: Network) -> None:
     """Round to float16's eleven bits, which moves no boundary that matters and halves the model file."""
     for weights in network.weights:
         if weights.any():
-            step = np.float32(2.0 ** np.ceil(np.log2(np.abs(weights).max() / 127)))
+            step = _byte_step(weights)
             weights[:] = (weights / step).astype(np.float16) * step
 
 
@@ -235,5 +247,5 @@ def _coarsen(network: Network) -> None:
     """Round many sparse weights to 255 levels, which the model file then holds in a byte each."""
     weights = network.weights.sparse
     if weights.size > _COARSE_FROM and weights.any():
-        step = np.float32(2.0 ** np.ceil(np.log2(np.abs(weights).max() / 127)))
+        step = _byte_step(weights)
         weights[:] = np.round(weights / step) * step + np.float32(0)

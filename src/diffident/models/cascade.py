@@ -215,8 +215,7 @@ class Cascade(TableEstimator):
             accepting, _, tally = outcome(policies[at])
             return float(tally.p_values(np.array([np.count_nonzero(accepting >= 0)]), rate)[0])
 
-        n_units = rows.n_rows if rows.units is None else len(np.unique(rows.units))
-        policies, start = self._forecast.policies(n_units, rate, level)
+        policies, start = self._forecast.policies(rows.n_units, rate, level)
         best = cheapest_to_pass(len(policies), start, level, p_value)
         accepting, errors, tally = outcome(policies[best or 0])
         thresholds, reason = policies[best or 0], None

@@ -125,8 +125,7 @@ def planned_holdout(
     """
     if plan is None or pilot.expected is None or not rate < 1:
         return 0.25
-    n_units = rows.n_rows if rows.units is None else len(np.unique(rows.units))
-    worth = n_units / order_inflation(pilot.rows, pilot.expected, pilot.errors)
+    worth = rows.n_units / order_inflation(pilot.rows, pilot.expected, pilot.errors)
 
     def likely_coverage(share: float) -> float:
         gain = ((1 - share) / (1 - PILOT_HOLDOUT)) ** (0.1 if is_frozen else 0.5)

@@ -231,13 +231,9 @@ class ShardTuner(Tuner):
         return self.shards.run_round(self._lesson, start.networks[0], needs, recipes, courses, seed)
 
     def race(self, start: Trial, recipes: Sequence[Recipe], effort: float) -> Trial:
-        trials, trained = [], self._train(start, recipes, steps_for(effort, self.n_rows))
-        for recipe, (network, needs) in zip(recipes, trained, strict=True):
-            trial = replace(start, recipe=recipe, networks=[network], needs=[needs], effort=effort)
-            trial.outputs = network.evaluate(self.prepared(start), self.held_out)[0]
-            trial.losses, trial.error = self.task.judge(trial.outputs, self.held_out)
-            trials.append(trial)
-        return min(trials, key=lambda trial: trial.loss)
+        trained, prepared = self._train(start, recipes, steps_for(effort, self.n_rows)), self.prepared(start)
+        results = [[(network, needs, network.evaluate(prepared, self.held_out)[0])] for network, needs in trained]
+        return self._winner(start, recipes, effort, results)
 
     def _round(
         self, start: Trial, at: int, recipe: Recipe, rows: np.ndarray, effort: float, seed: int

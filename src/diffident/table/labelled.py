@@ -90,3 +90,7 @@ class Labelled:
     def units(self) -> np.ndarray | None:
         """A code for each set of rows that must stay on one side of a split: copies and groups."""
         return join_units(self.copies, self.groups)
+
+    @property
+    def n_units(self) -> int:
+        return self.n_rows if self.units is None else len(np.unique(self.units))
