@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-_LARGEST_LOG = 40.0
+LARGEST_LOG = 40.0
 
 
 def mean_of(scores: np.ndarray, is_probability: bool) -> np.ndarray:
-    return expit(scores) if is_probability else np.exp(np.clip(scores, -_LARGEST_LOG, _LARGEST_LOG))
+    return expit(scores) if is_probability else np.exp(np.clip(scores, -LARGEST_LOG, LARGEST_LOG))
 
 
 def _loss(scores: np.ndarray, errors: np.ndarray, is_probability: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -22,7 +22,7 @@ def _loss(scores: np.ndarray, errors: np.ndarray, is_probability: bool) -> tuple
     if is_probability:
         p = expit(scores)
         return np.logaddexp(0, scores) - errors * scores, p - errors, p * (1 - p)
-    root = np.exp(np.clip(scores, -_LARGEST_LOG, _LARGEST_LOG) / 2)
+    root = np.exp(np.clip(scores, -LARGEST_LOG, LARGEST_LOG) / 2)
     return 2 * (root + errors / root), root - errors / root, (root + errors / root) / 2
 
 

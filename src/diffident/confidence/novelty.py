@@ -93,10 +93,10 @@ class Novelty:
 
     def alarm(self, measures: np.ndarray) -> np.ndarray:
         """0 for rows like those of training, rising to 1 for rows well past every one of them."""
-        return _alarm(measures, *self._ramps)
+        return _alarm(measures, *self.ramps)
 
     @cached_property
-    def _ramps(self) -> tuple[np.ndarray, np.ndarray]:
+    def ramps(self) -> tuple[np.ndarray, np.ndarray]:
         distance, overshoot, size, unknown = self.limits
         # The wide margin matters: real columns have long tails, and every false alarm hands off a good answer.
         starts = np.array([1.5 * distance + 0.5, overshoot + 1.5, 2 * size + 1, max(unknown, 0.6)])

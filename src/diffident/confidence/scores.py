@@ -9,9 +9,9 @@ import numpy as np
 from diffident.compiled import kernel
 from diffident.confidence.cases import CLASSES, LABELS, Cases
 
-_LEAST_LOG = -700.0
+LEAST_LOG = -700.0
 _LOG_OF_TINIEST = math.log(1e-300)
-_CREDIBLE_ODDS = 6.0
+CREDIBLE_ODDS = 6.0
 
 
 class Reading(NamedTuple):
@@ -23,8 +23,8 @@ class Reading(NamedTuple):
 
 @kernel
 def _compressed(logit: float) -> float:
-    size = abs(logit) / _CREDIBLE_ODDS
-    return math.copysign(_CREDIBLE_ODDS * np.log(size + np.sqrt(size * size + 1)), logit)  # asinh, but faster
+    size = abs(logit) / CREDIBLE_ODDS
+    return math.copysign(CREDIBLE_ODDS * np.log(size + np.sqrt(size * size + 1)), logit)  # asinh, but faster
 
 
 @kernel
@@ -93,7 +93,7 @@ def _read_class_scores(
                 margin = max(margin, logs[i, j])
         columns[i, 0, 0], columns[i, 0, 1], columns[i, 0, 2] = _compressed(odds), np.arcsinh(odds), _compressed(margin)
         for j in range(n_classes):  # the predictor never answers those past its scores
-            log_p[i, j] = _compressed(max(logs[i, j] - log_sum, _LEAST_LOG) if j < logs.shape[1] else -8.0)
+            log_p[i, j] = _compressed(max(logs[i, j] - log_sum, LEAST_LOG) if j < logs.shape[1] else -8.0)
     return columns, log_p
 
 

@@ -24,7 +24,7 @@ LINEAR, MLP, RBF = range(3)
 
 # The ramp is 0 below 0, a parabola up to here, then a line. The parabola lets few units form
 # products and curved boundaries; the line keeps far rows from exploding.
-_RAMP_END = np.float32(3)
+RAMP_END = np.float32(3)
 _HALF = np.float32(0.5)
 
 # A place on a curve is 16 bits: the segment, then the fraction of the way along it.
@@ -184,7 +184,7 @@ def forward(
         flat, flat_slope = hidden.reshape(-1), slope.reshape(-1)
         for k in range(len(flat)):
             rise = flat[k] if flat[k] > ZERO else ZERO
-            rise = rise if rise < _RAMP_END else _RAMP_END
+            rise = rise if rise < RAMP_END else RAMP_END
             flat_slope[k] = rise
             flat[k] = rise * (flat[k] - _HALF * rise)
     else:

@@ -26,7 +26,7 @@ from diffident.compiled import kernel
 COUNT, SQUARED, BERNOULLI, TWEEDIE = range(4)
 
 ZERO, ONE = np.float32(0), np.float32(1)
-_EXP_RANGE = np.float32(30)
+EXP_RANGE = np.float32(30)
 _EXP_TERMS = tuple(np.float32(1 / n) for n in (64, 720, 120, 24, 6, 2))
 
 
@@ -38,7 +38,7 @@ def exponentiate(values: np.ndarray) -> None:
     """
     shrink, c6, c5, c4, c3, c2 = _EXP_TERMS
     for i in range(len(values)):
-        x = min(max(values[i], -_EXP_RANGE), _EXP_RANGE) * shrink
+        x = min(max(values[i], -EXP_RANGE), EXP_RANGE) * shrink
         power = ONE + x * (ONE + x * (c2 + x * (c3 + x * (c4 + x * (c5 + x * c6)))))
         for _ in range(6):
             power *= power

@@ -18,7 +18,7 @@ from diffident.table.text import TextEncoder
 from diffident.table.vocabulary import Vocabulary, merge_slips
 
 MAX_CATEGORIES = 200_000
-_MOST_DENSE_CATEGORIES = 64  # more go to the sparse block, where a row costs one look-up
+MOST_DENSE_CATEGORIES = 64  # more go to the sparse block, where a row costs one look-up
 _SAMPLE_CELLS = 1_000_000
 
 
@@ -86,13 +86,13 @@ class Encoder:
             encoder = cls(layout, None, [], [], [], _sparse_scales(_finite_csr(table.matrix)))
             return encoder, encoder.encode(table)
 
-        large = [at for at in layout.of_kind(CATEGORY) if len(table.texts(at)[1]) > _MOST_DENSE_CATEGORIES]
+        large = [at for at in layout.of_kind(CATEGORY) if len(table.texts(at)[1]) > MOST_DENSE_CATEGORIES]
         n_sharing = max(len(large) + len(layout.of_kind(TEXT)), 1)
         share = MAX_CATEGORIES if most_terms is None else min(most_terms // n_sharing, MAX_CATEGORIES)
         categories = []
         for column in layout.of_kind(CATEGORY):
             codes, texts = table.texts(column)
-            most = share if column in large else _MOST_DENSE_CATEGORIES
+            most = share if column in large else MOST_DENSE_CATEGORIES
             categories.append(Vocabulary.fit(texts, merge_slips(texts, np.bincount(codes)), most)[0])
         text_encoders = [TextEncoder.fit(table.corpus(column), share) for column in layout.of_kind(TEXT)]
         day_first = [read_dates(table, column)[1] for column in layout.of_kind(DATE)]
@@ -180,7 +180,7 @@ class Encoder:
 
     def _encode(self, table: Table, positions: dict[str, np.ndarray]) -> Inputs:
         filled = self.scaler.width if self.scaler else 0
-        small = [len(known) for known in self.categories if len(known) <= _MOST_DENSE_CATEGORIES]
+        small = [len(known) for known in self.categories if len(known) <= MOST_DENSE_CATEGORIES]
         dense = np.zeros((table.n_rows, filled + sum(small)), np.float32)
         if self.scaler:
             for rows, block in self._number_chunks(table, positions):
@@ -191,7 +191,7 @@ class Encoder:
             codes, texts = table.texts(column)
             found = known.positions(texts, forgiving=True)[codes]
             seen = (found >= 0).nonzero()[0]
-            if len(known) <= _MOST_DENSE_CATEGORIES:
+            if len(known) <= MOST_DENSE_CATEGORIES:
                 dense[seen, filled + found[seen]] = 2.0  # the step that a two-valued number makes
                 filled += len(known)
             else:

@@ -9,7 +9,7 @@ from diffident.compiled import kernel
 
 # Values keep their spacing up to this many scales from the centre, and are compressed beyond.
 LINEAR_RANGE = 3.0
-_FARTHEST = 100.0
+FARTHEST = 100.0
 _LARGEST = 1e300  # some tools mark a gap with the largest float, whose differences would overflow
 
 
@@ -26,11 +26,11 @@ def _scale(
             if not abs(scaled[j]) < LINEAR_RANGE:
                 z = (given[columns[j]] - centers[j]) / scales[j]
                 if abs(z) > LINEAR_RANGE:
-                    size = LINEAR_RANGE + np.log(1 + min(abs(z) - LINEAR_RANGE, _FARTHEST))
+                    size = LINEAR_RANGE + np.log(1 + min(abs(z) - LINEAR_RANGE, FARTHEST))
                     z = size if z > 0 else -size
                 scaled[j] = z if z == z else 0.0
         for j in range(len(gaps)):
-            is_usual = abs(block[i, columns[gaps[j]]] - centers[gaps[j]]) / scales[gaps[j]] < _FARTHEST
+            is_usual = abs(block[i, columns[gaps[j]]] - centers[gaps[j]]) / scales[gaps[j]] < FARTHEST
             out[i, n_scaled + j] = 0.0 if is_usual else 2.0
 
 
@@ -90,7 +90,7 @@ class Scaler:
         columns = np.concatenate([many_valued, np.flatnonzero(is_read & two_valued)])
         centers, scales = low + mean * width, spread * width
         with np.errstate(over="ignore"):
-            has_wild = np.maximum(highest - centers, centers - lowest) >= _FARTHEST * scales
+            has_wild = np.maximum(highest - centers, centers - lowest) >= FARTHEST * scales
         gaps = np.flatnonzero((has_gaps | has_wild)[columns])
         return cls(columns, centers[columns], scales[columns], gaps, len(many_valued))
 

@@ -61,7 +61,7 @@ class Vocabulary:
         return {key: position for position, key in enumerate([*self.texts, *self.digests.tolist()])}
 
     @cached_property
-    def _loose_positions(self) -> dict[str, int]:
+    def loose_positions(self) -> dict[str, int]:
         positions = loose_index(self.texts)
         missing = [position for spelling, position in positions.items() if spelling in MISSING_WORDS]
         return dict.fromkeys(MISSING_WORDS, missing[0]) | positions if len(missing) == 1 else positions
@@ -76,5 +76,5 @@ class Vocabulary:
         for at in np.flatnonzero(found < 0).tolist() if forgiving or len(self.digests) else ():
             found[at] = find(digest(texts[at]), -1)
             if forgiving and found[at] < 0:
-                found[at] = self._loose_positions.get(loosely(texts[at]), -1)
+                found[at] = self.loose_positions.get(loosely(texts[at]), -1)
         return found

@@ -10,10 +10,10 @@ from diffident.store.onnx.columns import SPARSE_INPUT, Cells, Labels, names_of
 from diffident.store.onnx.graph import Value, concat, where
 from diffident.store.onnx.ragged import Entries, count_by, pick
 from diffident.table.cells import MISSING_WORDS, loosely
-from diffident.table.encoder import _MOST_DENSE_CATEGORIES, Encoder, Layout
+from diffident.table.encoder import MOST_DENSE_CATEGORIES, Encoder, Layout
 from diffident.table.inputs import Inputs
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
-from diffident.table.scaling import _FARTHEST, LINEAR_RANGE, Scaler
+from diffident.table.scaling import FARTHEST, LINEAR_RANGE, Scaler
 from diffident.table.vocabulary import Vocabulary, digest
 
 _BEYOND_SPARSE = 10
@@ -66,7 +66,7 @@ def _encode(encoder: Encoder, cells: Cells, source: str | Value | None) -> Encod
     blocks = []
     for known, place in zip(encoder.categories, places(CATEGORY), strict=True):
         found = _category(known, cells.labels(*place))
-        if len(known) <= _MOST_DENSE_CATEGORIES:
+        if len(known) <= MOST_DENSE_CATEGORIES:
             dense.append(found[:, None].equals(np.arange(len(known))).astype(np.float32) * 2)
         else:
             blocks.append(Entries.one_each(found, len(known)))
@@ -84,10 +84,10 @@ def _share(part: Value, whole: Value) -> Value:
 def _scale(scaler: Scaler, block: Value) -> list[Value]:
     z = (block[:, scaler.columns] - scaler.centers) / scaler.scales
     known = where(z.is_nan(), 0.0, z)
-    size = LINEAR_RANGE + (1 + (abs(known) - LINEAR_RANGE).clip(0, _FARTHEST)).log()
+    size = LINEAR_RANGE + (1 + (abs(known) - LINEAR_RANGE).clip(0, FARTHEST)).log()
     scaled = [where(abs(known) > LINEAR_RANGE, known.op("Sign") * size, known).astype(np.float32)]
     if len(scaler.gaps):
-        scaled.append((~(abs(z[:, scaler.gaps]) < _FARTHEST)).astype(np.float32) * 2)
+        scaled.append((~(abs(z[:, scaler.gaps]) < FARTHEST)).astype(np.float32) * 2)
     return scaled
 
 
@@ -95,7 +95,7 @@ def _category(known: Vocabulary, labels: Labels) -> Value:
     """`Vocabulary.positions`, forgiving."""
     found = labels.digests.position_among(np.array([*map(digest, known.texts), *known.digests], np.int64))
     spellings = sorted({*map(loosely, known.texts), *MISSING_WORDS})
-    loose = {text: at for text in spellings if (at := known._loose_positions.get(text)) is not None}
+    loose = {text: at for text in spellings if (at := known.loose_positions.get(text)) is not None}
     return where(
         found < 0, labels.loose_keys.look_up(hashing.keys_of(list(loose)), np.array([*loose.values()]), -1), found
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from diffident.confidence import evidence
 from diffident.confidence.cases import CLASSES, LABELS, Answers
-from diffident.confidence.scores import _CREDIBLE_ODDS, _LEAST_LOG, ScoreReader
+from diffident.confidence.scores import CREDIBLE_ODDS, LEAST_LOG, ScoreReader
 from diffident.confidence.trees import Trees
 from diffident.store.onnx.encoding import Encoded
 from diffident.store.onnx.graph import Value, concat, where
@@ -64,7 +64,7 @@ def arcsinh(values: Value) -> Value:
 
 
 def compress(logits: Value) -> Value:
-    return _CREDIBLE_ODDS * arcsinh(logits / _CREDIBLE_ODDS)
+    return CREDIBLE_ODDS * arcsinh(logits / CREDIBLE_ODDS)
 
 
 def answer_odds(log_p: Value, codes: Value) -> tuple[Value, Value]:
@@ -98,7 +98,7 @@ def read_scores(reader: ScoreReader, cases: Cases) -> Reading:
         odds, margin = answer_odds(logs, cases.codes)
         if not reader.is_probability:
             odds, margin = margin, logs.max()
-        log_p = (logs - ((logs - logs.max()).exp().sum().log() + logs.max())).at_least(_LEAST_LOG)
+        log_p = (logs - ((logs - logs.max()).exp().sum().log() + logs.max())).at_least(LEAST_LOG)
         never_answered = logs.graph.full(-8.0, logs.size(), len(answers.classes) - answers.n_scores)
         return Reading([compress(odds), arcsinh(odds), compress(margin)], compress(concat([log_p, never_answered], 1)))
 

@@ -7,7 +7,7 @@ import numpy as np
 from diffident.confidence.auto import Auto
 from diffident.confidence.cases import Answers
 from diffident.confidence.learners import Counts, Net
-from diffident.confidence.link import _LARGEST_LOG
+from diffident.confidence.link import LARGEST_LOG
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.novelty import Novelty
 from diffident.confidence.stack import MARGIN, SCORE, Stack
@@ -53,7 +53,7 @@ def _strangeness(novelty: Novelty, inputs: Encoded) -> Value:
 
 
 def _alarm(novelty: Novelty, measures: Value) -> Value:
-    starts, ends = novelty._ramps
+    starts, ends = novelty.ramps
     return ((measures - starts) / (ends - starts)).clip(0, 1).max()
 
 
@@ -81,6 +81,6 @@ def _stacked(stack: Stack, readings: list[Reading], cases: Cases) -> Value:
     for at, head in enumerate(stack.heads):
         hinges = scores[:, at : at + 1].clip(np.append(-np.inf, head.knots), np.append(head.knots, np.inf))
         bent = (hinges * head.bend.slopes).sum() + head.bend.intercept
-        mean = expit(bent) if stack.is_probability else bent.clip(-_LARGEST_LOG, _LARGEST_LOG).exp()
+        mean = expit(bent) if stack.is_probability else bent.clip(-LARGEST_LOG, LARGEST_LOG).exp()
         expected.append(mean * head.factor)
     return concat(expected, 1)

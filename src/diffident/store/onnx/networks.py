@@ -11,8 +11,8 @@ import numpy as np
 
 from diffident.confidence.trees import Trees
 from diffident.differential.calibration import Calibration
-from diffident.differential.network import _RAMP_END, FRACTION_MASK, FRACTION_STEP, LINEAR, MLP, Network
-from diffident.differential.objectives import _EXP_RANGE
+from diffident.differential.network import FRACTION_MASK, FRACTION_STEP, LINEAR, MLP, RAMP_END, Network
+from diffident.differential.objectives import EXP_RANGE
 from diffident.differential.polynomial import Polynomial
 from diffident.store.onnx.encoding import Encoded
 from diffident.store.onnx.graph import ML, Value, concat, where
@@ -49,10 +49,10 @@ def _network_outputs(network: Network, inputs: Encoded) -> Value:
     if network.kind == LINEAR:
         return _rounded(a)
     if network.kind == MLP:
-        rise = a.clip(0, _RAMP_END)
+        rise = a.clip(0, RAMP_END)
         hidden = rise * (a - rise / 2)
     else:
-        numerators = (a - a.max()).at_least(-_EXP_RANGE).exp()
+        numerators = (a - a.max()).at_least(-EXP_RANGE).exp()
         hidden = numerators / numerators.sum()
     return _rounded(hidden @ graph.compact(weights.output) + graph.compact(weights.output_bias))
 
