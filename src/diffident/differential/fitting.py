@@ -2,11 +2,13 @@
 
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 
 from diffident.differential.discriminators import DISCRIMINATORS, Size
+from diffident.differential.route import Route, retrace
 from diffident.differential.sizing import search
 from diffident.differential.task import Task
 from diffident.differential.tuning import Tuner, make_folds
@@ -34,6 +36,8 @@ class NetworkEstimator(TableEstimator):
     column_kinds: ColumnKinds
     n_jobs: int | None
     verbose: int
+    _route: Route | None = None  # that the search took
+    _to_retrace: Route | None = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "network_")
@@ -78,6 +82,13 @@ class NetworkEstimator(TableEstimator):
         )
         return Encoder.fit_encode(rows.table, rows.layout.kinds, most_terms=most_terms)
 
+    def retracing_copy(self) -> Self:
+        """An unfitted copy that takes the steps which led to this model, so that the search runs only once."""
+        copy = clone(self).set_params(verbose=0)
+        if self._route:
+            copy.set_params(discriminator=self.discriminator_, size=self._route.first_size)._to_retrace = self._route
+        return copy
+
     def _fit_network(
         self,
         rows: Labelled,
@@ -91,12 +102,18 @@ class NetworkEstimator(TableEstimator):
         rng = self._generator()
         searching = size == "auto" and self.discriminator not in ("linear", "logistic")
         with serial_blas(), progress_bar("Training", None, self.verbose):
-            if self.epochs is None:
+            if self._to_retrace:
+                folds, route = make_folds(task, rows.units, 200, rng), self._to_retrace
+                tuner, self.size_path_ = make_tuner(task, folds, rng, self.n_jobs, thorough=route.is_thorough), []
+                trial = retrace(tuner, tuner.start(self.discriminator, size), route.steps)
+                network, calibration = tuner.finish(trial, calibration_weights)
+            elif self.epochs is None:
                 folds = make_folds(task, rows.units, 1000 if searching else 200, rng)
                 tuner = make_tuner(task, folds, rng, self.n_jobs, thorough=searching)
                 n_beside = encoder.n_parameters + task.n_outputs + 3  # with the calibration's
                 most = self.max_parameters and self.max_parameters - n_beside
                 trial, self.size_path_ = search(tuner, self.discriminator, size, most)
+                self._route = Route(trial.first_size, trial.steps, searching)
                 network, calibration = tuner.finish(trial, calibration_weights)
             else:
                 tuner = make_tuner(task, make_folds(task, rows.units, 1, rng, _ROWS_TO_CALIBRATE), rng, self.n_jobs)

@@ -1,14 +1,13 @@
 """The search for the smallest model that held-out rows cannot tell from the best."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from diffident.differential.discriminators import Size
-from diffident.differential.network import Network
 from diffident.differential.polynomial import fits_limits
-from diffident.differential.pruning import prune_inputs, prune_units, thin_curves, without_curves
+from diffident.differential.route import CURVES, INPUTS, KNOTS, UNITS, Cut, cut_down
+from diffident.differential.task import Task
 from diffident.differential.tuning import Trial, Tuner
 
 # In standard errors of the row-by-row difference from the best model so far.
@@ -24,9 +23,8 @@ class TooSmallError(ValueError):
 
 
 class _Search:
-    def __init__(self, tuner: Tuner) -> None:
-        self.tuner, self.task = tuner, tuner.task
-        self.trials: list[Trial] = []
+    def __init__(self, tuner: Tuner, *trials: Trial) -> None:
+        self.tuner, self.task, self.trials = tuner, tuner.task, list(trials)
 
     @property
     def best(self) -> Trial:
@@ -45,15 +43,6 @@ class _Search:
     def tune(self, discriminator: str, size: Size) -> Trial:
         return self.add(self.tuner.tune(self.tuner.start(discriminator, size)))
 
-    def try_rival(self, discriminator: str, size: Size) -> None:
-        """Tune another kind of model, unless a short round leaves it far behind the best."""
-        start = self.tuner.start(discriminator, size)
-        glance = self.tuner.race(start, [start.recipe], 3 * self.tuner.first_effort)
-        if glance.loss > 1.3 * self.best.loss and glance.shortfall(self.best) > _CLEARLY_WORSE:
-            self.add(glance)
-        else:
-            self.add(self.tuner.tune(start))
-
     def grow(self, discriminator: str, sizes: list[int]) -> None:
         """Try rising sizes until two in a row bring nothing."""
         n_idle = 0
@@ -64,40 +53,28 @@ class _Search:
             if n_idle == 2:
                 return
 
-    def retrain(self, trial: Trial) -> Trial:
+    def cut(self, trial: Trial, part: str, n_kept: int = 0) -> Trial:
         effort = max(trial.effort, 4 * self.tuner.first_effort)
-        return self.add(self.tuner.race(trial, [trial.recipe], effort))
-
-    def cut(self, trial: Trial, prune: Callable[..., Network], n_kept: int) -> Trial:
-        rows = [self.tuner.rng.permutation(fold.train) for fold in self.tuner.folds]
-        networks = [
-            prune(net, self.tuner.prepared(trial), some, n_kept) for net, some in zip(trial.networks, rows, strict=True)
-        ]
-        return self.retrain(replace(trial, size=networks[0].n_units, networks=networks))
-
-    def prune(self, trial: Trial, n_units: int) -> Trial:
-        return self.cut(trial, prune_units, n_units)
+        return self.add(self.tuner.race(cut_down(self.tuner, trial, Cut(part, n_kept)), [trial.recipe], effort))
 
     def fewer_inputs(self, trial: Trial) -> Trial:
         """Halve the inputs for as long as that costs nothing."""
         while (n_inputs := len(trial.networks[0].used)) >= _FEW_INPUTS:
-            fewer = self.cut(trial, prune_inputs, n_inputs // 2)
+            fewer = self.cut(trial, INPUTS, n_inputs // 2)
             if fewer.shortfall(trial) > _SAME:
                 break
             trial = fewer
         return trial
 
-    def mlp_path(self) -> None:
-        """Train a large net, then halve it for as long as that costs nothing."""
-        inputs = self.task.inputs
-        room = _MOST_FIRST_LAYER_WEIGHTS // (inputs.dense.shape[1] + inputs.sparse_width + 1)
-        n_units = max(min(2 ** round(math.log2(2 * math.sqrt(inputs.n_rows))), 128, room), 8)
-        largest = larger = self.fewer_inputs(self.tune("mlp", n_units))
+    def mlp_path(self, first: Trial) -> list[Trial]:
+        """Halve a large net for as long as that costs nothing. Return every trial so far."""
+        n_units, room = first.networks[0].n_units, _room_for_units(self.task)
+        largest = larger = self.fewer_inputs(self.add(first))
         while n_units >= 4:
-            smaller = self.prune(larger, n_units // 2)
+            smaller = self.cut(larger, UNITS, n_units // 2)
             if smaller.shortfall(self.best) > _CLEARLY_WORSE:
                 if larger is not largest or largest.recipe.level > 1:
-                    self.prune(larger, n_units * 3 // 4)
+                    self.cut(larger, UNITS, n_units * 3 // 4)
                 break
             larger, n_units = smaller, n_units // 2
         # Even the first cut hurt, with little regularisation: the net may be short of units.
@@ -109,9 +86,10 @@ class _Search:
 
         chosen = self.chosen
         if len(chosen.networks[0].knots):
-            thinner = self.retrain(replace(chosen, networks=thin_curves(chosen.networks, 0.3)))
+            thinner = self.cut(chosen, KNOTS)
             if thinner.shortfall(self.best) <= _CLEARLY_WORSE:
-                self.retrain(replace(thinner, networks=[without_curves(network) for network in thinner.networks]))
+                self.cut(thinner, CURVES)
+        return self.trials
 
     def shrink_to(self, most: int) -> Trial:
         """The best model of at most that many numbers. An MLP is cut down by whichever step costs least."""
@@ -123,11 +101,11 @@ class _Search:
         trial = min(nets, key=lambda net: (max(net.shortfall(self.best), _CLEARLY_WORSE), size(net)), default=None)
         while trial and size(trial) > most:
             network, share = trial.networks[0], min(max(most / size(trial), 0.5), 0.85)
-            cuts = [self.prune(trial, int(share * network.n_units))] if network.n_units > 2 else []
+            cuts = [self.cut(trial, UNITS, int(share * network.n_units))] if network.n_units > 2 else []
             if len(network.used) > 2:
-                cuts.append(self.cut(trial, prune_inputs, int(share * len(network.used))))
+                cuts.append(self.cut(trial, INPUTS, int(share * len(network.used))))
             if len(network.knots):
-                cuts.append(self.retrain(replace(trial, networks=[without_curves(each) for each in trial.networks])))
+                cuts.append(self.cut(trial, CURVES))
             costs = [((cut.loss - trial.loss) / saved, cut) for cut in cuts if (saved := size(trial) - size(cut)) > 0]
             trial = min(costs, key=lambda pair: pair[0])[1] if costs else None
         within = [trial for trial in self.trials if size(trial) <= most]
@@ -142,11 +120,35 @@ class _Search:
         if inputs.dense.shape[1] == 0 and inputs.is_wide:
             self.tune("linear", 1)  # among thousands of sparse terms, classes are already linearly separable
             return
-        self.mlp_path()
+        rivals: list[tuple[str, Size]] = [("linear", 1)]
         if self.task.has_classes and not inputs.sparse_width and self.task.n_outputs <= _MOST_PROTOTYPES:
             per_class = min(8, min(inputs.n_rows // 30, _MOST_PROTOTYPES) // self.task.n_outputs)
-            self.try_rival("rbf", max(per_class, 1))
-        self.try_rival("linear", 1)
+            rivals.insert(0, ("rbf", max(per_class, 1)))
+        large, *glances = self.tuner.side_by_side([_large_mlp, *(partial(_glance, *rival) for rival in rivals)])
+        followed = [partial(_follow_rival, *glance, large) for glance in glances]
+        path, *others = self.tuner.side_by_side([lambda tuner: _Search(tuner).mlp_path(large), *followed])
+        self.trials += [*path, *others]
+
+
+def _room_for_units(task: Task) -> int:
+    return _MOST_FIRST_LAYER_WEIGHTS // (task.inputs.dense.shape[1] + task.inputs.sparse_width + 1)
+
+
+def _large_mlp(tuner: Tuner) -> Trial:
+    n_units = min(2 ** round(math.log2(2 * math.sqrt(tuner.task.inputs.n_rows))), 128, _room_for_units(tuner.task))
+    return tuner.tune(tuner.start("mlp", max(n_units, 8)))
+
+
+def _glance(discriminator: str, size: Size, tuner: Tuner) -> tuple[Trial, Trial]:
+    """Another kind of model, untrained and after one short round."""
+    start = tuner.start(discriminator, size)
+    return start, tuner.race(start, [start.recipe], 3 * tuner.first_effort)
+
+
+def _follow_rival(start: Trial, glance: Trial, large: Trial, tuner: Tuner) -> Trial:
+    """Tune it, unless the short round left it far behind the large net."""
+    is_far_behind = glance.loss > 1.3 * large.loss and glance.shortfall(large) > _CLEARLY_WORSE
+    return glance if is_far_behind else tuner.tune(start)
 
 
 def search(
@@ -166,7 +168,7 @@ def search(
         most_per_class = min(n_rows / 8, 1024) / task.n_outputs
         state.grow("rbf", [1, *(per_class for per_class in (2, 4, 8, 16, 32, 64) if per_class <= most_per_class)])
     elif discriminator == "mlp":
-        state.mlp_path()
+        state.mlp_path(_large_mlp(tuner))
     else:
         state.every_kind()
     chosen = state.chosen

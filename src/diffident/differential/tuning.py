@@ -5,15 +5,17 @@ finished model to judge. A round starts from the last one's winner and is twice 
 rounds race neighbouring recipes; training stops when a round no longer helps.
 """
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from diffident.differential.calibration import Calibration, typical_margin
 from diffident.differential.discriminators import Size, start_network
 from diffident.differential.network import LINEAR, Network, Prepared
+from diffident.differential.subspace import Subspace, find_subspace, may_have_subspace
 from diffident.differential.task import Task
 from diffident.differential.training import N_LEVELS, Recipe, effort_of, round_course, steps_for, train
 from diffident.table.splits import fold_numbers, shuffled_places
@@ -33,6 +35,11 @@ Trained = tuple[Network, np.ndarray, np.ndarray]  # with its needs, and its outp
 class Fold(NamedTuple):
     train: np.ndarray
     held_out: np.ndarray
+
+
+class Round(NamedTuple):
+    recipe: Recipe
+    effort: float
 
 
 def make_folds(
@@ -59,6 +66,8 @@ class Trial:
     recipe: Recipe
     networks: list[Network]
     needs: list[np.ndarray]
+    first_size: Size
+    steps: tuple[Any, ...] = ()  # the rounds and cuts since the start
     effort: float = 0.0  # of the last round
     outputs: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     losses: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -67,6 +76,10 @@ class Trial:
     @property
     def loss(self) -> float:
         return float(np.nan_to_num(self.losses.mean(), nan=np.inf))
+
+    def after(self, step: Round, networks: Sequence[Network], needs: Sequence[np.ndarray]) -> "Trial":
+        steps = (*self.steps, step)
+        return replace(self, networks=list(networks), needs=list(needs), steps=steps, **step._asdict())
 
     def shortfall(self, other: "Trial") -> float:
         """By how many standard errors this trial is worse than `other`, row for row."""
@@ -83,6 +96,16 @@ class Tuner:
         self.first_effort = 4 * min(1.0, 50 / (task.inputs.dense.shape[1] + 1)) ** 0.25  # wide tables fit sooner
         self.n_rows = task.inputs.n_rows  # that rounds train on
         self._latest: tuple[Network, Prepared] | None = None
+        self._subspaces: dict[bytes, Subspace | None] = {}
+
+    def side_by_side(self, jobs: Sequence[Callable[["Tuner"], Any]]) -> list[Any]:
+        """Run each job with a tuner of its own, so that the results do not depend on their timing."""
+        return map_threads(lambda pair: pair[0](pair[1]), [(job, self._spawn()) for job in jobs], self.n_jobs)
+
+    def _spawn(self) -> Self:
+        other = copy.copy(self)
+        other.rng = np.random.default_rng(self.rng.integers(1 << 62))
+        return other
 
     def prepared(self, trial: Trial) -> Prepared:
         """The inputs as a trial's networks read them. They can be large, so only the latest are kept."""
@@ -92,6 +115,13 @@ class Tuner:
         self._latest = latest = None
         self._latest = network, network.prepare(self.task.inputs, for_many_passes=True)
         return self._latest[1]
+
+    def _subspace(self, network: Network) -> Subspace | None:
+        if not may_have_subspace(network):
+            return None
+        if (key := network.used.tobytes()) not in self._subspaces:
+            self._subspaces[key] = find_subspace(self.task, network.used)
+        return self._subspaces[key]
 
     def start(self, discriminator: str, size: Size) -> Trial:
         task, inputs = self.task, self.task.inputs
@@ -103,7 +133,7 @@ class Tuner:
         rows_per_input = self.n_rows / (len(networks[0].used) + inputs.sparse_width + 1)
         level = sum(rows_per_input < few for few in ((200, 30) if inputs.is_wide else (200, 30, 8)))
         needs = [np.ones(inputs.n_rows, np.float32)] * len(self.folds)
-        return Trial(discriminator, size, Recipe(level, squash=discriminator == "logistic"), networks, needs)
+        return Trial(discriminator, size, Recipe(level, squash=discriminator == "logistic"), networks, needs, size)
 
     def race(self, start: Trial, recipes: Sequence[Recipe], effort: float) -> Trial:
         """Train on from `start` for one round by each recipe, and return the best."""
@@ -119,12 +149,22 @@ class Tuner:
         by_recipe = [results[at : at + n_folds] for at in range(0, len(results), n_folds)]
         return self._winner(start, recipes, effort, by_recipe)
 
+    def advance(self, start: Trial, step: Round) -> Trial:
+        """Train on for one round without judging it."""
+        seeds = self.rng.integers(1 << 62, size=len(self.folds))
+        self.prepared(start)  # once, before the threads ask for it
+
+        def train_fold(at: int) -> tuple[Network, np.ndarray]:
+            return self._round(start, at, step.recipe, self.folds[at].train, step.effort, seeds[at])
+
+        return start.after(step, *zip(*map_threads(train_fold, range(len(self.folds)), self.n_jobs), strict=True))
+
     def _winner(self, start: Trial, recipes: Sequence[Recipe], effort: float, results: list[list[Trained]]) -> Trial:
         """Judge what each recipe gave on each fold."""
         trials = []
         for recipe, of_folds in zip(recipes, results, strict=True):
             networks, needs, outputs = zip(*of_folds, strict=True)
-            trial = replace(start, recipe=recipe, networks=list(networks), needs=list(needs), effort=effort)
+            trial = start.after(Round(recipe, effort), networks, needs)
             trial.outputs = np.concatenate(outputs)
             trial.losses, trial.error = self.task.judge(trial.outputs, self.held_out)
             trials.append(trial)
@@ -135,7 +175,13 @@ class Tuner:
     ) -> tuple[Network, np.ndarray]:
         network, need = start.networks[at].copy(), start.needs[at].copy()
         steps = round_course(self.task, recipe, steps_for(effort, len(rows)), RESTART_PACE if start.effort else 1.0)
-        train(self.task, network, self.prepared(start), rows, recipe, steps, need, np.random.default_rng(seed))
+        rng = np.random.default_rng(seed)
+        if subspace := self._subspace(network):
+            reduced = subspace.reduced(network)
+            train(self.task, reduced, subspace.prepared, rows, subspace.adapted(recipe), steps, need, rng)
+            network.weights.dense[:] = subspace.basis @ reduced.weights.dense
+        else:
+            train(self.task, network, self.prepared(start), rows, recipe, steps, need, rng)
         return network, need
 
     def _is_text(self, trial: Trial) -> bool:

@@ -286,13 +286,8 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         return np.isin(fold_of_row, folds), Said.join(answers).take(np.argsort(positions))
 
     def _for_fold(self, estimator: Any, fitted: Any, rows: Labelled) -> Any:
-        """An unfitted copy; our own estimators take the final model's kind and size, so the search runs once."""
-        if not isinstance(fitted, NetworkEstimator):
-            return clone(estimator)
-        copy = clone(estimator).set_params(verbose=0)
-        if copy.max_parameters is not None:  # it may have lost inputs too, which its size does not say
-            return copy
-        return copy.set_params(discriminator=fitted.discriminator_, size=fitted.size_)
+        """An unfitted copy."""
+        return fitted.retracing_copy() if isinstance(fitted, NetworkEstimator) else clone(estimator)
 
     def _facts_of(self, rows: Labelled, n_given: int, split: Split) -> dict[str, Any]:
         return {

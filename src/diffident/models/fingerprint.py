@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-_NOT_STATE = {"_sklearn_version", "_increments", "_seen_keys", "assessment_"}
+_NOT_STATE = {"_sklearn_version", "_increments", "_route", "_seen_keys", "assessment_"}
 _PLAIN = (str, bytes, int, float, complex, type(None), np.generic, np.dtype, range, slice)
 
 

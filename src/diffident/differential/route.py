@@ -1,0 +1,50 @@
+"""The steps that led a search to its model, and taking them again on other rows.
+
+A small net cut from a large one is far better than one that began small. A copy that is to err as
+the model does must therefore take the same steps, and not merely have the same size.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from diffident.differential.discriminators import Size
+from diffident.differential.pruning import prune_inputs, prune_units, thin_curves, without_curves
+from diffident.differential.tuning import Round, Trial, Tuner
+
+UNITS, INPUTS, KNOTS, CURVES = "units", "inputs", "knots", "curves"
+_KNOTS_KEPT = 0.3
+
+
+class Cut(NamedTuple):
+    part: str
+    n_kept: int = 0  # of units or inputs
+
+
+class Route(NamedTuple):
+    first_size: Size
+    steps: tuple[Cut | Round, ...]
+    is_thorough: bool
+
+
+def cut_down(tuner: Tuner, trial: Trial, cut: Cut) -> Trial:
+    """A trial of smaller networks, which are yet to be trained on and judged."""
+    if cut.part == CURVES or (cut.part == KNOTS and not len(trial.networks[0].knots)):
+        networks = [without_curves(network) for network in trial.networks]
+    elif cut.part == KNOTS:
+        networks = thin_curves(trial.networks, _KNOTS_KEPT)
+    else:
+        prune = prune_units if cut.part == UNITS else prune_inputs
+        networks = [
+            prune(network, tuner.prepared(trial), tuner.rng.permutation(fold.train), cut.n_kept)
+            for network, fold in zip(trial.networks, tuner.folds, strict=True)
+        ]
+    return replace(trial, size=networks[0].n_units, networks=networks, steps=(*trial.steps, cut))
+
+
+def retrace(tuner: Tuner, trial: Trial, steps: tuple[Cut | Round, ...]) -> Trial:
+    """Take the steps from an untrained trial. Nothing is chosen, so only the last round is judged."""
+    *earlier, last = steps
+    for step in earlier:
+        trial = cut_down(tuner, trial, step) if isinstance(step, Cut) else tuner.advance(trial, step)
+    assert isinstance(last, Round)
+    return tuner.race(trial, [last.recipe], last.effort)
