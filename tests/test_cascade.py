@@ -2,13 +2,15 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+from scipy import sparse
 from scipy.stats import binom
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-from diffident import Cascade, ConfidenceModule, ConfidentClassifier, ConfidentRegressor
+from diffident import Cascade, ConfidenceModule, ConfidentClassifier, ConfidentRegressor, load, save
 
 
 def draw(n_rows, seed):
@@ -163,3 +165,110 @@ def test_amounts_with_a_tolerance(rng):
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         two_stages(0.1).set_params(**options).fit(*draw(200, 0))
+
+
+@pytest.fixture(scope="module")
+def counting():
+    """A cascade whose only stage reads no column, and the list of its calls."""
+    calls = []
+
+    def stage(rows):
+        calls.append(rows)
+        return np.zeros(np.shape(rows)[0], int)
+
+    module = ConfidenceModule(learner="counts", column_kinds={0: "ignore"})
+    return Cascade([("only", stage)], module=module).fit(np.arange(100.0)[:, None], np.zeros(100, int)), calls
+
+
+@pytest.mark.parametrize(
+    ("make", "first", "second"),
+    [
+        (list, ["rm -rf"], [" rm -rf "]),
+        (list, ["x\N{SUPERSCRIPT TWO}"], ["x2"]),
+        (lambda cells: pd.DataFrame({"a": cells}), ["caf\u00e9"] * 20, ["cafe\u0301"] * 20),
+        (lambda cells: pl.DataFrame({"a": cells}), ["a", None], ["a", ""]),
+        (lambda cells: pl.DataFrame({"a": cells}), [2**60, None], [2**60 + 1, None]),
+        (lambda index: pd.DataFrame({"a": [1.0]}, index), [0], [1]),
+        (lambda cells: np.array(cells)[:, None], [1, 2], [2, 1]),
+    ],
+)
+def test_only_the_very_same_rows_are_answered_from_memory(counting, make, first, second):
+    cascade, calls = counting
+    calls.clear()
+    for cells in (first, first, second, second):
+        cascade.predict(make(cells))
+    assert len(calls) == 2
+
+
+def test_sparse_rows_are_remembered_too(rng):
+    X, calls = sparse.csr_array(rng.normal(size=(300, 2))), []
+
+    def stage(rows):
+        calls.append(rows.shape[0])
+        return np.zeros(rows.shape[0])
+
+    cascade = Cascade([("only", stage)], module=ConfidenceModule(learner="counts")).fit(X, np.zeros(300))
+    for rows in (X[:5], X[:5], X[5:11]):
+        cascade.predict(rows)
+    assert calls[2:] == [5, 6]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "options", "message"),
+    [
+        ([], {}, "needs a stage before it"),
+        ([LinearRegression()], {}, "need a tolerance"),
+        ([LogisticRegression()], {"group_column": "customer"}, "no column 'customer'"),
+        ([LogisticRegression()], {"time_column": 2}, "is empty in"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_last_stage_is_paid(earlier, options, message):
+    X, large = draw(200, 0)[0], Oracle(1)
+    X[0, 2] = np.nan
+    with pytest.raises(ValueError, match=message):
+        Cascade([*(("small", stage) for stage in earlier), ("large", large)], **options).fit(X)
+    assert not large.asked
+
+
+def test_a_fit_that_fails_while_certifying_leaves_no_earlier_certificate():
+    class RunsOut(Oracle):
+        def __call__(self, X):
+            if len(self.asked) > 1000:
+                raise ConnectionError
+            return super().__call__(X)
+
+    cascade = Cascade([("only", RunsOut(1))], max_error=0.1, module=by_score_alone()).fit(*draw(800, 0))
+    with pytest.raises(ConnectionError):
+        cascade.fit(*draw(800, 1))
+    with pytest.raises(ValueError, match="not fitted"):
+        cascade.accept(draw(10, 2)[0])
+
+
+def test_a_change_to_the_estimator_that_gave_the_truth_voids_the_certificate(tmp_path):
+    class Counting(LogisticRegression):
+        def predict(self, X):
+            self.n_calls = getattr(self, "n_calls", 0) + 1
+            return super().predict(X)
+
+    X, y = draw(800, 0)
+    large, small = Counting().fit(X[:, :2], y), lambda rows: 1 * (rows[:, 1] > 0)
+    module = ConfidenceModule(learner="counts")
+    cascade = Cascade([("small", small), ("large", large)], module=module, random_state=0).fit(X[:, :2])
+    save(cascade, tmp_path / "cascade.dfd")
+    loaded = load(tmp_path / "cascade.dfd", estimator={"small": small, "large": large})
+    for each in (cascade, loaded):
+        assert each.accept(X[:50, :2]).any()
+        assert each.certificate_ is not None
+    large.fit(X[:, :2], 1 - y)
+    assert cascade.certificate_ is loaded.certificate_ is None
+
+
+def test_a_frozen_wrapper_that_expects_sizes_gets_a_module_for_misses(rng):
+    X = rng.normal(size=(5000, 2))
+    y = 100 * X[:, 0] + np.where(X[:, 1] > 0.5, 300, 10) * rng.normal(size=5000)
+    sizes = ConfidentRegressor(LinearRegression(), module=ConfidenceModule(learner="net")).fit(X[:500], y[:500])
+    cascade = Cascade([("line", sizes)], module=ConfidenceModule(tolerance=40), random_state=0)
+    cascade.certify(X[500:3000], y[500:3000])
+    accept = cascade.accept(X[3000:])
+    assert accept.mean() > 0.5
+    assert cascade.measure_errors(X[3000:], y[3000:])[accept].mean() <= 0.05

@@ -9,16 +9,16 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from diffident.confidence.module import ConfidenceModule
-from diffident.confidence.relations import find_relations
+from diffident.confidence.relations import fresh_rows, order_inflation
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
 from diffident.guarantee.certificate import Certificate, check_max_error, refusal
 from diffident.guarantee.routing import cheapest_to_pass
-from diffident.guarantee.tally import Tally
+from diffident.guarantee.tally import Relations, Tally
 from diffident.models.base import ConfidentModel, gather_rows, unwrapped
 from diffident.models.holdout import split_in_order, time_order
 from diffident.models.stages import Relay, Stage, call
-from diffident.models.staging import StageTrainer, is_trained
-from diffident.table.copies import table_digest
+from diffident.models.staging import StageTrainer, check_stage, is_trained
+from diffident.table.digest import exact_digest
 from diffident.table.estimator import TableEstimator
 from diffident.table.kinds import IGNORE
 from diffident.table.labelled import Labelled
@@ -115,8 +115,10 @@ class Cascade(TableEstimator):
         check_max_error(rate), check_confidence_level(confidence)
         if (y is None) != self.is_unlabelled_:
             raise ValueError("Give y to both fit and certify, or to neither: it decides what counts as the truth.")
-        last = self.stages_[-1]
-        rows = self._gather(X, call(last.name, last.predictor, Table(X)).prediction if y is None else y, None, groups)
+        if y is None:
+            self._check_rows(X, None, groups)
+            y = call(self.stages_[-1].name, self.stages_[-1].predictor, Table(X)).prediction
+        rows = self._gather(X, y, None, groups)
         rows = rows if self.time_column is None else rows.take(time_order(rows.table, self.time_column))
         return self._certify(rows, np.zeros(rows.n_rows, bool), rate, confidence)
 
@@ -153,6 +155,12 @@ class Cascade(TableEstimator):
     def _gather(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Labelled:
         return gather_rows(Table(X), y, sample_weight, groups, self.group_column, self._error_module())
 
+    def _check_rows(self, X: Any, sample_weight: Any, groups: Any) -> None:
+        """Find any mistake before the last stage is paid to label every row."""
+        rows = self._gather(X, np.zeros(Table(X).n_rows), sample_weight, groups)
+        if self.time_column is not None:
+            time_order(rows.table, self.time_column)
+
     def _fit(
         self,
         given: list[tuple[str, Any]],
@@ -166,32 +174,32 @@ class Cascade(TableEstimator):
     ) -> Certificate:
         check_max_error(rate), check_confidence_level(confidence)
         costs, module, rng = self._checked_costs(), self._error_module(), self._generator()
-        is_unlabelled = y is None
-        if is_unlabelled:
-            name, teacher = given[-1]
-            teacher = unwrapped(teacher)
-            y = call(name, teacher, Table(X)).prediction
-            given = given[:-1]
+        given, teacher = (given[:-1], given[-1]) if y is None else (given, None)
+        if not given:
+            raise ValueError("With no y, the last stage gives the truth, so a cascade needs a stage before it.")
+        for _, stage in given:
+            check_stage(stage, module)
+        if teacher:
+            self._check_rows(X, sample_weight, groups)
+            truth, y = Stage.as_truth(*teacher, Table(X))
         rows = self._gather(X, y, sample_weight, groups)
         settings = {name: getattr(self, name) for name in ("group_column", "time_column", "n_jobs", "verbose")}
         trainer = StageTrainer(module, rate, settings, rng)
         order = None if self.time_column is None else time_order(rows.table, self.time_column)
         learns_classes = any(is_trained(stage) for _, stage in given) and not module.tolerance
-        if not given:
-            raise ValueError("With no y, the last stage gives the truth, so a cascade needs a stage before it.")
         seed = int(rng.integers(1 << 62))
         split, _ = split_in_order(rows, order, holdout, learns_classes, seed, lambda *at: trainer.start(given[0], *at))
         for name_and_stage in given[1:]:
             trainer.add(name_and_stage, rows, split)
-        if is_unlabelled:
-            trainer.add_truth(Stage(name, teacher if callable(teacher) else teacher.predict))
+        if teacher:
+            trainer.add_truth(truth)
 
+        for earlier in ("thresholds_", "issued_"):  # a stage may yet fail, and these are not for the new stages
+            self.__dict__.pop(earlier, None)
         self._remember_columns(rows.layout)
-        self.stages_, self.is_unlabelled_ = trainer.stages, is_unlabelled
-        self._forecast, self._seen_keys = (
-            trainer.forecast(costs),
-            rows.keys[np.setdiff1d(split.fitting, split.certifying)],
-        )
+        self.stages_, self.is_unlabelled_ = trainer.stages, teacher is not None
+        self._forecast = trainer.forecast(costs)
+        self._seen_keys = rows.keys[np.setdiff1d(split.fitting, split.certifying)]
         return self._certify(rows.take(split.certifying), split.lent, rate, confidence)
 
     def _certify(self, rows: Labelled, lent: np.ndarray, rate: float, confidence: float) -> Certificate:
@@ -199,7 +207,7 @@ class Cascade(TableEstimator):
         if self.is_unlabelled_:
             relay.record(len(self.stages_) - 1, np.arange(rows.n_rows), rows.y, 0.0)
         modules = [stage.module or getattr(stage.predictor, "module_", None) for stage in self.stages_]
-        seen = np.concatenate([self._seen_keys, *(each.seen_keys for each in modules if each)])
+        fresh = fresh_rows(rows, np.concatenate([self._seen_keys, *(each.seen_keys for each in modules if each)]))
 
         def outcome(policy: np.ndarray) -> tuple[np.ndarray, np.ndarray, Tally]:
             answering, accepted = relay.route(policy)
@@ -207,8 +215,8 @@ class Cascade(TableEstimator):
             errors = np.maximum(module.measure_errors(rows.y, prediction), lent)
             if not np.isin(errors, (0, 1)).all():
                 raise ValueError("A cascade promises a share of wrong rows, so its error function must give 0 or 1.")
-            # Accepted rows sort first, so the tally can count them.
-            tally = Tally(np.where(accepted, 0, 1) + expected / 2, errors, find_relations(rows, expected, errors, seen))
+            relations = Relations(rows.groups, fresh, order_inflation(rows, expected, errors))
+            tally = Tally(np.where(accepted, 0, 1) + expected / 2, errors, relations)  # accepted rows sort first
             return np.where(accepted, answering, -1), errors, tally
 
         def p_value(at: int) -> float:
@@ -233,10 +241,8 @@ class Cascade(TableEstimator):
         totals = rows.n_rows, total, int(n_errors.sum()), round(tally.n_independent[total])
         certificate = Certificate(-math.inf, total / rows.n_rows, float(rate), float(confidence), *totals, reason)
         by_stage = dict(zip(counts, thresholds.tolist(), strict=True))
-        self.thresholds_, self.issued_ = (
-            thresholds,
-            replace(certificate, by="stage", thresholds=by_stage, counts=counts),
-        )
+        self.thresholds_ = thresholds
+        self.issued_ = replace(certificate, by="stage", thresholds=by_stage, counts=counts)
         self.cost_ = float(np.append(n_asked, n_waiting) @ self._forecast.costs / rows.n_rows)
         for stage in self.stages_:
             stage.fingerprint = stage.state()
@@ -260,7 +266,7 @@ class Cascade(TableEstimator):
                 "Fit again, or certify it anew on fresh rows."
             )
         table = Table(X)
-        key, latest = table_digest(table), getattr(self, "_latest", None)
+        key, latest = exact_digest(table), getattr(self, "_latest", None)
         if latest is None or latest[0] != key:
             relay = Relay(self.stages_, table)
             answering, accepted = relay.route(self.thresholds_)
@@ -273,6 +279,7 @@ class Cascade(TableEstimator):
         return self.decide(X).prediction
 
     def predict_error(self, X: Any) -> np.ndarray:
+        """The chance that each answer is wrong, by the stage that gave it."""
         return self.decide(X).expected_error
 
     def accept(self, X: Any) -> np.ndarray:
@@ -280,6 +287,7 @@ class Cascade(TableEstimator):
         return self.decide(X).accept
 
     def measure_errors(self, X: Any, y: Any) -> np.ndarray:
+        """1 for each wrong answer, accepted or not, and 0 for the others."""
         return self._error_module().measure_errors(as_values(y, "y"), self.predict(X))
 
     def score(self, X: Any, y: Any) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from diffident.confidence.cases import Said
 from diffident.confidence.module import ConfidenceModule
 from diffident.models.base import ConfidentModel, unwrapped
-from diffident.models.fingerprint import Fingerprint
+from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
 from diffident.table.source import Table
 
 
@@ -25,6 +25,12 @@ def call(name: str, predictor: Any, table: Table) -> Said:
         ) from None
 
 
+def _estimator_behind(function: Any) -> Any:
+    """The estimator whose method this is, or None."""
+    owner = getattr(function, "__self__", function)
+    return owner if hasattr(owner, "fit") else None
+
+
 @dataclass
 class Stage:
     """A fitted wrapper; or a function, with the module that learned its errors unless it is taken as the truth."""
@@ -33,6 +39,18 @@ class Stage:
     predictor: Any
     module: ConfidenceModule | None = None
     fingerprint: Fingerprint | None = None
+
+    @classmethod
+    def as_truth(cls, name: str, predictor: Any, table: Table) -> tuple["Stage", np.ndarray | None]:
+        """The last stage of a cascade with no labels, and its answers."""
+        predictor = unwrapped(predictor)
+        stage = cls(name, predictor if callable(predictor) else predictor.predict)
+        estimator = _estimator_behind(stage.predictor)
+        before = snapshot(estimator)
+        answers = call(name, predictor, table).prediction
+        if estimator is not None:
+            stage.fingerprint = Fingerprint.of(estimator, changed_attributes(before, snapshot(estimator)))
+        return stage, answers
 
     def ask(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         if isinstance(self.predictor, ConfidentModel):
@@ -46,7 +64,10 @@ class Stage:
     def state(self) -> Fingerprint | None:
         """What a certificate depends on. A change behind a function cannot be seen."""
         if not isinstance(self.predictor, ConfidentModel):
-            return None
+            behind = _estimator_behind(self.predictor)
+            return (
+                Fingerprint.of(behind, self.fingerprint.volatile) if self.fingerprint and behind is not None else None
+            )
         estimator = Fingerprint.of(unwrapped(self.predictor.estimator_), self.predictor.fingerprint_.volatile)
         return Fingerprint.of([estimator, self.predictor.module_.learner_], [])
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_regressor
 from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.cases import Said
 from diffident.confidence.module import ConfidenceModule
@@ -28,6 +29,19 @@ def is_trained(stage: Any) -> bool:
     return hasattr(stage, "fit") and not isinstance(inner, FrozenEstimator)
 
 
+def check_stage(stage: Any, module: ConfidenceModule) -> None:
+    if hasattr(stage, "fit") and is_regressor(stage) and not module.tolerance and not callable(module.error):
+        raise ValueError("A regressor's errors need a tolerance: pass module=ConfidenceModule(tolerance=...).")
+
+
+def _keeps_its_module(stage: Any) -> bool:
+    """A frozen wrapper does, unless it expects something other than the chance that a row is wrong."""
+    if not isinstance(stage, FrozenEstimator) or not isinstance(wrapper := unwrapped(stage), ConfidentModel):
+        return False
+    check_is_fitted(wrapper)
+    return wrapper.module_.is_probability_ and not wrapper.module_.per_output
+
+
 @dataclass
 class StageTrainer:
     module: ConfidenceModule
@@ -44,16 +58,13 @@ class StageTrainer:
         judged = self.add(given, rows, split)
         kept = np.flatnonzero(np.isfinite(self._expected[0]))
         kept = kept if len(kept) <= _MOST_PLANNING_ROWS else self.rng.choice(kept, _MOST_PLANNING_ROWS, replace=False)
-        self._planning, self._expected, self._errors = (
-            self._planning[kept],
-            [self._expected[0][kept]],
-            [self._errors[0][kept]],
-        )
+        self._planning = self._planning[kept]
+        self._expected, self._errors = [self._expected[0][kept]], [self._errors[0][kept]]
         return judged
 
     def add(self, given: tuple[str, Any], rows: Labelled, split: Split) -> Judged:
         name, predictor = given
-        if isinstance(predictor, FrozenEstimator) and isinstance(unwrapped(predictor), ConfidentModel):
+        if _keeps_its_module(predictor):
             stage, handed = Stage(name, unwrapped(predictor)), self._rows(rows, split, self._planning)
             prediction, expected = stage.ask(handed.table)
             judged = Judged(handed, Said(prediction, None), expected, self.module.measure_errors(handed.y, prediction))
@@ -88,12 +99,9 @@ class StageTrainer:
             wrapper = clone(estimator).set_params(max_error=None)
             errors = {"error": self.module.error, "tolerance": self.module.tolerance}
             wrapper.module = wrapper.new_module().set_params(**errors)
-        elif is_regressor(estimator) and not self.module.tolerance and not callable(self.module.error):
-            raise ValueError("A regressor's errors need a tolerance: pass module=ConfidenceModule(tolerance=...).")
         else:
-            wrapper = (ConfidentRegressor if is_regressor(estimator) else ConfidentClassifier)(
-                estimator, module=self.module
-            )
+            kind = ConfidentRegressor if is_regressor(estimator) else ConfidentClassifier
+            wrapper = kind(estimator, module=self.module)
         inherited = self.settings | {"random_state": int(self.rng.integers(1 << 31))}
         unset = {
             name: value for name, value in inherited.items() if getattr(wrapper, name) is None or name == "verbose"
