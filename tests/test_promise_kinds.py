@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from scipy.stats import binom
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -148,3 +149,27 @@ def test_conformalized_intervals_have_exact_coverage_or_no_ends(tmp_path):
     model.estimator_.estimator.fit(X, -y)
     with pytest.raises(ValueError, match="voids"):
         model.predict_interval(X)
+
+
+def test_certifying_a_changed_estimator_sets_its_intervals_anew(rng):
+    X = rng.normal(size=(2400, 2))
+    y = X[:, 0] + 0.1 * rng.normal(size=2400)
+    line = LinearRegression().fit(X[:200], y[:200])
+    model = ConfidentRegressor(FrozenEstimator(line), tolerance=0.2, random_state=0).fit(X[200:600], y[200:600])
+    line.intercept_ += 1
+    with pytest.raises(ValueError, match="voids the intervals"):
+        model.predict_interval(X[:5])
+    model.certify(X[600:1400], y[600:1400], max_error=0.1)
+    low, high = model.predict_interval(X[1400:])
+    assert np.mean((low <= y[1400:]) & (y[1400:] <= high)) == pytest.approx(0.9, abs=0.04)
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
+def test_a_column_of_a_sparse_matrix_can_name_the_parts(rng, form):
+    X = np.column_stack([rng.normal(size=1200), rng.integers(2, size=1200)])
+    y = (X[:, 0] > 0) ^ (X[:, 1] * rng.random(1200) > 0.5)
+    module, said = ConfidenceModule(learner="counts"), X[:, 0] > 0
+    module.fit(form(X[:400]), y[:400], prediction=said[:400])
+    certificate = module.certify(form(X[400:]), y[400:], 0.05, prediction=said[400:], by=1)
+    assert set(certificate.thresholds) == {0, 1}
+    assert np.array_equal(module.accept(form(X[400:]), prediction=said[400:]), X[400:, 1] == 0)

@@ -33,22 +33,20 @@ class Ranges:
         sizes = np.abs(residuals)
         return cls(np.maximum(sizes.mean(axis=0), 1e-30), np.quantile(sizes, 0.99, axis=0))
 
-    def outlook(
-        self, measure: Measure, expected: np.ndarray, foreseen: Outlook | None, alarm: np.ndarray | None = None
-    ) -> Outlook:
-        """`foreseen` comes from evidence on the signed residual. Without it, the expected error is the spread."""
-        if foreseen is not None:
-            bias, spread = foreseen
+    def implied(self, measure: Measure, expected: np.ndarray) -> Outlook:
+        """With no evidence on the signed residual, the expected error gives the spread."""
+        if measure.tolerance:  # the size at which an exponential tail misses that often
+            size = -measure.tolerance / np.log(np.clip(expected, 1e-9, 0.99))
         else:
-            if measure.tolerance:  # the size at which an exponential tail misses that often
-                size = -measure.tolerance / np.log(np.clip(expected, 1e-9, 0.99))
-            else:
-                size = np.sqrt(expected) if measure.error in ("squared", "half_squared") else expected
-            spread = size if size.shape[1] == len(self.typical) else size * self.typical / self.typical.sum()
-            bias = np.zeros_like(spread)
-        spread = self.typical * (spread / self.typical) ** _TRUST
+            size = np.sqrt(expected) if measure.error in ("squared", "half_squared") else expected
+        spread = size if size.shape[1] == len(self.typical) else size * self.typical / self.typical.sum()
+        return Outlook(np.zeros_like(spread), spread)
+
+    def tempered(self, outlook: Outlook, alarm: np.ndarray | None = None) -> Outlook:
+        """Spreads drawn towards the typical one, and wide for rows that raise the alarm."""
+        spread = self.typical * (outlook.spread / self.typical) ** _TRUST
         least = 1e-4 * self.typical if alarm is None else np.maximum(1e-4 * self.typical, alarm[:, None] * self.large)
-        return Outlook(bias, np.maximum(spread, least))
+        return Outlook(outlook.bias, np.maximum(spread, least))
 
     def conformalize(self, rows: Labelled, residuals: np.ndarray, outlook: Outlook) -> None:
         needed = outlook.reach_needed(residuals).mean(axis=1)
@@ -71,7 +69,8 @@ class ModuleIntervals:
             residuals = residuals_of(rows.y, said.prediction)
             self.ranges_ = Ranges.of(residuals)
             if held_out is not None:
-                self.ranges_.conformalize(rows, residuals, self.ranges_.outlook(measure, held_out, foreseen))
+                outlook = foreseen or self.ranges_.implied(measure, held_out)
+                self.ranges_.conformalize(rows, residuals, self.ranges_.tempered(outlook))
 
     def predict_interval(
         self: Any, X: Any, coverage: float = 0.9, *, prediction: Any, scores: Any = None
@@ -110,9 +109,9 @@ class ModuleIntervals:
         return self.ranges_
 
     def _outlook(self: Any, table: Table, said: Said) -> Outlook:
-        foreseen, alarm = None, None
+        ranges, foreseen, alarm = self._ranges(), None, None
         if self.novelty_:
             inputs, strangeness = self._encode(table, said)
             alarm = self.novelty_.alarm(strangeness)
             foreseen = self.learner_.outlook(inputs, strangeness, said) if isinstance(self.learner_, Auto) else None
-        return self._ranges().outlook(self._measure(), self._expected(table, said), foreseen, alarm)
+        return ranges.tempered(foreseen or ranges.implied(self._measure(), self._expected(table, said)), alarm)

@@ -8,7 +8,9 @@ from sklearn.utils import Tags
 
 from diffident.confidence.module import ConfidenceModule
 from diffident.differential.regressor import NetRegressor
+from diffident.guarantee.certificate import Certificate
 from diffident.models.base import ConfidentModel, unwrapped
+from diffident.table.labelled import Labelled
 from diffident.table.source import Table
 
 
@@ -21,6 +23,8 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
     tolerance : float, optional
         Without it, `predict_error` is the expected absolute error, summed over outputs. With it,
         the probability of missing by more (in Euclidean distance), which `max_error` then bounds.
+    bound : float, optional
+        Instead of a tolerance: `max_error` then bounds the mean error, each counted as at most this much.
     module : a `ConfidenceModule`, for another error or for one per output
 
     The other parameters and the attributes are those of `ConfidentClassifier`.
@@ -91,9 +95,16 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
         self.module_.conformalize_rows(rows, self._said(rows.table))
         return self
 
+    def _certify_rows(self, rows: Labelled, *promise: Any) -> Certificate:
+        """Certifying vouches for the estimator as it is now, so intervals set before a change must be set anew."""
+        if self.module_.ranges_ and not self.fingerprint_.matches(unwrapped(self.estimator_)):
+            self.module_.conformalize_rows(rows, self._said(rows.table))
+        return super()._certify_rows(rows, *promise)
+
     def _check_unchanged(self) -> None:
         self._check_fitted()
         if not self.fingerprint_.matches(unwrapped(self.estimator_)):
             raise ValueError(
-                "The estimator has changed since its errors were learned, which voids the intervals. Fit again."
+                "The estimator has changed since its errors were learned, which voids the intervals. "
+                "Fit again, or certify it anew on fresh rows."
             )
