@@ -90,6 +90,14 @@ def test_the_surest_of_three_levels_is_accepted_with_room_around_it():
     assert 0.1 * (1 + 1e-6) < certificate.threshold < 0.2 * (1 - 1e-6)
 
 
+def test_a_refusal_never_offers_a_level_below_the_one_refused():
+    errors = np.repeat([1, 0, 1], [8, 292, 100])  # the surest rows fail the early tests, and the rest the last
+    refused = certify(np.arange(400), errors, 0.06)
+    assert not refused.coverage
+    assert "within reach" not in refused.reason
+    assert "fresh random sample" in refused.reason
+
+
 def test_a_refusal_says_what_is_within_reach(rng):
     errors = rng.random(600) < 0.012
     refused = certify(np.zeros(600), errors, 0.015)

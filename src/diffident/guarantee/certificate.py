@@ -238,7 +238,9 @@ def refusal(tally: Tally, rate: float, level: float, unit: float = 1.0) -> str:
     bounds = tally.upper_bounds(n_accepted, level / 4)
     best = int(bounds.argmin())
     size = int(n_accepted[best])
-    if bounds[best] < 0.5:
+    if bounds[best] <= rate:  # in hindsight a threshold would have passed, but it was not among those reached
+        reason += " It was a near miss."
+    elif bounds[best] < 0.5:
         reason += f" About {shown(bounds[best])} is within reach."
     enough = rows_to_show(float(tally.total_loss(n_accepted)[best]) / size, rate, level / 2)
     if enough is not None and enough * n_rows / size > worth:

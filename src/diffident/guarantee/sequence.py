@@ -94,8 +94,7 @@ def candidate_sizes(n_rows: float, rate: float, level: float, plan: Plan | None)
     planned = plan.best_start(n_rows, rate, PLANNED_SHARE * level) if plan else None
     spare = level if planned is None else level * (1 - PLANNED_SHARE)
     # Unplanned starts allow 1, 4, 16... errors, and among many rows the last takes them all.
-    # Early ones get more of
-    # the level, which they need more, and which they hand on if they pass.
+    # Early ones get more of the level, which they need more, and which they hand on if they pass.
     most = _steps(n_rows, rate, spare)[0].max(initial=0)
     n_errors = np.array([n for n in 4.0 ** np.arange(7) if n <= most / 2] or [min(most, 1)])
     shares = np.maximum(4 / 2.0 ** np.arange(len(n_errors) + (most > 12)), 1)

@@ -12,11 +12,11 @@ def percent(share: float) -> str:
 
 
 def amount(error: float, is_probability: bool) -> str:
-    return percent(error) if is_probability else f"{error:,.0f}" if error >= 1000 else f"{error:.3g}"
+    return percent(error) if is_probability else f"{error:,.0f}" if error >= 999.5 else f"{error:.3g}"
 
 
 def wrong(tolerance: float) -> str:
-    return f"off by more than {tolerance:g}" if tolerance else "wrong"
+    return f"off by more than {tolerance:,.12g}" if tolerance else "wrong"
 
 
 def promise(certificate: Certificate, tolerance: float) -> str:
@@ -25,8 +25,8 @@ def promise(certificate: Certificate, tolerance: float) -> str:
     claim = f"at most {100 * certificate.max_error:g}% of the answers it accepts are {wrong(tolerance)}"
     if certificate.bound is not None:
         claim = (
-            f"the mean error of the answers it accepts, each counted as at most {certificate.bound:g}, "
-            f"is at most {certificate.max_error:g}"
+            f"the mean error of the answers it accepts, each counted as at most {certificate.bound:,.12g}, "
+            f"is at most {certificate.max_error:,.12g}"
         )
     if certificate.thresholds is not None:
         claim += " for each " + (
