@@ -181,7 +181,7 @@ class Table:
 
     def _series(self, column: int) -> "nw.Series[Any]":
         assert self.frame is not None
-        return self.frame.get_column(self.frame.columns[column])
+        return self.frame.get_column((self.names or self.frame.columns)[column])
 
     def values(self, column: int) -> np.ndarray:
         values = self.matrix[:, column] if self.frame is None else series_values(self._series(column))
