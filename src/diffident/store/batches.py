@@ -59,15 +59,18 @@ def check_width(n_columns: int, source: Source) -> None:
         raise ValueError(f"{source} has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}.")
 
 
-def count_wanted(cells: Sequence[str], wanted: Sequence[str]) -> int:
-    return len(set(map(loosely, wanted)) & set(map(loosely, cells)))
+def find_header(top: Sequence[Sequence[str]], wanted: Sequence[str]) -> tuple[int, int]:
+    """The first row with most of the `wanted` names; failing that, the first that fills over half of the table.
 
-
-def find_header(top: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
-    """The first row with most of the `wanted` names; failing that, the first that fills over half of the table."""
-    n_filled = [sum(bool(cell.strip()) for cell in cells) for cells in top]
-    half = max(n_filled) / 2
-    return max(range(len(top)), key=lambda at: (count_wanted(top[at], wanted), n_filled[at] > half))
+    Return its position, and how many of the names it has.
+    """
+    names, n_filled = set(map(loosely, wanted)), [len(list(filter(str.strip, cells))) for cells in top]
+    half, ranks = max(n_filled) / 2, []
+    for cells, n_cells in zip(top, n_filled, strict=True):
+        ranks.append((len(names.intersection(map(loosely, cells))), n_cells > half))
+        if ranks[-1] == (len(names), True):  # no later row can do better
+            break
+    return ranks.index(max(ranks)), max(ranks)[0]
 
 
 def name_columns(header: Sequence[str], has_values: Sequence[bool], source: Source) -> dict[str, int]:

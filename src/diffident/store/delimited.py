@@ -5,47 +5,20 @@ import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import polars as pl
 
 from diffident.store.batches import BATCH_BYTES, MOST_TITLE_ROWS, Batch, Reader, check_width, find_header, name_columns
+from diffident.store.encodings import find_encoding
 from diffident.store.sources import Source
 from diffident.table.cells import MAX_CELL_LENGTH
 
-_ENCODING_SAMPLE = 200_000
 _DIALECT_SAMPLE = 10_000
 _LONGEST_LINE = 4 * MAX_CELL_LENGTH
-
-
-def find_encoding(source: Source, known: Sequence[str]) -> str:
-    """chardet's verdict on the lines that are not ASCII, however far into the file they are.
-
-    A few words fit several code pages, so its ranking yields to one that spells more of the `known` words.
-    """
-    import chardet
-
-    if source.encoding:
-        return source.encoding
-    with source.open() as file:
-        sample = file.read(_ENCODING_SAMPLE)
-        if b"\0" not in sample:  # UTF-16 has no lines of bytes
-            blocks = iter(lambda: file.read(1 << 20) + file.readline(1 << 20), b"")
-            blocks = itertools.chain([sample + file.readline(1 << 20)], blocks)
-            lines = (line for block in blocks if not block.isascii() for line in block.splitlines(keepends=True))
-            sample = b"".join(itertools.islice((line for line in lines if not line.isascii()), 1000))
-    settings: dict[str, Any] = {"encoding_era": chardet.EncodingEra.MODERN_WEB, "prefer_superset": True}
-    ranked = chardet.detect_all(sample, ignore_threshold=True, max_bytes=len(sample) + 1, **settings)
-    if ranked[0]["encoding"] is None:
-        raise ValueError(f"{source} is not text. Data is read from CSV, TSV, Parquet, JSON Lines and xlsx files.")
-    words = [word for word in known if not word.isascii()][:200]
-
-    def n_spelled(encoding: str) -> int:
-        text = sample.decode(encoding, "replace") if words else ""
-        return sum(word in text for word in words)
-
-    return max(filter(None, (found["encoding"] for found in ranked)), key=n_spelled)
+_HIDDEN_RETURN = "\udc0d"  # `csv` ends a row at any CR, so it sees this instead, which no decoded text has
+_BLANKS = " \t\r\u00a0\ufeff\x1a"
 
 
 class TextReader(Reader):
@@ -53,43 +26,55 @@ class TextReader(Reader):
 
     def __init__(self, source: Source, known: Sequence[str]) -> None:
         self.source, self.encoding = source, find_encoding(source, known)
+        # A lone CR ends a line only if the first line ends so. Otherwise it is in a cell, as pandas writes it.
+        with io.TextIOWrapper(source.open(), self.encoding, newline="") as file:
+            self._newline = None if file.readline(_LONGEST_LINE).endswith("\r") else "\n"
 
     def _open(self) -> IO[str]:
-        return io.TextIOWrapper(self.source.open(), self.encoding, newline=None)
+        return io.TextIOWrapper(self.source.open(), self.encoding, newline=self._newline)
 
     def _lines(self, file: IO[str]) -> Iterator[str]:
         while line := file.readline(_LONGEST_LINE):
             if len(line) == _LONGEST_LINE:
                 raise ValueError(f"{self.source} has a line of over {_LONGEST_LINE:,} characters, which is the limit.")
-            yield line.lstrip("\ufeff")
+            yield _tidied(line)
 
     def _block(self, file: IO[str], n_characters: int) -> str:
         """Whole lines."""
-        return (file.read(n_characters) + next(self._lines(file), "")).lstrip("\ufeff")
+        return _tidied(file.read(n_characters) + next(self._lines(file), ""))
+
+
+def _tidied(lines: str) -> str:
+    return (lines.replace("\r\n", "\n") if "\r" in lines else lines).lstrip("\ufeff")
+
+
+def _find_separator(sample: str) -> str:
+    if set(sample).isdisjoint(";\t|"):  # nothing to choose from, so the library's slow import is spared
+        return ","
+    import clevercsv
+
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t|"))
+    return (dialect and dialect.delimiter) or ","
 
 
 class DelimitedReader(TextReader):
     is_laid_out = True
 
     def __init__(self, source: Source, wanted: Sequence[str], known: Sequence[str]) -> None:
-        import clevercsv
-
         super().__init__(source, [*wanted, *known])
         csv.field_size_limit(MAX_CELL_LENGTH + 1)
         with self._open() as file:
             sample = self._block(file, _DIALECT_SAMPLE)
         if not sample.strip():
             raise ValueError(f"{source} is empty.")
-        sample = sample[: 2 * _DIALECT_SAMPLE].replace("\0", "")
-        dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t|"))
-        self.separator = (dialect and dialect.delimiter) or ","
+        self.separator = _find_separator(sample[: 2 * _DIALECT_SAMPLE].replace("\0", ""))
 
         with self._open() as file:
             records = itertools.islice(self._records(self._lines(file), 1, after_spaces=True), MOST_TITLE_ROWS)
             top = [(after, cells) for _, after, cells in records if any(map(str.strip, cells))]
         if not top:
             raise ValueError(f"{source} has no header row.")
-        self._first_line, self._header = top[find_header([cells for _, cells in top], wanted)]
+        self._first_line, self._header = top[find_header([cells for _, cells in top], wanted)[0]]
         check_width(len(self._header), source)
         has_values = [False] * len(self._header)
         if not all(map(str.strip, self._header)):
@@ -149,7 +134,8 @@ class DelimitedReader(TextReader):
                     f"Line {first} of {self.source} has {len(cells)} cells, but the header has {width}. "
                     f"Put quotes around a cell that contains {self.separator!r}."
                 )
-            rows.append(cells if cells == [""] * width == [""] else [cell or None for cell in cells[:width]])
+            is_quoted_gap = width == 1 and cells == [""]  # in a single column, this tells a row from an empty line
+            rows.append(cells if is_quoted_gap else [cell or None for cell in cells[:width]])
             rows[-1] += [None] * (width - len(rows[-1]))
             lines.append(after)
             if after >= end:
@@ -162,8 +148,8 @@ class DelimitedReader(TextReader):
 
         def taking() -> Iterator[str]:
             for text in itertools.chain(lines, ["\n"]):  # the extra line shows a quote left open on the last one
-                taken.append(text)
-                yield text
+                taken.append(text.replace("\r", _HIDDEN_RETURN))
+                yield taken[-1]
 
         def reader(texts: Iterable[str], strict: bool) -> Iterator[list[str]]:
             return csv.reader(texts, delimiter=str(self.separator), skipinitialspace=after_spaces, strict=strict)
@@ -172,6 +158,8 @@ class DelimitedReader(TextReader):
             for cells in reader(taking(), strict=False):
                 if len(taken) > 1:  # a stray quote must not swallow the rows below it
                     next(reader(taken, strict=True))
+                if any(_HIDDEN_RETURN in text for text in taken):
+                    cells = [cell.replace(_HIDDEN_RETURN, "\r") for cell in cells]
                 yield line, line + len(taken), cells
                 line += len(taken)
                 taken.clear()
@@ -191,11 +179,11 @@ class DelimitedReader(TextReader):
         frame = batch.frame
         if frame.width == 1:
             return batch.take(np.flatnonzero(frame.to_series().is_not_null().to_numpy()))
-        first = frame.to_series().str.strip_chars(" \t\u00a0\ufeff\x1a").fill_null("")
+        first = frame.to_series().str.strip_chars(_BLANKS).fill_null("")
         suspects = np.flatnonzero(first.is_in(["", self._header[0].strip()]).to_numpy())
         if not len(suspects):
             return batch
-        cells = frame[suspects].select(pl.all().str.strip_chars(" \t\u00a0\ufeff\x1a").fill_null(""))
+        cells = frame[suspects].select(pl.all().str.strip_chars(_BLANKS).fill_null(""))
         is_header = pl.all_horizontal(pl.nth(at) == name.strip() for at, name in enumerate(self._header))
         is_filler = cells.select(pl.all_horizontal(pl.all() == "") | is_header).to_series().to_numpy()
         return batch.take(np.delete(np.arange(frame.height), suspects[is_filler])) if is_filler.any() else batch

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
 
-from diffident.store.batches import MOST_TITLE_ROWS, Batch, Reader, count_wanted, find_header, name_columns
+from diffident.store.batches import MOST_TITLE_ROWS, Batch, Reader, find_header, name_columns
 from diffident.store.sources import Source
 from diffident.table.cells import loosely
 from diffident.table.source import quoted
@@ -27,7 +27,7 @@ class WorkbookReader(Reader):
                 title, rows = _choose_sheet(CalamineWorkbook.from_filelike(io.BytesIO(file.read())), source, wanted)
         except CalamineError as error:
             raise ValueError(f"{source} cannot be read as a workbook: {error}. Save it again as xlsx.") from None
-        header, *body = _filled(rows)[find_header(_top(rows), wanted) :]
+        header, *body = _filled(rows)[find_header(_top(rows), wanted)[0] :]
         columns = list(zip(*(rows[at] for at in body), strict=True)) or [()] * len(rows[header])
         has_values = [any(cell != "" for cell in column) for column in columns]
         positions = name_columns(list(map(_as_typed, rows[header])), has_values, source)
@@ -61,7 +61,7 @@ def _choose_sheet(book: CalamineWorkbook, source: Source, wanted: Sequence[str])
     for title in titles:
         sheet = _sheet(book, title)
         top = _top(sheet.to_python(skip_empty_area=False, nrows=MOST_TITLE_ROWS))
-        if top and (n_found := max(count_wanted(cells, wanted) for cells in top)) >= most:
+        if top and (n_found := find_header(top, wanted)[1]) >= most:
             best, most = {**(best if n_found == most else {}), title: sheet}, n_found
     if not best:
         raise ValueError(f"{source} is empty.")
