@@ -38,8 +38,7 @@ def _prepared(answerer: Answerer, workers: Workers, table: Any, prefix: str) -> 
     file = table if isinstance(table, DataFile) else None
     answerer.check_new_names(workers.names, prefix, file.source if file else "The table")
     answering = Answering(answerer, workers.names, Spellings(file, answerer.day_first))
-    read = [name for name, kind in answering.kinds.items() if kind in (NUMBER, DATE)]
-    has_text = any(name in workers.text_columns for name in read)
+    has_text = any(answering.kinds.get(name) in (NUMBER, DATE) for name in workers.text_columns)
     for shown in workers.over_parts(_shown_by, answering) if has_text else ():
         answering.spellings.learn_from(shown)
     return answering

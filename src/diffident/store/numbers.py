@@ -1,17 +1,13 @@
 """Numbers as people write them: with either decimal mark, in groups, with signs and units around them."""
 
-from collections.abc import Iterator
-
-import numpy as np
 import polars as pl
 
 from diffident.table.cells import MISSING_WORDS, CellError
 
 _SPACES = "[ '\u00a0\u202f\u2009\u2019]"
 _POINT_FORM = r"^[+-]?(\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})?(\.\d*)?([eE][+-]?\d+)?$"  # 1,234.5
-_COMMA_FORM = r"^[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)?(,\d*)?([eE][+-]?\d+)?$"  # 1.234,5
-_CODE = r"^\s*(0\d+|\d{17,})\s*$"
-_CELLS_AT_ONCE, _HEAD = 1 << 20, 20
+COMMA_FORM = r"^[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)?(,\d*)?([eE][+-]?\d+)?$"  # 1.234,5
+CODE = r"^\s*(0\d+|\d{17,})\s*$"
 _MOST_STRAY_SPELLINGS = 10
 
 
@@ -33,7 +29,7 @@ class NumberColumn:
                 return
         if text.str.contains(".", literal=True).any():
             written = text.filter(self.present)
-            is_grouped = all(cells.str.contains(_COMMA_FORM).all() for cells in (written.head(100), written))
+            is_grouped = all(cells.str.contains(COMMA_FORM).all() for cells in (written.head(100), written))
             self.with_comma = self._read(comma=True) if is_grouped else self.plain.clear(len(text))
 
     @property
@@ -77,7 +73,7 @@ class NumberColumn:
         strays = self.text.filter(self.present & numbers.is_null())
         n_numbers = numbers.count()
         # Leading zeros, or more digits than a float can hold, mark a code.
-        if not n_numbers or self.text.head(1000).str.contains(_CODE).any():
+        if not n_numbers or self.text.head(1000).str.contains(CODE).any():
             return False
         if not len(strays):
             return True
@@ -98,33 +94,7 @@ def _read(text: pl.Series, comma: bool) -> pl.Series:
         .str.replace(r"\s*[%\p{Sc}]\s*", "")
     )
     bare = bare.str.replace_all(rf"{_SPACES}(\d{{3}})", "${1}")
-    fits = bare.str.contains(_COMMA_FORM if comma else _POINT_FORM) | bare.str.contains(r"(?i)^[+-]?inf(inity)?$")
+    fits = bare.str.contains(COMMA_FORM if comma else _POINT_FORM) | bare.str.contains(r"(?i)^[+-]?inf(inity)?$")
     bare = bare.str.replace_all("." if comma else ",", "", literal=True).str.replace(",", ".", literal=True)
     numbers = bare.cast(pl.Float64, strict=False).set(~fits.fill_null(False), None)
     return (numbers / 100).zip_with(is_percent.fill_null(False), numbers)
-
-
-def plain_columns(columns: list[pl.Series], unless_codes: list[bool]) -> Iterator[tuple[pl.Series, bool]]:
-    """Those columns of text that need no thought, as numbers, each with whether it shows a decimal point.
-
-    Many are read as one series: in a wide table, the calls for each would cost ten times the reading.
-    """
-    n_rows = len(columns[0]) if columns else 0
-    step = max(1, _CELLS_AT_ONCE // max(n_rows, 1))
-    for first in range(0, len(columns) * bool(n_rows), step):
-        some = columns[first : first + step]
-        cells, heads = pl.concat(some), pl.concat([column.head(_HEAD) for column in some])
-        numbers = cells.cast(pl.Float64, strict=False).rechunk()
-
-        def anywhere(where: pl.Series, n_columns: int = len(some)) -> np.ndarray:
-            return np.asarray(where.fill_null(False).to_numpy().reshape(n_columns, -1).any(axis=1))
-
-        shows_point = anywhere(heads.str.contains(".", literal=True) & ~heads.str.contains(_COMMA_FORM))
-        is_plain = ~anywhere(numbers.is_null() & cells.is_not_null()) & anywhere(numbers.is_not_nan())
-        if not shows_point.all():
-            is_plain &= shows_point | ~anywhere(cells.str.contains(".", literal=True))
-        if any(are_guessed := unless_codes[first : first + step]):
-            tops = pl.concat([column.head(1000) for column in some])
-            is_plain &= ~(anywhere(tops.str.contains(_CODE)) & are_guessed)
-        for at in np.flatnonzero(is_plain).tolist():
-            yield numbers.slice(at * n_rows, n_rows).alias(some[at].name), bool(shows_point[at])

@@ -7,10 +7,11 @@ from typing import Any
 import polars as pl
 
 from diffident.store.batches import Batch
+from diffident.store.bulk import plain_numbers, plain_words
 from diffident.store.data_files import DataFile, naming_lines
-from diffident.store.numbers import NumberColumn, plain_columns
+from diffident.store.numbers import NumberColumn
 from diffident.store.sources import Source
-from diffident.table.cells import MISSING_WORDS, TRUTH_WORDS, loosely
+from diffident.table.cells import MISSING_WORDS, TRUTH_WORDS, as_text, loosely
 from diffident.table.dates import DateColumn, look_like_dates
 from diffident.table.kinds import DATE, NUMBER
 from diffident.table.source import Table
@@ -41,7 +42,7 @@ class Spellings:
     def shown_by(self, frame: pl.DataFrame, kinds: Mapping[str, str | None]) -> "Spellings":
         """Take note of what these rows show, without giving them types."""
         for name, kind in kinds.items() if frame.height else ():
-            if kind in (NUMBER, DATE) and name not in self._shown[kind] and frame.schema[name] == pl.String:
+            if kind in (NUMBER, DATE) and name not in self._shown[kind] and frame[name].dtype == pl.String:
                 self._kinds[name] = kind
                 self._note(name, _column(frame[name], kind))
         return self
@@ -72,16 +73,19 @@ class Spellings:
     def give_types(self, frame: pl.DataFrame, kinds: Mapping[str, str | None]) -> pl.DataFrame:
         """`typed` for any rows of the file. A bad cell is given by its row in `frame`."""
         columns = {name: frame.get_column(name) for name in kinds}
-        due = [name for name, kind in kinds.items() if kind in (None, NUMBER) and columns[name].dtype == pl.String]
-        due = [name for name in due if self._source.decimal != "," and not self._shown[NUMBER].get(name)]
-        for numbers, shows_point in plain_columns([columns[name] for name in due], [not kinds[name] for name in due]):
-            name = numbers.name
-            columns[name], self._kinds[name] = numbers, NUMBER
-            self._shown[NUMBER] |= {name: False} if shows_point else {}
-            self._guessed |= set() if kinds[name] else {name}
-        read: dict[str, NumberColumn | DateColumn] = {}
         for name, kind in kinds.items():
-            if columns[name].dtype == pl.String and kind in (None, NUMBER, DATE):
+            if kind == NUMBER and columns[name].dtype in (pl.Date, pl.Datetime):
+                columns[name] = columns[name].cast(pl.String)  # to be refused as any other spelling of a date is
+        texts = {name: kind for name, kind in kinds.items() if columns[name].dtype == pl.String}
+        for comma in (False, True):
+            for numbers in self._plain_numbers(columns, texts, comma):
+                columns[numbers.name] = numbers
+                del texts[numbers.name]
+        for name in plain_words([columns[name] for name, kind in texts.items() if kind is None]):
+            del texts[name]
+        read: dict[str, NumberColumn | DateColumn] = {}
+        for name, kind in texts.items():
+            if kind in (None, NUMBER, DATE):
                 column = _column(columns[name], kind or NUMBER)
                 if kind or (isinstance(column, NumberColumn) and column.is_meant_as_numbers()):
                     read[name], self._kinds[name] = column, kind or NUMBER
@@ -98,6 +102,19 @@ class Spellings:
             else:
                 columns[name] = pl.Series(column.moments(self._day_first(column)))
         return pl.DataFrame(columns)
+
+    def _plain_numbers(
+        self, columns: Mapping[str, pl.Series], kinds: Mapping[str, str | None], comma: bool
+    ) -> Iterator[pl.Series]:
+        if self._source.decimal == ("." if comma else ","):
+            return
+        shown, guessed = self._shown[NUMBER], {name for name, kind in kinds.items() if kind is None}
+        due = [name for name, kind in kinds.items() if kind in (None, NUMBER) and shown.get(name, comma) == comma]
+        for numbers, shows_mark in plain_numbers([columns[name] for name in due], comma, guessed):
+            self._kinds[numbers.name] = NUMBER
+            shown |= {numbers.name: comma} if shows_mark else {}
+            self._guessed |= {numbers.name} & guessed
+            yield numbers
 
     def _note(self, name: str, column: NumberColumn | DateColumn) -> None:
         says = column.says_comma if isinstance(column, NumberColumn) else column.says_day_first
@@ -139,9 +156,17 @@ class Spellings:
             numbers = numbers.fill_null(words.replace_strict(TRUTH_WORDS, default=None, return_dtype=pl.Float64))
             strays = column.present & numbers.is_null()
         if strays.any():
-            hint = f" Correct it or leave it empty; if the column holds codes, pass --kind '{name}=category'."
-            raise column.refuse(strays, f"where a number is due.{hint * (name in self._guessed)}")
+            raise column.refuse(strays, f"where a number is due. {self._advice(column.text.filter(strays))}")
         return numbers
+
+    def _advice(self, strays: pl.Series) -> str:
+        if look_like_dates([as_text(strays[0])]):
+            return (
+                "It looks like a date. If training had this column's dates as numbers, such as a spreadsheet's count "
+                "of days, format them as dates there and fit again."
+            )
+        for_codes = f"; if the column holds codes, pass --kind '{strays.name}=category'"
+        return f"Correct it or leave it empty{for_codes * (strays.name in self._guessed)}."
 
 
 def _column(text: pl.Series, kind: str) -> NumberColumn | DateColumn:

@@ -140,7 +140,7 @@ def _write_workbook(frames: Iterator[pl.DataFrame], file: IO[bytes], like: Reade
 
     options = {"constant_memory": True, "strings_to_formulas": False, "strings_to_urls": False, "remove_timezone": True}
     with xlsxwriter.Workbook(file, options | {"use_zip64": True}) as book:
-        sheet, row = book.add_worksheet(), 0
+        sheet, row, typed_in = book.add_worksheet(), 0, set(like.names if like.separator else ())
         styles = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
         formats: dict[Any, Any] = {dtype: book.add_format({"num_format": style}) for dtype, style in styles.items()}
         for frame in map(_as_cells, frames):
@@ -155,7 +155,7 @@ def _write_workbook(frames: Iterator[pl.DataFrame], file: IO[bytes], like: Reade
                 for at, name in enumerate(frame.columns):
                     sheet.write_string(0, at, name)
             column_formats = [formats.get(dtype.base_type()) for dtype in frame.dtypes]
-            was_typed_in = [like.separator is not None and name in like.names for name in frame.columns]
+            was_typed_in = [name in typed_in for name in frame.columns]
             for cells in frame.iter_rows():
                 row += 1
                 for at, cell in enumerate(cells):

@@ -18,7 +18,7 @@ MISSING_WORDS = frozenset(
 )
 MAX_CELL_LENGTH = 10_000_000
 # What a word processor makes of quotes and dashes, and what was typed.
-PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
+_PLAIN_PUNCTUATION = tuple(zip("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--", strict=True))
 TRUTH_WORDS = {"true": 1.0, "false": 0.0}
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0")
 
@@ -47,13 +47,19 @@ def is_number(value: object) -> bool:
     return isinstance(value, numbers.Real | Decimal | np.bool_)
 
 
+def plainly_punctuated(text: str) -> str:
+    for typeset, typed in _PLAIN_PUNCTUATION:  # on long texts, many times quicker than `translate`
+        text = text.replace(typeset, typed)
+    return text
+
+
 def as_text(value: Any) -> str:
     """One spelling for a value, whichever library read it: 7, 7.0 and " 7" agree. Missing is ""."""
     if isinstance(value, str):
         text = str(value)
         if len(text) > MAX_CELL_LENGTH:
             raise ValueError(f"A cell has over {MAX_CELL_LENGTH:,} characters, which is the limit. Shorten it.")
-        return (text if text.isascii() else unicodedata.normalize("NFKC", text).translate(PLAIN_PUNCTUATION)).strip()
+        return (text if text.isascii() else plainly_punctuated(unicodedata.normalize("NFKC", text))).strip()
     if is_missing(value):
         return ""
     if isinstance(value, bool | np.bool_):

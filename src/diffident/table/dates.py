@@ -18,14 +18,19 @@ _LOOKS_LIKE_DATE = re.compile(
     r"(\w{3,9}, )?(\d{1,4}([-/.])\d\d?\3\d{2,4}|\d{4}[-/.年]\d\d?[-/.月]\d\d?日?"
     r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4})([ T]\d\d?:\d\d.{0,18})?"
 )
+_COUNT_OF_DAYS = re.compile(r"[2-5]\d{4}([.,]\d+)?")  # as a spreadsheet keeps the years from 1954 to 2064
 
 N_DATE_FEATURES = 7
 
 
 def look_like_dates(texts: Sequence[str]) -> bool:
-    """Whether nearly all of the first distinct values are dates, in some spelling."""
-    sample = [text for text in texts[:200] if text.lower() not in MISSING_WORDS]
-    if not sample or np.mean([bool(_LOOKS_LIKE_DATE.fullmatch(text)) for text in sample]) < 0.9:
+    """Whether nearly all of the first distinct values are dates, in some spelling.
+
+    Counts of days among them are passed over, so that a column that has partly lost its format is refused by its cause.
+    """
+    present = [text for text in texts[:200] if text.lower() not in MISSING_WORDS]
+    sample = [text for text in present if not _COUNT_OF_DAYS.fullmatch(text)]
+    if len(sample) <= len(present) / 50 or np.mean([bool(_LOOKS_LIKE_DATE.fullmatch(text)) for text in sample]) < 0.9:
         return False
     return any(np.mean(~np.isnat(_parse(sample, _PLAIN + order))) >= 0.9 for order in (_DAY_FIRST, _MONTH_FIRST))
 
@@ -75,9 +80,10 @@ class DateColumn:
     def moments(self, day_first: bool | None) -> np.ndarray:
         reading = self._readings[bool(day_first)]
         if np.isnat(reading).any():
-            is_serial = re.fullmatch(r"\d{5}([.,]\d+)?", self._texts[self._due[np.isnat(reading).argmax()]])
-            hint = " It looks like a spreadsheet's count of days: format the column as dates, and save it again."
-            raise self._refuse(np.isnat(reading), f"where a date is due.{hint * bool(is_serial)}")
+            advice = "Write it like 2024-01-31, or leave it empty."
+            if _COUNT_OF_DAYS.fullmatch(self._texts[self._due[np.isnat(reading).argmax()]]):
+                advice = "It looks like a spreadsheet's count of days: format the column as dates, and save it again."
+            raise self._refuse(np.isnat(reading), f"where a date is due. {advice}")
         if day_first is None and self.both_ways.any():
             raise self._refuse(
                 self.both_ways,

@@ -12,7 +12,7 @@ import numpy as np
 
 from diffident.store.onnx.graph import RUNTIME, Graph, Value, concat, stack, where
 from diffident.store.onnx.ragged import Spans, count_by, following, pick, previous, unroll
-from diffident.table.cells import PLAIN_PUNCTUATION
+from diffident.table.cells import plainly_punctuated
 
 SPACE = ord(" ")
 _N_DESCRIBED = 0x40001  # every character past these has the properties of the last
@@ -51,11 +51,7 @@ def _changes(respell: Callable[[str], str]) -> tuple[Callable[[str], int], np.nd
 
 
 def _decomposed(character: str) -> str:
-    return (
-        character
-        if ord(character) in _SYLLABLES
-        else unicodedata.normalize("NFKD", character).translate(PLAIN_PUNCTUATION)
-    )
+    return character if ord(character) in _SYLLABLES else plainly_punctuated(unicodedata.normalize("NFKD", character))
 
 
 @functools.cache
