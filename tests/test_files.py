@@ -23,7 +23,7 @@ from test_cli import as_csv, fit, refusal, run
 
 import diffident
 from diffident.cli import main
-from diffident.store import delimited, json_lines, parquet
+from diffident.store import bulk, delimited, json_lines, parquet, spellings
 from diffident.store.data_files import DataFile, joined
 
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -227,6 +227,65 @@ def test_an_encoding_is_found_however_late_it_shows_and_can_be_named():
     assert "--encoding" in refusal("fit", name, "--target", "name", "-o", "model.dfd", "--encoding", "utf-8")
 
 
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", ["fidèle", "déjà", "où"]),
+        ("cp1252", ["città", "Velocità", "può"]),
+        ("cp1252", ["Málaga", "niño"]),
+        ("cp1252", ["Tromsø", "Göteborg"]),
+        ("cp1252", ["Düsseldorf"]),
+        ("cp1250", ["Kraków", "Łódź", "więcej"]),
+        ("cp1251", ["Москва", "красный"]),
+        ("cp932", ["東京", "いいえ", "ポイント"]),
+    ],
+)
+@pytest.mark.parametrize("separator", ",|")
+def test_a_few_words_among_numbers_show_their_encoding(encoding, words, separator):
+    rows = pd.DataFrame({"x": np.arange(30) * 1.37, "name": np.resize(words, 30), "day": "2024-01-31"})
+    name = save("rows.csv", as_csv(rows, sep=separator).encode(encoding))
+    assert joined(list(DataFile(name).batches()))["name"].to_list() == rows.name.tolist()
+
+
+def test_an_encoding_that_does_not_show_is_refused_unless_known_words_settle_it():
+    name = save("rows.csv", "x,label\n1,Ø\n2,O\n".encode("cp1252"))
+    assert "does not show its encoding" in refusal("fit", name, "--target", "label", "-o", "model.dfd")
+    assert joined(list(DataFile(name, known=["Ø"]).batches()))["label"].to_list() == ["Ø", "O"]
+
+
+def test_dates_that_became_counts_of_days_are_refused_by_their_cause(table):
+    days = (pd.to_datetime(table.joined) - pd.Timestamp("1899-12-30")).dt.days
+    fit(save("days.csv", as_csv(table.assign(joined=days))))
+    for form in ("day first", "xlsx"):
+        assert "count of days" in refusal("predict", "model.dfd", SAVED_AS[form](table), "-o", "answers.csv")
+    for n_counts in (1, 40, 110, 119):
+        name = save("rows.csv", as_csv(table.assign(joined=[*days[:n_counts], *table.joined[n_counts:]])))
+        assert "count of days" in refusal("fit", name, "--target", "label", "-o", "model.dfd")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("size", ["5", '5"'])  # the stray quote takes the file to the other parser
+def test_a_lone_carriage_return_stays_in_its_cell(end, size):
+    name = save("rows.csv", end.join(["size,memo,last", f"{size},a\rb,c\rd", '7,"e\rf",g', ""]))
+    assert joined(list(DataFile(name).batches())).rows() == [(size, "a\rb", "c\rd"), ("7", "e\rf", "g")]
+
+
+def test_no_part_of_a_folder_is_replaced(model, table):
+    os.mkdir("rows")
+    table.to_parquet("rows/part.parquet")
+    assert "inputs are never replaced" in refusal("predict", model, "rows", "-o", "rows/part.parquet")
+
+
+def test_an_option_for_one_column_refuses_two(table):
+    name = save("rows.csv", as_csv(table))
+    assert "'age', 'plan'. Keep one" in refusal("fit", name, "--target", "age", "--target", "plan", "-o", "model.dfd")
+
+
+def test_label_says_what_it_left_out(model, table):
+    name = SAVED_AS["totals"](table.assign(label=None))
+    assert "Left out a row of totals" in run("label", model, name, "-n", "5", "-o", "chosen.csv").stderr
+
+
 @pytest.mark.parametrize("suffix", ["csv.gz", "tsv.zst", "jsonl.xz", "zip", "xlsx", "parquet"])
 def test_what_is_written_reads_back_as_it_was_typed(model, table, suffix, tiny_batches):
     rows = pd.concat([table] * 3, ignore_index=True).assign(code="007", price="1.50", memo='5" and\n7", too')
@@ -390,6 +449,32 @@ ODD = [
     "١٢",
 ]
 odd_columns = st.lists(st.sampled_from(ODD), min_size=1, max_size=4)
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(
+        st.lists(st.sampled_from([*ODD, None, ".", "1,234", "0,25", "007", "Jan 3, 2024"]), min_size=1, max_size=3),
+        min_size=1,
+        max_size=2,
+    ),
+    st.sampled_from([None, "number"]),
+)
+def test_columns_read_in_bulk_are_read_as_they_are_one_by_one(columns, kind):
+    frame = pl.DataFrame({f"c{at}": (cells * 6)[:6] for at, cells in enumerate(columns)}).cast(pl.String)
+
+    def reading():
+        known = spellings.Spellings(None)
+        try:
+            typed = known.give_types(frame, dict.fromkeys(frame.columns, kind))
+        except ValueError as error:
+            return str(error)
+        return typed.fill_nan(None).to_dict(as_series=False), known.has_decimal_comma
+
+    in_bulk = reading()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bulk, "_in_groups", lambda columns: ())
+        assert reading() == in_bulk
 
 
 @settings(with_fixtures, max_examples=15)

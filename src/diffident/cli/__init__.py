@@ -18,7 +18,17 @@ _OUTPUT = click.Path(path_type=Path)
 _POSITIVE = click.FloatRange(0, min_open=True)
 _REPORT = click.option("--report", type=_OUTPUT, metavar="FILE.html", help="Also write a report as one offline page.")
 _SCHEDULER = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster. DATA must be Parquet.")
-_OTHER_TARGET = click.option("--target", metavar="COL", help="The true answers, if not named as in training.")
+
+
+def _only_one(ctx: click.Context, param: click.Parameter, names: tuple[str, ...]) -> str | None:
+    if len(set(names)) > 1:
+        raise click.BadParameter(f"it names one column, but was given {', '.join(map(repr, names))}. Keep one.")
+    return names[0] if names else None
+
+
+# Left to itself, click would keep the last of several columns without a word.
+_column = functools.partial(click.option, metavar="COL", multiple=True, callback=_only_one)
+_OTHER_TARGET = _column("--target", help="The true answers, if not named as in training.")
 
 
 class Fraction(click.ParamType):
@@ -121,14 +131,14 @@ def main() -> None:
 
 @main.command()
 @click.argument("data", type=_DATA)
-@click.option("--target", required=True, metavar="COL", help="The column with the true answers.")
+@_column("--target", required=True, help="The column with the true answers.")
 @click.option("-o", "--output", required=True, type=_OUTPUT, metavar="MODEL", help="The model file to write.")
 @click.option("--max-error", type=MaxError(), help="The error to promise among accepted rows, as 0.02 or 2%.")
 @click.option("--confidence-level", type=Fraction(), default=0.95, show_default=True, help="How sure the promise is.")
-@click.option("--by", metavar="COL|prediction", help="Promise it for each value of a column, or each predicted class.")
+@_column("--by", metavar="COL|prediction", help="Promise it for each value of a column, or each predicted class.")
 @click.option("--holdout", type=Holdout(), default=0.25, show_default=True, help="The share to certify on, or auto.")
-@click.option("--prediction", metavar="COL", help="Learn the errors of the answers logged in this column.")
-@click.option("--score", metavar="COL", help="The logged score of each answer; higher is surer.")
+@_column("--prediction", help="Learn the errors of the answers logged in this column.")
+@_column("--score", help="The logged score of each answer; higher is surer.")
 @click.option("--tolerance", type=_POSITIVE, help="A number this close to the truth is right.")
 @click.option("--bound", type=_POSITIVE, is_eager=True, help="Promise a mean absolute error, each counted up to this.")
 @click.option("--task", type=click.Choice(["classification", "regression"]), help="For a target that could be either.")
@@ -136,8 +146,8 @@ def main() -> None:
 @click.option(
     "--kind", "kinds", multiple=True, metavar="COL=KIND", help="Read a column as number, category, date or text."
 )
-@click.option("--group", metavar="COL", help="Rows that share this value, such as a customer, are not independent.")
-@click.option("--time", metavar="COL", help="Certify on the latest rows by this column.")
+@_column("--group", help="Rows that share this value, such as a customer, are not independent.")
+@_column("--time", help="Certify on the latest rows by this column.")
 @click.option(
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True, help="For splits and training."
 )
@@ -177,7 +187,7 @@ def predict(**options: Any) -> None:
 @click.argument("model", type=_INPUT)
 @click.argument("data", type=_DATA, nargs=-1, required=True)
 @_OTHER_TARGET
-@click.option("--time", metavar="COL", help="Estimate the error per period of this column.")
+@_column("--time", help="Estimate the error per period of this column.")
 @click.option("--strict", is_flag=True, help="Also exit with 1 on a warning, such as shifted rows.")
 @_REPORT
 @data_options

@@ -1,5 +1,6 @@
 """`diffident audit`."""
 
+import bisect
 import itertools
 import sys
 from collections.abc import Sequence
@@ -76,12 +77,10 @@ def audit_files(
             f"There is no column {file.wanted_target!r}" if file.wanted_target else "The model does not know its target"
         )
         summary["notes"].insert(0, f"{absent}, so no row has a label. If another column holds them, pass --target.")
+    starts = [0, *itertools.accumulate(each["n_rows"] for each in sources)]
     for mistake in summary.get("mistakes", []) if len(sources) > 1 else []:
-        for each in sources:
-            if "file" not in mistake and mistake["row"] < each["n_rows"]:
-                mistake["file"] = each["name"]
-            elif "file" not in mistake:
-                mistake["row"] -= each["n_rows"]
+        at = bisect.bisect_right(starts, mistake["row"]) - 1
+        mistake |= {"file": sources[at]["name"], "row": mistake["row"] - starts[at]}
     return summary
 
 

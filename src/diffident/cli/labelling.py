@@ -61,9 +61,11 @@ def run(
             lines.append(f"Certifying needs about {chooser.n:,}, so expect it to accept fewer rows than it could.")
     else:
         lines.append("Add them to the training rows once labelled. They are no random sample, so they cannot certify.")
-    messages(quiet).print(plain(" ".join(lines)), soft_wrap=True)
+    notes = file.answered.file.notes
+    for line in [" ".join(lines), *notes]:
+        messages(quiet).print(plain(line), soft_wrap=True)
     summary = {"purpose": purpose, "n_rows": n_rows, "n_unlabelled": n_open, "n_wanted": chooser.n}
-    summary |= {"output": str(output), "rows": chosen.tolist()}
+    summary |= {"output": str(output), "rows": chosen.tolist(), "notes": notes}
     if as_json:
         print_json(summary)
     return summary

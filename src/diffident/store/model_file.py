@@ -21,14 +21,13 @@ from diffident.packing import (
     stored_name,
 )
 from diffident.store.outside import check_supplied, kept_outside, supplied, vouch_for
+from diffident.store.stream_file import is_stream, pack_stream, unpack_stream
 from diffident.store.unpacking import Unpacker
 from diffident.store.writing import PathLike, replacing
 
 
 def to_bytes(model: Any) -> bytes:
-    if type(model).__module__.startswith("diffident.stream.") and hasattr(model, "learn_one"):
-        from diffident.store.stream_file import pack_stream
-
+    if is_stream(model):
         return pack_stream(model)
     if stored_name(model) not in ESTIMATORS:
         raise TypeError(f"save takes one of {', '.join(ESTIMATORS)}, not {type(model).__name__}.")
@@ -97,8 +96,6 @@ def load(path: PathLike, estimator: Any = None) -> Any:
     """
     needs, tree, tensors = unseal(Path(path))
     if isinstance(tree, list):
-        from diffident.store.stream_file import unpack_stream
-
         return unpack_stream(needs, tree, tensors, estimator, path)
     outside = supplied(needs, estimator, path)
     try:

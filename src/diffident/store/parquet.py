@@ -14,6 +14,7 @@ from pyarrow import parquet
 
 from diffident.store.batches import BATCH_BYTES, Batch, Reader, check_width
 from diffident.store.sources import Source
+from diffident.store.writing import PARQUET_PARTS
 
 
 class Piece(NamedTuple):
@@ -50,7 +51,7 @@ def _files(source: Source) -> Iterator[tuple[Source, dict[str, str | None]]]:
         yield source, {}
         return
     paths = [path.relative_to(source.path) for path in source.path.rglob("*") if path.is_file()]
-    paths = [path for path in paths if path.suffix in (".parquet", ".pq", "")]
+    paths = [path for path in paths if path.suffix in PARQUET_PARTS]
     paths = [path for path in paths if not any(part.startswith((".", "_")) for part in path.parts)]
     if not paths:
         raise ValueError(f"{source} is a folder with no Parquet file in it. Name a file, or a folder of Parquet files.")

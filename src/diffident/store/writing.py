@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
+PARQUET_PARTS = (".parquet", ".pq", "")  # the suffixes of the files that are read from a folder
 
 
 def check_destination(path: PathLike, *inputs: PathLike) -> None:
@@ -18,10 +19,16 @@ def check_destination(path: PathLike, *inputs: PathLike) -> None:
         raise ValueError(f"{path} is a folder. Give the name of a file to write.")
     if not path.resolve().parent.is_dir():
         raise ValueError(f"The folder {path.parent} does not exist. Create it, or write somewhere else.")
-    if path.exists() and any(os.path.exists(each) and path.samefile(each) for each in inputs):
+    if path.exists() and any(_is_read_from(path, Path(each)) for each in inputs):
         raise ValueError(f"{path} is an input file, and inputs are never replaced. Choose another name.")
     if not os.access(path if path.exists() else path.resolve().parent, os.W_OK):
         raise ValueError(f"There is no permission to write {path}.")
+
+
+def _is_read_from(path: Path, given: Path) -> bool:
+    if given.is_dir():
+        return path.suffix in PARQUET_PARTS and path.parent.resolve().is_relative_to(given.resolve())
+    return given.exists() and path.samefile(given)
 
 
 @contextmanager
