@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from diffident.differential.discriminators import DISCRIMINATORS, Size
 from diffident.differential.route import Route, retrace
-from diffident.differential.sizing import search
+from diffident.differential.sizing import search, terms_pay
 from diffident.differential.task import Task
 from diffident.differential.tuning import Tuner, make_folds
 from diffident.progress import progress_bar
@@ -100,25 +100,28 @@ class NetworkEstimator(TableEstimator):
     ) -> None:
         """Search, train and set the fitted attributes."""
         rng = self._generator()
-        searching = size == "auto" and self.discriminator not in ("linear", "logistic")
         with serial_blas(), progress_bar("Training", None, self.verbose):
-            if self._to_retrace:
-                folds, route = make_folds(task, rows.units, 200, rng), self._to_retrace
-                tuner, self.size_path_ = make_tuner(task, folds, rng, self.n_jobs, thorough=route.is_thorough), []
-                trial = retrace(tuner, tuner.start(self.discriminator, size), route.steps)
-                network, calibration = tuner.finish(trial, calibration_weights)
-            elif self.epochs is None:
-                folds = make_folds(task, rows.units, 1000 if searching else 200, rng)
-                tuner = make_tuner(task, folds, rng, self.n_jobs, thorough=searching)
-                n_beside = encoder.n_parameters + task.n_outputs + 3  # with the calibration's
-                most = self.max_parameters and self.max_parameters - n_beside
-                trial, self.size_path_ = search(tuner, self.discriminator, size, most)
-                self._route = Route(trial.first_size, trial.steps, searching)
-                network, calibration = tuner.finish(trial, calibration_weights)
-            else:
+            self.size_path_: list[dict[str, Any]] = []
+            if self.epochs is not None:
                 tuner = make_tuner(task, make_folds(task, rows.units, 1, rng, _ROWS_TO_CALIBRATE), rng, self.n_jobs)
-                start, self.size_path_ = tuner.start(*self._unsearched(size, task.inputs)), []
+                start = tuner.start(*self._unsearched(size, task.inputs))
                 trial, network, calibration = tuner.train_once(start, self.epochs, calibration_weights)
+            else:
+                route = self._to_retrace
+                searching = size == "auto" and self.discriminator not in ("linear", "logistic")
+                folds = make_folds(task, rows.units, 1000 if searching else 200, rng)
+                tuner = make_tuner(task, folds, rng, self.n_jobs, thorough=route.is_thorough if route else searching)
+                has_terms = route.has_terms if route else not searching or terms_pay(tuner)
+                if not has_terms:
+                    encoder, tuner = encoder.without_terms(), tuner.without_terms()
+                if route:
+                    trial = retrace(tuner, tuner.start(self.discriminator, size), route.steps)
+                else:
+                    n_beside = encoder.n_parameters + task.n_outputs + 3  # with the calibration's
+                    most = self.max_parameters and self.max_parameters - n_beside
+                    trial, self.size_path_ = search(tuner, self.discriminator, size, most)
+                    self._route = Route(trial.first_size, trial.steps, searching, has_terms)
+                network, calibration = tuner.finish(trial, calibration_weights)
         self._remember_columns(rows.layout)
         self.discriminator_, self.size_, self.regularization_ = trial.discriminator, trial.size, trial.recipe.level
         self.encoder_, self.network_, self.calibration_ = encoder, network, calibration

@@ -24,6 +24,7 @@ class Route(NamedTuple):
     first_size: Size
     steps: tuple[Cut | Round, ...]
     is_thorough: bool
+    has_terms: bool
 
 
 def cut_down(tuner: Tuner, trial: Trial, cut: Cut) -> Trial:

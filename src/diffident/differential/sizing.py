@@ -14,6 +14,7 @@ from diffident.differential.tuning import Trial, Tuner
 _SAME = 1.2
 _CLEARLY_WORSE = 2.0
 _FEW_INPUTS = 24
+_PROBING_UNITS = 16
 _MOST_UNITS, _MOST_PROTOTYPES = 512, 256
 _MOST_FIRST_LAYER_WEIGHTS = 2_000_000
 
@@ -149,6 +150,16 @@ def _follow_rival(start: Trial, glance: Trial, large: Trial, tuner: Tuner) -> Tr
     """Tune it, unless the short round left it far behind the large net."""
     is_far_behind = glance.loss > 1.3 * large.loss and glance.shortfall(large) > _CLEARLY_WORSE
     return glance if is_far_behind else tuner.tune(start)
+
+
+def terms_pay(tuner: Tuner) -> bool:
+    """Whether words and large categories add to the other columns. They would be nearly all of the model."""
+    inputs = tuner.task.inputs
+    if not (inputs.sparse_width and inputs.dense.shape[1] and tuner.holds_all_rows):
+        return True
+    linear, without_terms = _glance("linear", 1, tuner)[1], tuner.without_terms()
+    plain = without_terms.tune(without_terms.start("mlp", _PROBING_UNITS))
+    return plain.shortfall(linear) > _SAME or plain.shortfall(tuner.tune(tuner.start("mlp", _PROBING_UNITS))) > _SAME
 
 
 def search(

@@ -1,6 +1,6 @@
 """What a network is asked to learn, and how held-out rows judge it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +38,9 @@ class Task:
     ) -> "Task":
         """A task in which each row has its own line of `values`."""
         return cls(inputs, encoder.n_many_valued, encoder.n_numbers, objective, values, np.arange(len(values)), weights)
+
+    def without_terms(self) -> "Task":
+        return replace(self, inputs=Inputs.of(self.inputs.dense))
 
     @property
     def has_classes(self) -> bool:

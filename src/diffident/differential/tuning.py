@@ -88,6 +88,8 @@ class Trial:
 
 
 class Tuner:
+    holds_all_rows = True  # and not a sample of them
+
     def __init__(
         self, task: Task, folds: list[Fold], rng: np.random.Generator, n_jobs: int | None, thorough: bool = False
     ) -> None:
@@ -100,12 +102,16 @@ class Tuner:
 
     def side_by_side(self, jobs: Sequence[Callable[["Tuner"], Any]]) -> list[Any]:
         """Run each job with a tuner of its own, so that the results do not depend on their timing."""
-        return map_threads(lambda pair: pair[0](pair[1]), [(job, self._spawn()) for job in jobs], self.n_jobs)
+        n_jobs = self.n_jobs if self.holds_all_rows else 1  # shards are read in turn
+        return map_threads(lambda pair: pair[0](pair[1]), [(job, self._spawn()) for job in jobs], n_jobs)
 
     def _spawn(self) -> Self:
         other = copy.copy(self)
         other.rng = np.random.default_rng(self.rng.integers(1 << 62))
         return other
+
+    def without_terms(self) -> "Tuner":
+        return Tuner(self.task.without_terms(), self.folds, self.rng, self.n_jobs, self.thorough)
 
     def prepared(self, trial: Trial) -> Prepared:
         """The inputs as a trial's networks read them. They can be large, so only the latest are kept."""

@@ -1,7 +1,7 @@
 """Turning a table into `Inputs`, the same way in training and afterwards."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from diffident.table.inputs import Inputs
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
 from diffident.table.scaling import Scaler
 from diffident.table.source import Table, find_columns
-from diffident.table.text import TextEncoder
+from diffident.table.text import Terms, TextEncoder
 from diffident.table.vocabulary import Vocabulary, merge_slips
 
 MAX_CATEGORIES = 200_000
@@ -100,6 +100,11 @@ class Encoder:
         positions = layout.columns
         encoder._fit_scaler(table, positions, keep_constant)
         return encoder, encoder._encode(table, positions)
+
+    def without_terms(self) -> "Encoder":
+        """One that gives the same dense block, and knows no word and no category of a large column."""
+        categories = [known if len(known) <= MOST_DENSE_CATEGORIES else Vocabulary.empty() for known in self.categories]
+        return replace(self, categories=categories, texts=[TextEncoder(Terms.empty(), Terms.empty()) for _ in self.texts])
 
     def encode(self, table: Table, owner: str = "diffident") -> Inputs:
         """A predictor and its module may share an encoder, so the table keeps the result for the second."""
@@ -198,8 +203,9 @@ class Encoder:
                 ones = np.ones(len(seen), np.float32)
                 blocks.append(sparse.csr_array((ones, (seen, found[seen])), (table.n_rows, len(known))))
         for text, column in zip(self.texts, positions[TEXT].tolist(), strict=True):
-            codes, matrix = table.texts(column)[0], text.encode(table.corpus(column))
-            blocks.append(matrix if np.array_equal(codes, np.arange(len(codes))) else matrix[codes])
+            if text.width:
+                codes, matrix = table.texts(column)[0], text.encode(table.corpus(column))
+                blocks.append(matrix if np.array_equal(codes, np.arange(len(codes))) else matrix[codes])
         return Inputs.of(dense, sparse.hstack(blocks, format="csr") if len(blocks) > 1 else next(iter(blocks), None))
 
 

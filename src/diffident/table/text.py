@@ -36,6 +36,10 @@ class Terms:
         idf = TfidfTransformer().fit(counts).idf_[kept] if len(kept) else np.empty(0)
         return cls(vocabulary, idf.astype(np.float16).astype(np.float32))
 
+    @classmethod
+    def empty(cls) -> "Terms":
+        return cls(Vocabulary.empty(), np.empty(0, np.float32))
+
     def weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
         """`counts` has a column per known term."""
         counts = _summed(counts)
@@ -55,7 +59,7 @@ class TextEncoder:
     def fit(cls, corpus: Corpus, most_terms: int) -> "TextEncoder":
         most, (codes, starts, terms) = min(most_terms // 2, MAX_TERMS), corpus.phrases
         phrases = Terms.fit(term_counts(codes, starts, len(terms)), terms, most)
-        encoder = cls(phrases, Terms(Vocabulary([], np.empty(0, np.int64)), np.empty(0, np.float32)))
+        encoder = cls(phrases, Terms.empty())
         # Pieces stand in for words that are missing or unknown. Long texts of known words lack none,
         # and their pieces would be most of the work.
         n_unknown, n_words = encoder.count_unknown_words(corpus)

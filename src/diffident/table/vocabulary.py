@@ -53,6 +53,10 @@ class Vocabulary:
         digests = np.array([digest(texts[at]) for at in kept[~common]], np.int64)
         return cls([texts[at] for at in kept[common]], digests), kept
 
+    @classmethod
+    def empty(cls) -> "Vocabulary":
+        return cls([], np.empty(0, np.int64))
+
     def __len__(self) -> int:
         return len(self.texts) + len(self.digests)
 
