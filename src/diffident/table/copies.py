@@ -1,7 +1,5 @@
 """Finding rows that are copies of each other."""
 
-import hashlib
-
 import numpy as np
 
 from diffident.compiled import kernel
@@ -60,18 +58,6 @@ def row_keys(table: Table, layout: Layout) -> np.ndarray:
     for column in layout.of_kind(DATE):
         keys += _mix(read_dates(table, positions[column], day_first=True)[0], np.array([column]))
     return keys
-
-
-def table_digest(table: Table) -> bytes:
-    """A hash of every cell, identifiers included, and of their order."""
-    kinds = [] if table.is_sparse else [NUMBER if is_float else CATEGORY for is_float in _are_floats(table)]
-    keys = row_keys(table, Layout(table.names, kinds, table.n_columns))
-    return hashlib.blake2b(keys.tobytes() + repr(table.names).encode()).digest()
-
-
-def _are_floats(table: Table) -> list[bool]:
-    """Whole numbers may be identifiers too long for a float to tell apart."""
-    return [bool(table.is_numeric[at]) and table.values(at).dtype.kind == "f" for at in range(table.n_columns)]
 
 
 def find_copies(table: Table, layout: Layout, keys: np.ndarray) -> np.ndarray | None:
