@@ -78,6 +78,12 @@ def test_sizes_of_error_gaps_in_them_and_sparse_rows(rng):
     assert found.error == pytest.approx(np.nanmean(errors[found.mask(X)]))
 
 
+def test_missing_errors_of_a_nullable_type_are_left_out(table):
+    errors = (table.city == "A").astype("boolean").mask(table.index % 5 == 0)
+    (found,) = find_slices(table, errors)
+    assert (found.rule, found.n_rows) == ("city is 'A'", errors.sum())
+
+
 def test_too_little_to_go_on_and_bad_input(table):
     assert find_slices(table[:10], [1, 0] * 5) == find_slices(table, np.zeros(3000)) == []
     assert find_slices(np.ones((100, 2)), np.arange(100) % 2) == []

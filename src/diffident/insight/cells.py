@@ -1,5 +1,6 @@
 """Cutting the user's own columns into a few cells each: ranges, categories and words."""
 
+import heapq
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, lsqr
 
-from diffident.table.corpus import Corpus
+from diffident.table.corpus import Corpus, term_counts
 from diffident.table.dates import read_dates
 from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
@@ -20,6 +21,7 @@ from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, Vocabulary
 
 _MOST_SPARSE_COLUMNS = 200
 _LONGEST_TEXT = 60
+_CELLS_AT_ONCE = 4_000_000
 
 
 class Column(NamedTuple):
@@ -58,6 +60,7 @@ def read_columns(table: Table, layout: Layout, columns: Sequence[int]) -> Iterat
         yield from (chosen[:, [at]].toarray()[:, 0].astype(np.float64) for at in range(len(columns)))
         return
     positions = layout.locate(table)
+    numbers = _read_numbers(table, positions[[column for column in columns if layout.kinds[column] == NUMBER]])
     for column in columns:
         kind, position = layout.kinds[column], int(positions[column])
         if kind == DATE:
@@ -65,24 +68,33 @@ def read_columns(table: Table, layout: Layout, columns: Sequence[int]) -> Iterat
         elif kind == TEXT:
             yield table.texts(position)[0], table.corpus(position)
         else:
-            yield table.numbers(position) if kind == NUMBER else table.texts(position)
+            yield next(numbers) if kind == NUMBER else table.texts(position)
 
 
-def _words_by_text(corpus: Corpus) -> sparse.csr_array:
-    """Distinct texts by words, 1 where the text has the word."""
-    shape = len(corpus.starts) - 1, len(corpus.words)
-    found = sparse.csr_array((np.ones(len(corpus.codes), bool), corpus.codes, corpus.starts), shape, copy=True)
+def _read_numbers(table: Table, positions: np.ndarray) -> Iterator[np.ndarray]:
+    """Many columns at once: taking one out of a frame costs as much as reading thousands of its cells."""
+    step = max(_CELLS_AT_ONCE // table.n_rows, 1)
+    for start in range(0, len(positions), step):
+        distinct, places = np.unique(positions[start : start + step], return_inverse=True)
+        lines = np.empty((len(distinct), table.n_rows))
+        for rows, block in table.number_chunks(distinct, keep_float32=True):
+            lines[:, rows] = block.T
+        yield from (lines[place] for place in places)
+
+
+def _cells_by_text(corpus: Corpus, cell_of_word: np.ndarray, n_cells: int) -> sparse.csr_array:
+    """Distinct texts by cells, 1 where the text has a word of the cell. A word of cell -1 is left out."""
+    found = term_counts(cell_of_word[corpus.codes], corpus.starts, n_cells).tocsc()  # turning it sorts it, and faster
     found.sum_duplicates()
-    return found.astype(np.float32)
+    found.data[:] = 1
+    return found.tocsr()
 
 
 def word_members(corpus: Corpus, words: Sequence[str], first_cell: int, n_cells: int) -> sparse.csr_array:
     """Distinct texts by cells, of which `words` have those from `first_cell` on."""
     cell_of = {word: cell for cell, word in enumerate(words, first_cell)}
-    cells = np.array([cell_of.get(word, -1) for word in corpus.words], int)
-    known = np.flatnonzero(cells >= 0)
-    picking = sparse.csr_array((np.ones(len(known), np.float32), (known, cells[known])), (len(cells), n_cells))
-    return _words_by_text(corpus) @ picking
+    cells = np.fromiter(map(cell_of.get, corpus.words, itertools.repeat(-1)), np.int32, len(corpus.words))
+    return _cells_by_text(corpus, cells, n_cells)
 
 
 def usable_columns(table: Table, layout: Layout, *kinds: str) -> list[int]:
@@ -115,7 +127,7 @@ class Cells:
             cuts.append(_cuts(values, n_ranges) if kind in (NUMBER, DATE) else [])
             if kind in (CATEGORY, TEXT):
                 counts = _count_texts(values[0], values[1])
-                common = sorted(counts, key=lambda text: (-counts[text], text))[:n_texts]
+                common = heapq.nsmallest(n_texts, counts, key=lambda text: (-counts[text], text))
                 texts.append([t for t in common if counts[t] >= MIN_ROWS_AS_TEXT and len(t) <= _LONGEST_TEXT])
         places = np.argsort(order := _read_order(layout))[np.searchsorted(np.sort(order), columns)]
         return cls(places, np.array(list(map(len, cuts)), int), np.concatenate([[], *cuts]), texts)
@@ -149,8 +161,10 @@ class Cells:
                 found = Vocabulary(column.texts, np.empty(0, np.int64)).positions(values[1], forgiving=True)
                 next(lines)[:] = (found % (len(column.texts) + 1) + column.cells.start)[values[0]]
             else:
-                ranges = np.where(values == values, column.cuts.searchsorted(values), len(column.cuts) + 1)
-                next(lines)[:] = ranges + column.cells.start
+                # Among so few cuts, comparing with each is several times faster than searching.
+                ranges = (values > column.cuts[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
+                np.add(ranges, column.cells.start, out=(line := next(lines)), dtype=np.int32)
+                line[values != values] = column.cells.stop - 1
         starts = np.arange(table.n_rows + 1) * len(codes)
         return sum(with_words, sparse.csr_array((np.ones(codes.size, np.float32), codes.T.ravel(), starts), shape))
 
@@ -175,26 +189,27 @@ def cell_effects(members: sparse.csr_array, values: np.ndarray, ridge: float) ->
 
 def _count_texts(codes: np.ndarray, texts: list[str] | Corpus) -> dict[str, int]:
     if isinstance(texts, Corpus):  # copies of a text count once, so that none alone can put its words in a model file
-        counts = np.bincount(_words_by_text(texts).indices, minlength=len(texts.words)).tolist()
+        n_words = len(texts.words)
+        counts = np.bincount(_cells_by_text(texts, np.arange(n_words), n_words).indices, minlength=n_words).tolist()
         return {word: count for word, count in zip(texts.words, counts, strict=True) if word[0].isalnum()}
     return dict(zip(texts, np.bincount(codes, minlength=len(texts)).tolist(), strict=True))
 
 
 def _cuts(values: np.ndarray, n_ranges: int) -> list[float]:
     """Round numbers between neighbouring values, at the gaps nearest to even shares."""
-    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    below = np.cumsum(counts)
-    gaps = np.flatnonzero((below >= MIN_ROWS_AS_TEXT) & (below <= counts.sum() - MIN_ROWS_AS_TEXT))
+    ordered = np.sort(values[np.isfinite(values)])
+    below = np.append((ordered[1:] != ordered[:-1]).nonzero()[0] + 1, len(ordered))  # rows up to each distinct value
+    gaps = np.arange(*below.searchsorted([MIN_ROWS_AS_TEXT, len(ordered) - MIN_ROWS_AS_TEXT + 1]))
     if not len(gaps):
         return []
     if len(gaps) >= n_ranges:
-        wanted = np.arange(1, n_ranges) * below[-1] / n_ranges
-        gaps = gaps[np.unique(np.rint(np.interp(wanted, below[gaps], np.arange(len(gaps)))).astype(int))]
+        wanted = np.arange(1, n_ranges) * len(ordered) / n_ranges
+        gaps = gaps[np.rint(np.interp(wanted, below[gaps], gaps - gaps[0])).astype(int)]
     # A cut may move by a fifth of a range to reach a rounder number.
-    slack = below[-1] / n_ranges / 5
+    slack, distinct = len(ordered) / n_ranges / 5, ordered[below - 1]
     lows = distinct[np.maximum(below.searchsorted(below[gaps] - slack), gaps[0] // 2)]
     highs = distinct[np.minimum(below.searchsorted(below[gaps] + slack, side="right"), len(distinct) - 1)]
-    is_whole = bool(np.all(distinct == np.floor(distinct)))
+    is_whole = bool((distinct == np.floor(distinct)).all())
     return sorted(
         {_round_between(low, high, is_whole) for low, high in zip(lows.tolist(), highs.tolist(), strict=True)}
     )
