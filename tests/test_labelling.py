@@ -36,6 +36,14 @@ def test_it_spreads_out_over_near_copies(model, rng):
     assert len(set(model.choose_to_label(np.repeat(X[::3], 50, axis=0), 30) // 50)) == 30
 
 
+def test_among_many_rows_it_finds_the_few_close_calls_that_are_not_noise(model, rng):
+    X, _, noisy = make_pool(60_000, rng)
+    chosen, best = model.choose_to_label(X, 20), np.sort(model.predict_proba(X), axis=1)
+    margins = best[:, -1] - best[:, -2]
+    assert not noisy[chosen].any()
+    assert margins[chosen].max() < np.quantile(margins[~noisy], 0.05)
+
+
 def test_more_rows_than_there_are_and_bad_arguments(model, rng):
     X = make_pool(20, rng)[0]
     assert sorted(model.choose_to_label(np.vstack([X, X]), 50)) == list(range(40))

@@ -5,7 +5,9 @@ import numpy as np
 from diffident.guarantee.dependence import rows_per_independent_row
 from diffident.guarantee.tally import Relations
 from diffident.table.copies import repeats_are_expected
+from diffident.table.encoder import Layout
 from diffident.table.labelled import Labelled
+from diffident.table.source import Table
 
 
 def order_inflation(rows: Labelled, expected: np.ndarray, errors: np.ndarray) -> float:
@@ -18,18 +20,26 @@ def order_inflation(rows: Labelled, expected: np.ndarray, errors: np.ndarray) ->
     return rows_per_independent_row(errors, *explanations)
 
 
+def first_unseen(table: Table, layout: Layout, keys: np.ndarray, seen_keys: np.ndarray) -> np.ndarray | None:
+    """True for one copy of each row that nothing was fitted on; None if that is all, or if rows repeat by chance."""
+    together = np.sort(np.concatenate([keys, seen_keys]))  # many times faster than finding which rows repeat
+    if np.all(together[1:] != together[:-1]):
+        return None
+    _, first = np.unique(keys, return_index=True)
+    fresh = np.zeros(len(keys), bool)
+    fresh[first] = ~np.isin(keys[first], seen_keys)
+    return None if fresh.all() or repeats_are_expected(table, layout, first) else fresh
+
+
 def fresh_rows(rows: Labelled, seen_keys: np.ndarray) -> np.ndarray | None:
-    """True for one copy of each row that nothing was fitted on; None if all rows count."""
-    _, first = np.unique(rows.keys, return_index=True)
-    fresh = np.zeros(rows.n_rows, bool)
-    fresh[first] = ~np.isin(rows.keys[first], seen_keys)
-    counts_once = not fresh.all() and not repeats_are_expected(rows.table, rows.layout, first)
-    if counts_once and not fresh.any():
+    """The rows that count when certifying; None for all."""
+    fresh = first_unseen(rows.table, rows.layout, rows.keys, seen_keys)
+    if fresh is not None and not fresh.any():
         raise ValueError(
             "Every one of these rows was used in fitting, so they cannot vouch for the model. "
             "Certify on labelled rows that it has not seen."
         )
-    return fresh if counts_once else None
+    return fresh
 
 
 def find_relations(rows: Labelled, expected: np.ndarray, errors: np.ndarray, seen_keys: np.ndarray) -> Relations:

@@ -12,6 +12,7 @@ from diffident.insight.cells import cell_effects
 
 CANDIDATES_PER_ROW = 3
 _ROWS_PER_ROUND = 250
+_SCORES_PER_STEP = 500_000
 _NOISY = 0.43  # of the way from a usual region to pure chance
 
 
@@ -70,11 +71,24 @@ def rank_chance(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def closeness(scores: np.ndarray) -> np.ndarray:
     """1 where the two best classes tie, falling as the best one pulls ahead."""
-    scores = np.nan_to_num(scores, posinf=1e100, neginf=-1e100)
-    if scores.min() < 0 or scores.max() > 1 + 1e-6:
-        scores = special.softmax(scores, axis=1)
-    best = np.partition(scores, -2, axis=1)
-    return np.exp(-3 * (best[:, -1] - best[:, -2]))
+    low, high = scores.min(), scores.max()
+    if not np.isfinite([low, high]).all():
+        return closeness(np.nan_to_num(scores, posinf=1e30, neginf=-1e30))
+    gaps = []
+    for some in np.array_split(scores, scores.size // _SCORES_PER_STEP + 1):
+        best = np.partition(special.softmax(some, axis=1) if low < 0 or high > 1 + 1e-6 else some, -2, axis=1)
+        gaps.append(best[:, -1] - best[:, -2])
+    return np.exp(-3 * np.concatenate(gaps, dtype=np.float64))
+
+
+def _narrowed(points: Any) -> np.ndarray:
+    """Dense points at the same distances from each other, in no more dimensions than there are points."""
+    points = points.astype(np.float64)  # or k-means converts them for each centre
+    if not sparse.issparse(points) and points.shape[1] <= points.shape[0]:
+        return points
+    products = points @ points.T
+    sizes, directions = np.linalg.eigh(products.toarray() if sparse.issparse(products) else products)
+    return directions * np.sqrt(np.maximum(sizes, 0))
 
 
 def spread_out(points: Any, worth: np.ndarray, n: int) -> np.ndarray:
@@ -89,7 +103,7 @@ def spread_out(points: Any, worth: np.ndarray, n: int) -> np.ndarray:
         weights = worth[candidates] / (worth[candidates[0]] + 1e-300) + 1e-6
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct rows than clusters
             clusters = KMeans(n_now, n_init=1, max_iter=5, random_state=0)
-            middles = clusters.fit_transform(points[candidates], sample_weight=weights).argmin(axis=0)
+            middles = clusters.fit_transform(_narrowed(points[candidates]), sample_weight=weights).argmin(axis=0)
         picks = np.sort(np.argsort(~np.isin(np.arange(len(candidates)), middles), kind="stable")[:n_now])
         chosen += candidates[picks].tolist()
         left = np.delete(left, picks)

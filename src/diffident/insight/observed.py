@@ -39,6 +39,8 @@ class Observed:
         return {field.name: values for field in fields(self)[1:] if (values := getattr(self, field.name)) is not None}
 
     def take(self, rows: np.ndarray) -> "Observed":
+        if len(rows) == self.n_rows and np.array_equal(rows, np.arange(len(rows))):
+            return self  # its table keeps the texts that it has read
         arrays = {name: values[rows] for name, values in self._arrays().items()}
         return replace(self, table=self.table.take(rows), **arrays)
 
@@ -86,7 +88,8 @@ class Reservoir:
         """A row whose key is inf is not offered."""
         self.n_offered += int(np.sum(keys < np.inf))
         n_held, keys = len(self.keys), np.concatenate([self.keys, keys])
-        open_to = np.flatnonzero(keys < np.inf)
+        highest = np.partition(keys, self.most)[self.most] if len(keys) > self.most else np.inf
+        open_to = np.flatnonzero((keys < np.inf) & (keys <= highest))  # spares sorting the rest
         kept = np.sort(open_to[np.argsort(keys[open_to], kind="stable")[: self.most]])
         old, new = kept[kept < n_held], kept[kept >= n_held] - n_held
         if len(new):

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from diffident.confidence.auditing import Chooser, estimate, observed
+from diffident.confidence.auditing import estimate, observed
+from diffident.confidence.labelling import Chooser
 from diffident.confidence.notebook import with_summary
 from diffident.insight.estimate import Estimate
 from diffident.insight.observed import Observed
@@ -41,9 +42,7 @@ class ModelAuditing:
         self._check_fitted()
         max_error = self.max_error if max_error is None else max_error
         chooser, table = Chooser(self.module_, n, purpose, max_error, self.confidence_level, random_state), Table.of(X)
-        prediction, scores = self._said(table)
-        chooser.offer(self.module_.observe(table, prediction=prediction, scores=scores), scores)
-        return chooser.chosen()
+        return chooser.choose(table, self._said(table))
 
     def _repr_mimebundle_(self: Any, **options: Any) -> dict[str, str]:
         bundle = super()._repr_mimebundle_(**options)  # type: ignore[misc]
