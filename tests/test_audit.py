@@ -110,6 +110,21 @@ def test_wrong_labels_head_the_mistakes_and_slices_are_found(model, customers):
     assert set(figures(summary)) >= {"tradeoff", "calibration"}
 
 
+def test_a_certificate_that_accepts_nothing_is_a_warning(customers):
+    verdict = audit(linear(max_error=0.001).fit(*customers(300)), customers(300, seed=1)[0])["verdict"]
+    assert (verdict["status"], "hands off every row" in verdict["headline"]) == ("warning", True)
+
+
+@pytest.mark.parametrize("error", ["failure", "absolute"])
+def test_a_predictor_with_no_errors_in_training_is_not_called_worse_without_cause(rng, error):
+    X, said = rng.normal(size=(5200, 2)), rng.integers(2, size=5200)
+    module = diffident.ConfidenceModule(error=error, random_state=0).fit(X[:200], said[:200], prediction=said[:200])
+    y = said ^ (np.arange(5200) == 300) if error == "failure" else None
+    summary = audit(module, X[200:], None if y is None else y[200:], prediction=said[200:])
+    assert (summary["verdict"]["status"], summary["estimate"]["high"] < 0.001) == ("ok", True)
+    assert audit(module, X[200:], 1 - said[200:], prediction=said[200:])["verdict"]["status"] == "warning"
+
+
 def test_the_exit_status_raises_the_alarm(saved, customers, rng):
     X, y = customers(2000, seed=1)
     X.to_csv("same.csv", index=False)

@@ -132,9 +132,11 @@ DAYS = np.arange(2100) // 25
         (np.datetime64("2020-01-01") + np.arange(2100), "2020", 6),
         (DAYS, "0", 42),
         (np.arange(2100) / 1000, "0", 42),
+        (17 * 10**17 + DAYS * 10**14, "1.7e+18", 42),
+        (DAYS.astype("m8[s]"), "0", 42),
         (np.where(DAYS < 42, "2026-Q1", "2026-Q2"), "2026-Q1", 2),
     ],
-    ids=["weeks", "days", "hours", "years", "whole", "fractions", "names"],
+    ids=["weeks", "days", "hours", "years", "whole", "fractions", "nanoseconds", "durations", "names"],
 )
 def test_periods_show_when_the_shift_came(module, rng, time, first, n_periods):
     X = pd.concat([make_rows(1050, rng)[0], make_rows(1050, rng, 2.0)[0]]).assign(when=time)

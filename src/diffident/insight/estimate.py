@@ -162,7 +162,7 @@ class Estimator:
         if baseline.unsureness > 0:
             unsure = totals[UNSURE] / totals[ROWS]
             usual = max(reweighted(baseline.unsureness, baseline.unsureness_effects), baseline.unsureness)
-            noise = baseline.unsureness_spread / np.sqrt(baseline.unsureness * usual)
+            noise = baseline.unsureness_spread / np.sqrt(baseline.unsureness) / np.sqrt(usual)
             noise *= np.sqrt(1 / n_independent + inflation / baseline.n_rows)
             excess = float(np.log(max(unsure / usual, 1)))
             surprise = min(max(excess - noise**2 / excess, 0), 2) if excess else 0.0

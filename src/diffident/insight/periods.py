@@ -115,5 +115,5 @@ def _first_unit(table: Table, position: int) -> str | int | None:
     if not len(numbers):
         return None
     if np.all(numbers == np.floor(numbers)):
-        return 0
+        return max(len(f"{np.median(np.abs(numbers)):.0f}") - 15, 0)  # nanoseconds since 1970 would overflow a key
     return math.floor(math.log10(np.ptp(numbers) or np.abs(numbers).max())) - 3

@@ -22,6 +22,7 @@ from diffident.table.labels import as_column
 from diffident.table.source import Table
 
 _FEWEST_LABELS_FOR_CURVES = 200
+_WORSE = 1.25  # than in training, for a model with no promise
 
 
 def audit(
@@ -101,8 +102,15 @@ class Auditor:
             summary["check"] = self.watch.result(crowding)
             summary["n_accepted"] = estimate.accepted.n_rows if estimate.accepted else 0
             summary["n_rows_needed"] = rows_to_promise(self.module, certificate.max_error, certificate.confidence_level)
+        summary["worrying_error"] = self._worrying_error(summary["training_error"])
         summary["verdict"], summary["notes"] = audit_verdict(summary), audit_notes(summary)
         return summary
+
+    def _worrying_error(self, training_error: float) -> float:
+        """No errors in n training rows still allow a rate of 3 / n."""
+        baseline = self.monitor.estimator.baseline
+        unseen = 3 / baseline.n_rows if baseline and self.module.is_probability_ else 0.0
+        return max(_WORSE * training_error, unseen) or 1e-9
 
     def _findings(self, rows: Observed) -> dict[str, Any]:
         layout, baseline = self.module.layout_, self.monitor.estimator.baseline

@@ -41,11 +41,12 @@ def _fit_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     if is_probability:
         lines.append(("Error", f"{percent(summary['error'])} {wrong(summary['tolerance'])} if it answers every row"))
     else:
-        lines.append(("Error", f"off by {summary['error']:.4g} on average, on rows it had not seen"))
+        lines.append(("Error", f"off by {amount(summary['error'], False)} on average, on rows it had not seen"))
     lines.append(("Evidence", ", ".join(summary["evidence"]) or "none helped; every row gets the average error"))
     if certificate and certificate["n_accepted"]:
         n_errors, n_accepted = certificate["n_errors"], certificate["n_accepted"]
-        found = f"a mean error of {n_errors / n_accepted:.4g}" if certificate["bound"] else f"{n_errors:,} wrong"
+        mean = amount(n_errors / n_accepted, False)
+        found = f"a mean error of {mean}" if certificate["bound"] else f"{n_errors:,} wrong"
         counts = f"{found} among {n_accepted:,} held out"
         lines.append(("Answers", f"{percent(certificate['coverage'])} of rows ({counts}); hands off the rest"))
     unasked = "none asked for; add --max-error" + ("" if is_probability else " and --tolerance")
@@ -86,12 +87,14 @@ def levels(summary: dict[str, Any]) -> Section:
         for level in ([] if _accepts(summary) else summary.get("levels", []))
         for needed in [level["n_rows_needed"]]
     ]
-    headings = ["error", "rows answered", "labels to certify"]
+    headings = ["error", "rows answered", "labels to certify most"]
     return Section("Estimates, not promises: a certified share is lower", headings, rows)
 
 
 def surest(summary: dict[str, Any]) -> Section:
-    rows = [[f"{100 * part['coverage']:g}%", f"{part['error']:.4g}"] for part in summary.get("error_of_surest", [])]
+    rows = [
+        [f"{100 * part['coverage']:g}%", amount(part["error"], False)] for part in summary.get("error_of_surest", [])
+    ]
     return Section("Error on the rows it is surest of", ["rows", "mean error"], rows)
 
 

@@ -171,14 +171,15 @@ def _notes(summary: dict[str, Any], certificate: Certificate | None) -> list[str
     if identifiers := summary.get("identifiers"):
         notes.append(f"Left out as identifiers: {quoted(identifiers)}.")
     if n_copies := summary.get("n_copies"):
-        notes.append(f"{n_copies:,} rows are exact copies of others. Copies were kept together and counted once.")
+        found = f"{n_copies:,} rows are exact copies of others" if n_copies > 1 else "1 row is an exact copy of another"
+        notes.append(f"{found}. Copies were kept together and counted once.")
     if summary.get("ordered"):
         notes.append("The order of the rows matters, so later rows were held out. Drift after them is not covered.")
     if better := summary["second_opinion"]:
-        show = percent if summary["measure"] == "failure" else "{:.4g}".format
+        own, other = (amount(better[name], summary["measure"] == "failure") for name in ("error", "predictor_error"))
         notes.append(
-            f"A second opinion ({better['evidence']}) had an error of {show(better['error'])} against the "
-            f"predictor's {show(better['predictor_error'])}: a better predictor is within reach."
+            f"A second opinion ({better['evidence']}) had an error of {own} against the "
+            f"predictor's {other}: a better predictor is within reach."
         )
     classes = summary.get("classes")
     if certificate is not None and certificate.n_accepted and classes:

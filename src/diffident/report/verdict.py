@@ -7,7 +7,6 @@ from diffident.insight.findings import short
 from diffident.table.source import quoted
 
 _SHIFTED = "The rows differ from the training rows."
-_WORSE = 1.25  # than in training, for a model with no promise
 
 
 def band(estimate: dict[str, Any], is_probability: bool) -> str:
@@ -44,10 +43,14 @@ def _tested(summary: dict[str, Any]) -> list[str]:
     return reasons
 
 
+def _promises_nothing(summary: dict[str, Any]) -> bool:
+    return bool(summary["certificate"]) and not summary["check"]
+
+
 def _worry(summary: dict[str, Any], estimate: dict[str, Any]) -> str | None:
     """The gravest thing short of proof that an estimate shows."""
     if summary["check"] is None:
-        if estimate["low"] > _WORSE * summary["training_error"] and estimate["n_rows"] >= 100:
+        if estimate["low"] > summary["worrying_error"] and estimate["n_rows"] >= 100:
             return "The model does worse here than on its training rows."
     elif accepted := estimate["accepted"]:
         limit, is_whole = summary["certificate"]["max_error"], estimate is summary["estimate"]
@@ -85,6 +88,8 @@ def audit_verdict(summary: dict[str, Any]) -> dict[str, Any]:
                 worry = f"In the latest period, {lately[0].lower()}{lately[1:]}"
     if check and not summary["n_accepted"]:
         worry = "The model accepts none of these rows."
+    elif _promises_nothing(summary) and worry in (None, _SHIFTED):
+        worry = "The model could promise nothing, so it hands off every row."
 
     if tested == "broken":
         status, headline = "broken", "The promise is broken. Stop relying on the accepted answers."
@@ -102,6 +107,8 @@ def _advice(summary: dict[str, Any], status: str) -> list[str]:
     )
     if status == "broken":
         advice.append(f"Fit again with recent rows, or certify anew on {sample}.")
+    elif _promises_nothing(summary):
+        advice.append(f"Allow more error, or certify anew on {sample}.")
     elif estimate["n_labelled"] < estimate["n_rows"]:
         if status == "warning":
             advice.append(
@@ -137,7 +144,7 @@ def audit_notes(summary: dict[str, Any]) -> list[str]:
             "The labelled rows are not a random sample of the accepted ones, so they cannot show that the "
             "promise holds, and it takes more errors to show it broken."
         )
-    if summary["certificate"] and not check:
+    if _promises_nothing(summary):
         notes.append("The model's certificate accepts nothing, so there is no promise to test.")
     if (n_judged := summary.get("n_judged", 0)) < summary["n_labelled"]:
         share = percent(n_judged / summary["n_labelled"])

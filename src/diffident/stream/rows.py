@@ -106,6 +106,8 @@ def _entries(name: str, value: Any, texts: list[str]) -> Iterator[tuple[int, flo
         yield from _date_entries(name, value)
     elif isinstance(value, datetime.timedelta):
         yield _id(name), value.total_seconds()
+    elif isinstance(value, np.timedelta64):
+        yield _id(name), float(value / np.timedelta64(1, "s"))
     elif isinstance(value, float | np.number | np.bool_):
         yield _id(name), float(value)
     elif len(text := as_text(value)) <= _LONGEST_CATEGORY:
