@@ -98,6 +98,14 @@ def test_a_refusal_never_offers_a_level_below_the_one_refused():
     assert "fresh random sample" in refused.reason
 
 
+def test_the_sample_that_a_refusal_asks_for_allows_for_groups():
+    def attempt(n_rows):
+        return certify(np.zeros(n_rows), np.zeros(n_rows), 0.02, groups=np.arange(n_rows) // 10)
+
+    needed = attempt(500).reason.split(", or ")[1].split()[0]
+    assert attempt(int(needed.replace(",", ""))).coverage == 1
+
+
 def test_a_refusal_says_what_is_within_reach(rng):
     errors = rng.random(600) < 0.012
     refused = certify(np.zeros(600), errors, 0.015)

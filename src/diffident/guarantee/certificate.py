@@ -244,6 +244,12 @@ def refusal(tally: Tally, rate: float, level: float, unit: float = 1.0) -> str:
         reason += f" About {shown(bounds[best])} is within reach."
     enough = rows_to_show(float(tally.total_loss(n_accepted)[best]) / size, rate, level / 2)
     if enough is not None and enough * n_rows / size > worth:
-        sample = float(f"{enough * n_rows / size:.2g}")
-        reason += f" For {shown(rate)}, certify on a fresh random sample of about {sample:,.0f} labelled rows."
+        sample = enough * n_rows / size
+        reason += f" For {shown(rate)}, certify on a fresh random sample of about {_rounded(sample)} labelled rows"
+        is_related = worth < 0.9 * n_rows
+        reason += f" if they are independent, or {_rounded(sample * n_rows / worth)} like these." if is_related else "."
     return reason
+
+
+def _rounded(n_rows: float) -> str:
+    return f"{float(f'{n_rows:.2g}'):,.0f}"
