@@ -20,12 +20,17 @@ _OPTIONS = {
 }
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **changed: Any) -> Function:
     """Compile `function` on first use; where no cache folder is writable, in every process."""
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(Function, numba.njit(cache=True, **_OPTIONS | changed)(function))
     except RuntimeError:
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+        return cast(Function, numba.njit(**_OPTIONS | changed)(function))
+
+
+def ordered_kernel(function: Function) -> Function:
+    """A kernel that adds in the order written, so that two loops over the same terms agree to the bit."""
+    return kernel(function, fastmath={"contract"})
 
 
 class _CompilationNotice(event.Listener):
@@ -38,7 +43,7 @@ class _CompilationNotice(event.Listener):
         if not self.told and module.startswith("diffident."):
             self.told = True
             logging.getLogger("diffident").warning(
-                "Compiling diffident for this machine. This happens once and takes 10 to 20 seconds."
+                "Compiling diffident for this machine, for up to 20 seconds. Later runs skip this."
             )
 
     def on_end(self, ended: event.Event) -> None:

@@ -84,7 +84,8 @@ class Auto:
         readings = [
             each.read(cases) if each else own[name] for name, each in zip(self.names, self.evidence, strict=True)
         ]
-        return self.stack(readings, cases.codes if len(self.stack.pool) else None, inputs.n_rows) * self.units
+        expected = self.stack(readings, cases.codes if len(self.stack.pool) else None, len(strangeness))
+        return expected if self.stack.is_probability else expected * self.units
 
 
 def _made_small(
@@ -110,9 +111,9 @@ def _read_scores(reader: ScoreReader | None, cases: Cases) -> dict[str, Reading]
     """The predictor's sureness alone, and its other views; they also become inputs for models of the errors."""
     if reader is None:
         return {}
-    columns, log_p = reader.read(cases)
-    cases.sureness = columns[:, :, 0] / 3
-    return {SCORE: Reading(columns[:, :, :1], log_p), MARGIN: Reading(columns[:, :, 1:])}
+    read = reader.read(cases)
+    cases.sureness = read.columns[:, :, 0]
+    return {SCORE: Reading(read.columns[:, :, :1], read.log_p), MARGIN: Reading(read.columns[:, :, 1:])}
 
 
 def _better_opinion(candidates: list[Candidate], errors: np.ndarray) -> dict[str, Any] | None:

@@ -18,6 +18,7 @@ from diffident.table.vocabulary import digest
 # What the predictor's answers are.
 CLASSES, LABELS, NUMBERS, OPEN = "classes", "labels", "numbers", "open"
 _MOST_CLASSES = 1000
+_PLAIN_LABEL = str | int
 
 
 class Said(NamedTuple):
@@ -45,7 +46,7 @@ class Said(NamedTuple):
         return Said(*(None if values is None else values[rows] for values in self))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096, typed=True)
 def _label_digest(label: str | int) -> int:
     return digest(as_answer(as_text(label)))
 
@@ -90,10 +91,27 @@ class Answers:
 
     def codes(self, labels: np.ndarray) -> np.ndarray:
         """Positions among the classes; -1 for a label that is not one."""
-        if labels.size == 1 and isinstance(label := labels.item(), str | int):
+        if labels.size == 1 and isinstance(label := labels.item(), _PLAIN_LABEL):
             return np.array([self._positions.get(_label_digest(label), -1)])
+        if labels.dtype.kind in "iu":  # their digests are cached under the numbers, which spares spelling them
+            distinct, codes = np.unique(labels.ravel(), return_inverse=True)
+            return np.array([self._positions.get(_label_digest(label), -1) for label in distinct.tolist()])[codes]
         codes, digests = _digests(labels)
         return np.array([self._positions.get(key, -1) for key in digests.tolist()])[codes]
+
+    def encoded(self, prediction: np.ndarray) -> Inputs:
+        """The answers as inputs. One class at a time is the usual case in a service, so those are remembered."""
+        is_one_class = self.kind == CLASSES and prediction.size == 1 and self.codes(prediction)[0] >= 0
+        key = repr(prediction.item()) if is_one_class else None
+        if (inputs := self._encoded_classes.get(key)) is None:
+            inputs = self.encoder.encode(Table(prediction.reshape(len(prediction), -1)))
+            if key and len(self._encoded_classes) < _MOST_CLASSES:
+                self._encoded_classes[key] = inputs
+        return inputs
+
+    @cached_property
+    def _encoded_classes(self) -> dict[str | None, Inputs]:
+        return {}
 
     @cached_property
     def _positions(self) -> dict[int, int]:
@@ -170,8 +188,8 @@ class Cases:
     def told(self) -> Inputs:
         """The inputs, then the answer and the sureness."""
         assert self.said.prediction is not None
-        answer = self.answers.encoder.encode(Table(self.said.prediction.reshape(self.inputs.n_rows, -1)))
-        sureness = np.empty((self.inputs.n_rows, 0)) if self.sureness is None else self.sureness
-        dense = np.hstack([self.inputs.dense, answer.dense, sureness], dtype=np.float32)
+        answer = self.answers.encoded(self.said.prediction)
+        sureness = [] if self.sureness is None else [self.sureness / 3]
+        dense = np.concatenate([self.inputs.dense, answer.dense, *sureness], axis=1, dtype=np.float32)
         blocks = [part.matrix for part in (self.inputs, answer) if part.sparse_width]
         return Inputs.of(dense, sparse.hstack(blocks, format="csr") if blocks else None)

@@ -34,7 +34,9 @@ class Distance:
     """How unlike the training rows a row is."""
 
     def read(self, cases: Cases) -> Reading:
-        return Reading(np.stack([np.log1p(cases.strangeness[:, 0]), cases.strangeness[:, 3]], axis=1)[:, None])
+        columns = np.log1p(cases.strangeness)[:, None, ::3]  # the first measure, and the last as it is
+        columns[:, 0, 1] = cases.strangeness[:, 3]
+        return Reading(columns)
 
 
 @dataclass
@@ -47,7 +49,9 @@ class ClassOpinion:
     def reading(outputs: np.ndarray, calibration: Calibration | None, cases: Cases) -> Reading:
         assert calibration is not None
         log_p = calibration.log_probabilities(per_class(outputs))
-        return Reading(read_opinion(log_p, cases.codes), log_p)
+        columns = np.empty((len(log_p), 1, 1))
+        read_opinion(log_p, cases.codes, columns)
+        return Reading(columns, log_p)
 
     def read(self, cases: Cases) -> Reading:
         return self.reading(self.fitted.model.outputs(cases.inputs), self.fitted.calibration, cases)

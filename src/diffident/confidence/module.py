@@ -224,7 +224,7 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         assert self.novelty_
         inputs, strangeness = self._encode(table, said)
         if isinstance(learner, Auto):
-            step = max(1, _CELLS_PER_CHUNK // (inputs.dense.shape[1] + 4 * len(learner.answers.classes) + 20))
+            step = _CELLS_PER_CHUNK // (inputs.dense.shape[1] + 4 * len(learner.answers.classes) + 20) + 1
             if table.n_rows <= step:
                 expected = learner.expected(inputs, strangeness, said)
             else:
@@ -234,7 +234,7 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
                 )
         else:
             expected = learner.expected(inputs) if isinstance(learner, Net) else learner.expected(table, inputs)
-        return np.maximum(expected, self.novelty_.alarm(strangeness)[:, None] * self.unsafe_error_)
+        return self.novelty_.raised(expected, strangeness, self.unsafe_error_)
 
     def _encode(self, table: Table, said: Said) -> tuple[Inputs, np.ndarray]:
         assert self.encoder_

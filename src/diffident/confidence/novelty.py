@@ -13,11 +13,11 @@ _MOST_PROTOTYPE_NUMBERS = 4000
 
 
 @kernel
-def _distances(
-    dense: np.ndarray, columns: np.ndarray, centers: np.ndarray, lowest: np.ndarray, highest: np.ndarray
-) -> np.ndarray:
-    """The first two measures, with room for the others."""
-    measures, x = np.empty((len(dense), 4)), np.empty(len(columns), np.float32)
+def _measure(
+    dense: np.ndarray, columns: np.ndarray, centers: np.ndarray, lowest: np.ndarray, highest: np.ndarray, unknown: np.ndarray, measures: np.ndarray
+) -> None:
+    """Fill in the measures, with 0 for the size of the sparse block."""
+    x = np.empty(len(columns), np.float32)
     for i in range(len(dense)):
         nearest, overshoot = np.inf, np.float32(0)
         for j in range(len(x)):
@@ -29,18 +29,18 @@ def _distances(
                 gap = np.float64(x[j]) - centers[center, j]
                 squares += gap * gap
             nearest = min(nearest, squares)
-        measures[i, 0], measures[i, 1], measures[i, 2] = np.sqrt(nearest), overshoot, 0.0
-    return measures
+        measures[i, 0], measures[i, 1], measures[i, 2], measures[i, 3] = np.sqrt(nearest), overshoot, 0.0, unknown[i]
 
 
 @kernel
-def _alarm(measures: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    alarm = np.empty(len(measures))
+def _sound(measures: np.ndarray, starts: np.ndarray, ends: np.ndarray, alarm: np.ndarray) -> bool:
+    is_raised = False
     for i in range(len(measures)):
         alarm[i] = 0.0
         for j in range(4):
             alarm[i] = min(max(alarm[i], (measures[i, j] - starts[j]) / (ends[j] - starts[j])), 1.0)
-    return alarm
+        is_raised |= alarm[i] > 0
+    return is_raised
 
 
 @dataclass
@@ -85,15 +85,22 @@ class Novelty:
     def measures(self, inputs: Inputs, unknown: np.ndarray) -> np.ndarray:
         if self._n_columns_read > inputs.dense.shape[1]:
             raise ValueError("The prototypes do not fit the inputs: the model is damaged.")
-        measures = _distances(inputs.dense, self.columns, self.centers, self.lowest, self.highest)
+        measures = np.empty((len(inputs.dense), 4))
+        _measure(inputs.dense, self.columns, self.centers, self.lowest, self.highest, unknown, measures)
         if inputs.sparse_width:
             measures[:, 2] = np.sqrt(inputs.matrix.power(2) @ np.ones(inputs.sparse_width))
-        measures[:, 3] = unknown
         return measures
 
     def alarm(self, measures: np.ndarray) -> np.ndarray:
         """0 for rows like those of training, rising to 1 for rows well past every one of them."""
-        return _alarm(measures, *self.ramps)
+        alarm = np.empty(len(measures))
+        _sound(measures, *self.ramps, alarm)
+        return alarm
+
+    def raised(self, expected: np.ndarray, measures: np.ndarray, unsafe: np.ndarray) -> np.ndarray:
+        """The expected errors, or the alarm's share of the `unsafe` ones where that is more."""
+        alarm = np.empty(len(measures))
+        return np.maximum(expected, alarm[:, None] * unsafe) if _sound(measures, *self.ramps, alarm) else expected
 
     @cached_property
     def ramps(self) -> tuple[np.ndarray, np.ndarray]:

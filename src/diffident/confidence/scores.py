@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +11,11 @@ from diffident.confidence.cases import CLASSES, LABELS, Cases
 LEAST_LOG = -700.0
 _LOG_OF_TINIEST = math.log(1e-300)
 CREDIBLE_ODDS = 6.0
+_HUGE = 1e100  # stands in for an infinite score
 
 
-class Reading(NamedTuple):
+@dataclass(slots=True)
+class Reading:
     """What one piece of evidence says."""
 
     columns: np.ndarray  # rows by outputs (or 1, for all alike) by features
@@ -60,31 +61,53 @@ def _answer_odds(log_p: np.ndarray, code: int) -> tuple[float, float, float]:
 
 
 @kernel
-def read_opinion(log_p: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """The compressed odds of each answer, as one feature. `log_p` is floored and compressed in place."""
-    columns = np.empty((len(log_p), 1, 1))
+def read_opinion(log_p: np.ndarray, codes: np.ndarray, columns: np.ndarray) -> None:
+    """Fill one feature with the compressed odds of each answer. `log_p` is floored and compressed in place."""
     for i in range(len(log_p)):
         for j in range(log_p.shape[1]):
             log_p[i, j] = max(log_p[i, j], _LOG_OF_TINIEST)
         columns[i, 0, 0] = _compressed(_answer_odds(log_p[i], codes[i])[0])
         for j in range(log_p.shape[1]):
             log_p[i, j] = _compressed(log_p[i, j])
+
+
+def pooled_odds(opinions: np.ndarray, pool: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The same feature for the sum of several `log_p`, weighted by `pool`."""
+    if len(opinions) != len(pool):
+        raise ValueError("The weights of the opinions do not fit them: the model is damaged.")
+    columns = np.empty((len(codes), 1, 1))
+    _pool(opinions, pool, codes, columns)
     return columns
 
 
 @kernel
-def pooled_odds(pooled: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    columns = np.empty((len(pooled), 1, 1))
-    for i in range(len(pooled)):
-        columns[i, 0, 0] = _compressed(_answer_odds(pooled[i], codes[i])[0])
-    return columns
+def _pool(opinions: np.ndarray, pool: np.ndarray, codes: np.ndarray, columns: np.ndarray) -> None:
+    pooled = np.empty(opinions.shape[2])
+    for i in range(len(codes)):
+        for j in range(len(pooled)):
+            pooled[j] = 0
+        for at in range(len(pool)):
+            for j in range(len(pooled)):
+                pooled[j] += pool[at] * opinions[at, i, j]
+        columns[i, 0, 0] = _compressed(_answer_odds(pooled, codes[i])[0])
+
+
+@kernel
+def _to_logs(
+    scores: np.ndarray, is_probability: bool, floor: float, center: float, scale: float, if_missing: float
+) -> np.ndarray:
+    logs = np.empty_like(scores)
+    for i in range(len(scores)):
+        for j in range(scores.shape[1]):
+            score = min(max(scores[i, j], -_HUGE), _HUGE) if scores[i, j] == scores[i, j] else if_missing
+            logs[i, j] = np.log(min(max(score, floor), 1.0)) if is_probability else (score - center) / scale
+    return logs
 
 
 @kernel
 def _read_class_scores(
-    logs: np.ndarray, codes: np.ndarray, is_probability: bool, n_classes: int
-) -> tuple[np.ndarray, np.ndarray]:
-    columns, log_p = np.empty((len(logs), 1, 3)), np.empty((len(logs), n_classes))
+    logs: np.ndarray, codes: np.ndarray, is_probability: bool, columns: np.ndarray, log_p: np.ndarray
+) -> None:
     for i in range(len(logs)):
         odds, margin, log_sum = _answer_odds(logs[i], codes[i])
         if not is_probability:  # margins have no scale in which to add up rivals
@@ -92,9 +115,8 @@ def _read_class_scores(
             for j in range(logs.shape[1]):
                 margin = max(margin, logs[i, j])
         columns[i, 0, 0], columns[i, 0, 1], columns[i, 0, 2] = _compressed(odds), np.arcsinh(odds), _compressed(margin)
-        for j in range(n_classes):  # the predictor never answers those past its scores
+        for j in range(log_p.shape[1]):  # the predictor never answers those past its scores
             log_p[i, j] = _compressed(max(logs[i, j] - log_sum, LEAST_LOG) if j < logs.shape[1] else -8.0)
-    return columns, log_p
 
 
 def all_right_odds(odds: np.ndarray) -> np.ndarray:
@@ -126,15 +148,9 @@ class ScoreReader:
         scale = float(high - low) / 5 or float(finite.std()) or 1.0
         return cls(is_probability, floor, float(center), scale, float(finite.min()), per_output)
 
-    def _filled(self, scores: np.ndarray) -> np.ndarray:
-        if np.isfinite(scores).all():
-            return scores
-        return np.nan_to_num(scores, nan=self.if_missing, posinf=1e100, neginf=-1e100)
-
     def _logs(self, scores: np.ndarray) -> np.ndarray:
-        if self.is_probability:
-            return np.log(np.minimum(np.maximum(scores, self.floor), 1.0))
-        return (scores - self.center) / self.scale
+        scores = scores if scores.flags.carray else scores.copy()
+        return _to_logs(scores, self.is_probability, self.floor, self.center, self.scale, self.if_missing)
 
     def _odds(self, scores: np.ndarray) -> np.ndarray:
         return self._logs(scores) - self._logs(1 - scores) if self.is_probability else self._logs(scores)
@@ -142,11 +158,13 @@ class ScoreReader:
     def read(self, cases: Cases) -> Reading:
         """The first feature is the predictor's own sureness of its answer; others are further views of it."""
         assert cases.said.scores is not None
-        scores, answers = self._filled(cases.said.scores), cases.answers
+        scores, answers = cases.said.scores, cases.answers
         if answers.kind == CLASSES and scores.shape[1] > 1:
-            logs = np.ascontiguousarray(self._logs(scores))
-            return Reading(*_read_class_scores(logs, cases.codes, self.is_probability, len(answers.classes)))
+            columns, log_p = np.empty((len(scores), 1, 3)), np.empty((len(scores), len(answers.classes)))
+            _read_class_scores(self._logs(scores), cases.codes, self.is_probability, columns, log_p)
+            return Reading(columns, log_p)
 
+        scores = np.nan_to_num(scores, nan=self.if_missing, posinf=_HUGE, neginf=-_HUGE)
         odds = self._odds(scores)
         if answers.kind == LABELS and scores.shape[1] == answers.n_outputs:
             signed = odds if self.is_probability else scores / self.scale

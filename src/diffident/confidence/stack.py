@@ -1,12 +1,11 @@
 """Weighing evidence: a small linear model over the pieces that pay on held-out rows."""
 
 from dataclasses import dataclass
-from functools import reduce
-from operator import iadd, mul
 from typing import NamedTuple
 
 import numpy as np
 
+from diffident.compiled import kernel
 from diffident.confidence.link import Line, LineFit, fit_line, mean_of
 from diffident.confidence.scores import Reading, pooled_odds
 from diffident.differential.calibration import fit_softmax_weights
@@ -20,24 +19,40 @@ _BYTES_PER_NUMBER, _BYTES_PER_MODEL = 3, 1200
 def _features(
     readings: list[Reading], pool: np.ndarray, codes: np.ndarray | None, n_rows: int, n_outputs: int
 ) -> np.ndarray:
-    """Outputs by rows by features. The last is the answer's odds when all opinions on the class are pooled."""
+    """Rows by outputs by features. The last is the answer's odds when all opinions on the class are pooled."""
     blocks = [reading.columns for reading in readings]
     if len(pool):
         assert codes is not None
-        opinions = [reading.log_p for reading in readings if reading.log_p is not None]
-        pooled = reduce(iadd, map(mul, opinions, pool.tolist()))
-        blocks.append(pooled_odds(pooled, codes))
+        blocks.append(pooled_odds(np.array([each.log_p for each in readings if each.log_p is not None]), pool, codes))
     if n_outputs > 1:
         blocks = [np.broadcast_to(block, (n_rows, n_outputs, block.shape[2])) for block in blocks]
-    return np.concatenate(blocks or [np.empty((n_rows, n_outputs, 0))], axis=2).transpose(1, 0, 2)
+    return np.concatenate(blocks or [np.empty((n_rows, n_outputs, 0))], axis=2)
 
 
 def _hinges(scores: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """The part of each score that falls between each pair of knots; positive slopes keep the order."""
-    if not len(knots):
-        return scores[:, None]
     edges = np.array([-np.inf, *knots.tolist(), np.inf])
     return np.minimum(np.maximum(scores[:, None], edges[:-1]), edges[1:])
+
+
+@kernel
+def _read_head(
+    features: np.ndarray,
+    slopes: np.ndarray,
+    intercept: float,
+    knots: np.ndarray,
+    bend_slopes: np.ndarray,
+    bend_intercept: float,
+    scores: np.ndarray,
+) -> None:
+    """Fill `scores` with bend(_hinges(line(features), knots)), in one call and without the hinges' memory."""
+    for i in range(len(features)):
+        score, scores[i] = intercept, bend_intercept
+        for j in range(len(slopes)):
+            score += features[i, j] * slopes[j]
+        for k in range(len(knots) + 1):
+            low, high = knots[k - 1] if k else -np.inf, knots[k] if k < len(knots) else np.inf
+            scores[i] += bend_slopes[k] * min(max(score, low), high)
 
 
 @dataclass
@@ -50,7 +65,13 @@ class Head:
     factor: float  # for sizes: their unit, corrected so that the means agree
 
     def __call__(self, features: np.ndarray, is_probability: bool) -> np.ndarray:
-        return self.factor * mean_of(self.bend(_hinges(self.line(features), self.knots)), is_probability)
+        line, bend, scores = self.line, self.bend, np.empty(len(features))
+        if features.shape[1] != len(line.slopes) or len(bend.slopes) != len(self.knots) + 1:
+            raise ValueError("The weights of the evidence do not fit it: the model is damaged.")
+        features = np.ascontiguousarray(features)
+        _read_head(features, line.slopes, line.intercept, self.knots, bend.slopes, bend.intercept, scores)
+        means = mean_of(scores, is_probability)
+        return means if self.factor == 1 else self.factor * means
 
 
 @dataclass
@@ -62,10 +83,8 @@ class Stack:
     def __call__(self, readings: list[Reading], codes: np.ndarray | None, n_rows: int) -> np.ndarray:
         features = _features(readings, self.pool, codes, n_rows, len(self.heads))
         if len(self.heads) == 1:
-            return self.heads[0](features[0], self.is_probability)[:, None]
-        return np.column_stack(
-            [head(each, self.is_probability) for head, each in zip(self.heads, features, strict=True)]
-        )
+            return self.heads[0](features[:, 0], self.is_probability)[:, None]
+        return np.column_stack([head(features[:, at], self.is_probability) for at, head in enumerate(self.heads)])
 
 
 class Attempt(NamedTuple):
@@ -100,7 +119,7 @@ class Weigher:
             pool = fit_softmax_weights(
                 stacked, self.labels[some], self.weights[some], np.full(len(stacked), 1 / len(stacked))
             )
-        features = _features(readings, pool, self.codes, *self.errors.shape)
+        features = _features(readings, pool, self.codes, *self.errors.shape).transpose(1, 0, 2)
         prior = np.zeros(features.shape[2])
         if names[:1] == [SCORE]:
             prior[0] = -1.0  # until errors show otherwise, a surer answer is a safer one

@@ -20,15 +20,15 @@ _MOST_CELLS = 500_000
 
 
 @kernel
-def _log_probabilities(outputs: np.ndarray, scale: float, slopes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    n_rows, n_classes = outputs.shape
-    log_p = np.empty((n_rows, n_classes))
+def _to_log_probabilities(log_p: np.ndarray, scale: float, slopes: np.ndarray, offsets: np.ndarray) -> None:
+    """`log_p` holds the discriminants to begin with."""
+    n_rows, n_classes = log_p.shape
     for i in range(n_rows):
         top, largest, total = -np.inf, -np.inf, 0.0
         for j in range(n_classes):
-            top = max(top, outputs[i, j])
+            top = max(top, log_p[i, j])
         for j in range(n_classes):
-            gap = (top - outputs[i, j]) / scale
+            gap = (top - log_p[i, j]) / scale
             log_p[i, j] = (offsets[j] if len(offsets) else 0.0) - slopes[0] * gap
             if len(slopes) == 2:
                 log_p[i, j] -= slopes[1] * np.log(1 + gap)
@@ -38,7 +38,6 @@ def _log_probabilities(outputs: np.ndarray, scale: float, slopes: np.ndarray, of
         shift = largest + np.log(total)
         for j in range(n_classes):
             log_p[i, j] -= shift
-    return log_p
 
 
 def _gaps(outputs: np.ndarray) -> np.ndarray:
@@ -133,9 +132,9 @@ class Calibration:
     def log_probabilities(self, outputs: np.ndarray) -> np.ndarray:
         if len(self.offsets) not in (0, outputs.shape[1]) or len(self.slopes) not in (1, 2):
             raise ValueError("The calibration does not fit the classes: the model is damaged.")
-        return _log_probabilities(
-            np.ascontiguousarray(outputs, np.float64), float(self.scale), self.slopes, self.offsets
-        )
+        log_p = outputs.astype(np.float64, order="C")
+        _to_log_probabilities(log_p, float(self.scale), self.slopes, self.offsets)
+        return log_p
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         return np.exp(self.log_probabilities(outputs))

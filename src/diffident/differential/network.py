@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffident.compiled import kernel
+from diffident.compiled import kernel, ordered_kernel
 from diffident.differential.objectives import ONE, ZERO, softmax_numerators
 from diffident.differential.polynomial import Polynomial
 from diffident.table.inputs import Inputs
@@ -34,8 +34,10 @@ FRACTION_MASK = (1 << FRACTION_BITS) - 1
 FRACTION_STEP = np.float32(1 / FRACTION_MASK)
 
 MASK_PERIOD = 1 << 13
+NO_PLACES = np.empty((0, 0), np.uint16)
 _KEEP_ALL = np.ones(MASK_PERIOD, np.float32)
 _ROWS_PER_CALL = 256
+_FIRST_ROW = np.arange(1)
 _MOST_KNOWN_PLACES = 10_000_000  # looking them up is faster, but takes half as much memory as the inputs
 
 
@@ -59,7 +61,7 @@ def locate_on_curves(
     Rows of `knots` rise, and are padded with infinity.
     """
     n_curves, n_knots = knots.shape
-    if len(known):
+    if len(known) or not n_curves:
         for i in range(len(rows)):
             for j in range(n_curves):
                 places[i, j] = known[rows[i], j]
@@ -70,10 +72,17 @@ def locate_on_curves(
         for j in range(n_curves):
             for i in range(n_rows):
                 values[i], segments[i] = dense[rows[first + i], j], 0
-            for k in range(1, n_knots - 1):  # counting the knots below vectorises, and so beats bisection
-                knot = knots[j, k]
-                for i in range(n_rows):
-                    segments[i] += ONE if knot <= values[i] else ZERO
+            # Counting the knots below beats bisection, because it vectorises: over knots, or over rows.
+            if n_rows == 1:
+                n_below = 0
+                for k in range(1, n_knots - 1):
+                    n_below += knots[j, k] <= values[0]
+                segments[0] = n_below
+            else:
+                for k in range(1, n_knots - 1):
+                    knot = knots[j, k]
+                    for i in range(n_rows):
+                        segments[i] += ONE if knot <= values[i] else ZERO
             for i in range(n_rows):
                 segment = np.uint32(segments[i])
                 low, high = knots[j, segment], knots[j, segment + np.uint32(1)]
@@ -81,25 +90,52 @@ def locate_on_curves(
                 places[first + i, j] = (segment << FRACTION_BITS) + (int(fraction * FRACTION_MASK) & FRACTION_MASK)
 
 
+@ordered_kernel
+def _multiply_in_order(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """`out = left @ right`. BLAS may round a row differently from batch to batch; these loops never do.
+
+    Four rows at a time share their reading of `right`, which is what limits the speed.
+    """
+    (depth, width), flat = right.shape, out.reshape(-1)
+    n_blocked, deepest = len(left) - len(left) % 4, depth - depth % 4
+    for k in range(len(flat)):
+        flat[k] = 0
+    for i in range(0, n_blocked, 4):
+        for k in range(0, deepest, 4):
+            a, b, c, d = _four(left, i, k), _four(left, i + 1, k), _four(left, i + 2, k), _four(left, i + 3, k)
+            for j in range(width):
+                column = right[k, j], right[k + 1, j], right[k + 2, j], right[k + 3, j]
+                out[i, j] = _add_products(out[i, j], a, column)
+                out[i + 1, j] = _add_products(out[i + 1, j], b, column)
+                out[i + 2, j] = _add_products(out[i + 2, j], c, column)
+                out[i + 3, j] = _add_products(out[i + 3, j], d, column)
+    for i in range(len(left)):
+        for k in range(0, 0 if i < n_blocked else deepest, 4):
+            a = _four(left, i, k)
+            for j in range(width):
+                out[i, j] = _add_products(out[i, j], a, (right[k, j], right[k + 1, j], right[k + 2, j], right[k + 3, j]))
+        for k in range(deepest, depth):
+            factor = left[i, k]
+            for j in range(width):
+                out[i, j] += factor * right[k, j]
+
+
+@ordered_kernel
+def _four(matrix: np.ndarray, i: int, k: int) -> tuple[float, ...]:
+    return matrix[i, k], matrix[i, k + 1], matrix[i, k + 2], matrix[i, k + 3]
+
+
+@ordered_kernel
+def _add_products(total: float, a: tuple[float, ...], b: tuple[float, ...]) -> float:
+    return total + a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
+
+
 @kernel
 def _multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray, row_by_row: bool) -> None:
-    """`out = left @ right`. BLAS may round a row differently from batch to batch; the loop never does."""
-    depth, width = right.shape
-    if depth and not row_by_row:
+    if row_by_row or not len(right):
+        _multiply_in_order(left, right, out)
+    else:
         np.dot(left, right, out)
-        return
-    for i in range(len(left)):
-        total = out[i]
-        for j in range(width):
-            total[j] = 0
-        for k in range(0, depth - 3, 4):
-            a, b, c, d = left[i, k], left[i, k + 1], left[i, k + 2], left[i, k + 3]
-            for j in range(width):
-                total[j] += a * right[k, j] + b * right[k + 1, j] + c * right[k + 2, j] + d * right[k + 3, j]
-        for k in range(depth - depth % 4, depth):
-            a = left[i, k]
-            for j in range(width):
-                total[j] += a * right[k, j]
 
 
 @kernel
@@ -167,14 +203,16 @@ def forward(
 
     a = g if kind == LINEAR else hidden
     _multiply(x, dense, a, row_by_row)
-    lines, amounts = entry_buffers(starts, rows)
+    if len(sparse):
+        lines, amounts = entry_buffers(starts, rows)
+        for i in range(n_rows):
+            n_kept = kept_entries(inputs, rows[i], mask, mask_starts[i], lines, amounts)
+            for k in range(0, n_kept, 4):
+                l0, l1, l2, l3 = lines[k], lines[k + 1], lines[k + 2], lines[k + 3]
+                v0, v1, v2, v3 = amounts[k], amounts[k + 1], amounts[k + 2], amounts[k + 3]
+                for j in range(n_units):
+                    a[i, j] += v0 * sparse[l0, j] + v1 * sparse[l1, j] + v2 * sparse[l2, j] + v3 * sparse[l3, j]
     for i in range(n_rows):
-        n_kept = kept_entries(inputs, rows[i], mask, mask_starts[i], lines, amounts)
-        for k in range(0, n_kept, 4):
-            l0, l1, l2, l3 = lines[k], lines[k + 1], lines[k + 2], lines[k + 3]
-            v0, v1, v2, v3 = amounts[k], amounts[k + 1], amounts[k + 2], amounts[k + 3]
-            for j in range(n_units):
-                a[i, j] += v0 * sparse[l0, j] + v1 * sparse[l1, j] + v2 * sparse[l2, j] + v3 * sparse[l3, j]
         for j in range(n_units):
             a[i, j] += bias[0, j]
     if kind == LINEAR:
@@ -204,20 +242,31 @@ def forward(
 @kernel
 def _evaluate(
     kind: int,
-    weights: Weights,
     used: np.ndarray,
     knots: np.ndarray,
-    inputs: Inputs,
     known_places: np.ndarray,
     rows: np.ndarray,
-    step: int,
-    mask: np.ndarray,
     row_by_row: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    n_units = weights.bias.shape[1]
-    g = np.empty((len(rows), n_units if kind == LINEAR else weights.output_bias.shape[1]), np.float32)
+    mask: np.ndarray,
+    hidden: np.ndarray,
+    g: np.ndarray,
+    curves: np.ndarray,
+    dense: np.ndarray,
+    bias: np.ndarray,
+    output: np.ndarray,
+    output_bias: np.ndarray,
+    sparse: np.ndarray,
+    table: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    sparse_width: int,
+) -> None:
+    """Fill `g`, in batches as long as `hidden`. Passing tuples would take longer than one row's arithmetic."""
+    weights = Weights(curves, dense, bias, output, output_bias, sparse)
+    inputs, step = Inputs(table, starts, columns, values, sparse_width), len(hidden)
     x = np.empty((step, len(weights.dense)), np.float32)
-    hidden, slope = np.empty((step, n_units), np.float32), np.empty((step, n_units), np.float32)
+    slope = np.empty_like(hidden)
     places, mask_starts = np.empty((step, len(knots)), np.uint16), np.empty(step, np.int64)
     for i in range(step):
         mask_starts[i] = 0
@@ -240,7 +289,6 @@ def _evaluate(
             g[start : start + n],
             row_by_row,
         )
-    return g, hidden
 
 
 class Prepared(NamedTuple):
@@ -260,6 +308,7 @@ class Network:
     used: np.ndarray  # uint32 positions of the dense inputs that were not pruned
     knots: np.ndarray  # a row for each of the first dense inputs, pruned or not
     polynomial: Polynomial | None = None
+    _checked_for = (-1, -1)  # the widths of the inputs
 
     @property
     def n_units(self) -> int:
@@ -267,7 +316,7 @@ class Network:
 
     @property
     def n_outputs(self) -> int:
-        return int((self.weights.bias if self.kind == LINEAR else self.weights.output_bias).shape[1])
+        return (self.weights.bias if self.kind == LINEAR else self.weights.output_bias).shape[1]
 
     @property
     def n_parameters(self) -> int:
@@ -283,22 +332,23 @@ class Network:
     def prepare(self, inputs: Inputs, *, for_many_passes: bool = False) -> Prepared:
         if self.polynomial:
             inputs = inputs._replace(dense=self.polynomial.expand(inputs.dense))
-        places = np.empty((0, len(self.knots)), np.uint16)
+        places = NO_PLACES
         if for_many_passes and 0 < inputs.n_rows * len(self.knots) <= _MOST_KNOWN_PLACES:
-            unknown, places = places, np.empty((inputs.n_rows, len(self.knots)), np.uint16)
-            locate_on_curves(inputs.dense, np.arange(inputs.n_rows), self.knots, unknown, places)
+            places = np.empty((inputs.n_rows, len(self.knots)), np.uint16)
+            locate_on_curves(inputs.dense, np.arange(inputs.n_rows), self.knots, NO_PLACES, places)
         return Prepared(inputs, places)
 
     def outputs(self, inputs: Inputs) -> np.ndarray:
         """The discriminants of every row. Each row's are the same to the bit in any batch."""
-        if vars(self).get("_checked_for") != (widths := (inputs.dense.shape[1], inputs.sparse_width)):
+        if self._checked_for != (widths := (inputs.dense.shape[1], inputs.sparse_width)):
             self._check_shapes(inputs)
             self._checked_for = widths
-        step = max(1, (1 << 22) // (len(self.used) + 1))  # bounds the terms that a polynomial expands at once
-        if not self.polynomial or inputs.n_rows <= step:
-            return self.evaluate(self.prepare(inputs), np.arange(inputs.n_rows), row_by_row=True)[0]
-        starts = range(0, inputs.n_rows, step)
-        return np.concatenate([self.outputs(inputs.take(slice(start, start + step))) for start in starts])
+        if not self.polynomial:
+            rows = _FIRST_ROW if len(inputs.dense) == 1 else np.arange(len(inputs.dense))
+            return self._run(inputs, NO_PLACES, rows, True, _ROWS_PER_CALL)[0]
+        step = max(1, (1 << 22) // (len(self.used) + 1))  # bounds the terms that are expanded at once
+        parts = (self.prepare(inputs.take(slice(start, start + step))) for start in range(0, inputs.n_rows, step))
+        return np.concatenate([self._run(*part, np.arange(part.inputs.n_rows), True, _ROWS_PER_CALL)[0] for part in parts])
 
     def _check_shapes(self, inputs: Inputs) -> None:
         """Kernels do not check their indices, and these arrays may have come from a file."""
@@ -315,10 +365,19 @@ class Network:
         if found != due or not (n_units and curves_fit and knots_fit and used_fit):
             raise ValueError("The network's arrays do not fit each other or the inputs: the model is damaged.")
 
-    def evaluate(
-        self, prepared: Prepared, rows: np.ndarray, *, row_by_row: bool = False, keep_hidden: bool = False
+    def evaluate(self, prepared: Prepared, rows: np.ndarray) -> np.ndarray:
+        """The discriminants of `rows`, the quick way, for training."""
+        return self._run(*prepared, rows, False, _ROWS_PER_CALL)[0]
+
+    def hidden_units(self, prepared: Prepared, rows: np.ndarray) -> np.ndarray:
+        return self._run(*prepared, rows, False, len(rows))[1]
+
+    def _run(
+        self, inputs: Inputs, places: np.ndarray, rows: np.ndarray, row_by_row: bool, step: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The discriminants of `rows`, and their hidden units if `keep_hidden`."""
-        step = max(1, len(rows) if keep_hidden else min(len(rows), _ROWS_PER_CALL))
-        mask = _KEEP_ALL if len(self.used) <= MASK_PERIOD else np.ones(len(self.used), np.float32)
-        return _evaluate(self.kind, self.weights, self.used, self.knots, *prepared, rows, step, mask, row_by_row)
+        weights, used, n_rows = self.weights, self.used, len(rows)
+        hidden = np.empty((n_rows if 0 < n_rows < step else step, weights.bias.shape[1]), np.float32)
+        g = np.empty((n_rows, self.n_outputs), np.float32)
+        mask = _KEEP_ALL if len(used) <= MASK_PERIOD else np.ones(len(used), np.float32)
+        _evaluate(self.kind, used, self.knots, places, rows, row_by_row, mask, hidden, g, *weights, *inputs)
+        return g, hidden

@@ -13,7 +13,7 @@ def prune_units(network: Network, prepared: Prepared, rows: np.ndarray, n_units:
 
     This is backward elimination in the least-squares fit of the outputs on the hidden units.
     """
-    hidden = network.evaluate(prepared, rows[:2000], keep_hidden=True)[1].astype(np.float64)
+    hidden = network.hidden_units(prepared, rows[:2000]).astype(np.float64)
     means = hidden.mean(axis=0)
     covariance = (hidden - means).T @ (hidden - means)
     inverse = np.linalg.inv(covariance + (1e-4 * np.trace(covariance) / len(means) + 1e-9) * np.eye(len(means)))

@@ -6,7 +6,7 @@ from typing import Any
 
 from diffident.differential.discriminators import Size
 from diffident.differential.polynomial import fits_limits
-from diffident.differential.route import CURVES, INPUTS, KNOTS, UNITS, Cut, cut_down
+from diffident.differential.route import CURVES, INPUTS, KNOTS, UNITS, Cut, cut_down, retrace
 from diffident.differential.task import Task
 from diffident.differential.tuning import Trial, Tuner
 
@@ -81,7 +81,7 @@ class _Search:
         # Even the first cut hurt, with little regularisation: the net may be short of units.
         while larger is largest and largest.recipe.level <= 1 and 2 * n_units <= min(_MOST_UNITS, room):
             n_units *= 2
-            larger = self.tune("mlp", n_units)
+            larger = self.add(retrace(self.tuner, self.tuner.start("mlp", n_units), largest.steps))
             if largest.shortfall(larger) > _CLEARLY_WORSE:
                 largest = larger
 

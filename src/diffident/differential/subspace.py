@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from diffident.differential.network import LINEAR, Network, Prepared
+from diffident.differential.network import LINEAR, NO_PLACES, Network, Prepared
 from diffident.differential.task import Task
 from diffident.differential.training import Recipe
 
@@ -68,5 +68,5 @@ def find_subspace(task: Task, used: np.ndarray) -> Subspace | None:
     basis = np.zeros((inputs.dense.shape[1], _DIRECTIONS + len(apart)), np.float32)
     basis[used[is_mixed], :_DIRECTIONS] = mixing * (_TYPICAL_SIZE / np.sqrt(np.mean((fresh[:, is_mixed] @ mixing) ** 2)))
     basis[used[apart], _DIRECTIONS + np.arange(len(apart))] = 1
-    coordinates = Prepared(inputs._replace(dense=inputs.dense @ basis), np.empty((0, 0), np.uint16))
+    coordinates = Prepared(inputs._replace(dense=inputs.dense @ basis), NO_PLACES)
     return Subspace(basis[used], coordinates, is_turned)

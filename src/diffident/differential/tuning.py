@@ -149,7 +149,7 @@ class Tuner:
         def train_fold(job: tuple[Recipe, int]) -> Trained:
             recipe, at = job
             network, need = self._round(start, at, recipe, self.folds[at].train, effort, seeds[at])
-            return network, need, network.evaluate(prepared, self.folds[at].held_out)[0]
+            return network, need, network.evaluate(prepared, self.folds[at].held_out)
 
         results = map_threads(train_fold, [(recipe, at) for recipe in recipes for at in range(n_folds)], self.n_jobs)
         by_recipe = [results[at : at + n_folds] for at in range(0, len(results), n_folds)]
@@ -273,7 +273,7 @@ class Tuner:
         # No rows are left that this network has not seen. It differs from the judged one mostly in
         # the scale of its outputs, which the rows that both were trained on reveal.
         both, prepared = self.rng.permutation(self.folds[0].train)[:1000], self.prepared(trial)
-        judged, final = (typical_margin(net.evaluate(prepared, both)[0]) for net in (trial.networks[0], network))
+        judged, final = (typical_margin(net.evaluate(prepared, both)) for net in (trial.networks[0], network))
         calibration.scale *= final / judged
         return network, calibration
 

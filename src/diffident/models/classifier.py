@@ -73,7 +73,7 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
 
     def _classes_of(self, fitted: Any) -> np.ndarray | None:
         classes = getattr(fitted, "classes_", None)
-        return None if classes is None or isinstance(classes[0], np.ndarray | list) else np.asarray(classes)
+        return None if classes is None or isinstance(classes[0], (np.ndarray, list)) else np.asarray(classes)
 
     def _ask(self, estimator: Any, table: Table, classes: np.ndarray | None) -> Said:
         X = input_for(estimator, table)

@@ -5,6 +5,8 @@ are shared. This walks the same state and hashes values alone.
 """
 
 import hashlib
+import itertools
+import operator
 import types
 import zlib
 from dataclasses import dataclass
@@ -14,6 +16,8 @@ import numpy as np
 
 _NOT_STATE = {"_sklearn_version", "_increments", "_route", "_seen_keys", "assessment_"}
 _PLAIN = (str, bytes, int, float, complex, type(None), np.generic, np.dtype, range, slice)
+_CONTAINERS = (np.ndarray, list, tuple, set, frozenset, dict)
+_MOST_COPIED_BYTES = 20_000_000
 
 
 class _Walk:
@@ -21,6 +25,7 @@ class _Walk:
         self.skipped = set(skipped)
         self.by_path: dict[str, bytes] = {}
         self._open: set[int] = set()
+        self.met: list[Any] | None = []  # all that can change; None once a part has hidden state
 
     def digest(self, value: Any, path: str | None) -> bytes:
         """`path` names the attributes of estimators, however nested; other parts have None."""
@@ -31,6 +36,8 @@ class _Walk:
         if id(value) in self._open:
             return b"cycle"
         self._open.add(id(value))
+        if self.met is not None:
+            self.met.append(value)
         try:
             return hashlib.blake2b(b"\0".join(self._parts(value, path)), digest_size=16).digest()
         finally:
@@ -55,9 +62,11 @@ class _Walk:
         if hasattr(value, "__dataclass_fields__"):  # without what its properties have cached
             return [self.digest(getattr(value, name), None) for name in value.__dataclass_fields__]
         if hasattr(value, "model_to_string"):  # LightGBM's settings read differently after a pickle; its trees do not
+            self.met = None
             return [value.model_to_string().partition("end of trees")[0].encode()]
         if (hasattr(value, "predict") and hasattr(value, "__dict__")) or hasattr(value, "get_params"):
             return self._attributes(value, path)
+        self.met = None
         try:
             reduced = value.__reduce_ex__(4)
         except TypeError:  # a lock or a connection: no part of what the model computes
@@ -77,17 +86,55 @@ class _Walk:
         return parts
 
 
+class _Likeness:
+    """A shallow copy of every part of an estimator. Comparing it is many times faster than hashing."""
+
+    def __init__(self, parts: list[Any]) -> None:
+        self.estimator = parts[0]
+        self._arrays = [part for part in parts if isinstance(part, np.ndarray)]
+        self._lists = [part for part in parts if isinstance(part, list | set | dict)]
+        self._dicts = [part for part in parts if isinstance(part, dict)]
+        self._objects = [part for part in parts if not isinstance(part, _CONTAINERS)]
+        self._members, self._bytes = self._now()
+
+    @classmethod
+    def of(cls, parts: list[Any] | None) -> "_Likeness | None":
+        if not parts or not all(isinstance(part, _CONTAINERS) or hasattr(part, "__dict__") for part in parts):
+            return None
+        arrays = [part for part in parts if isinstance(part, np.ndarray)]
+        is_plain = all(array.dtype.kind != "T" for array in arrays)
+        return cls(parts) if is_plain and sum(array.nbytes for array in arrays) <= _MOST_COPIED_BYTES else None
+
+    def _now(self) -> tuple[list[Any], list[bytes]]:
+        values = map(dict.values, itertools.chain(self._dicts, map(vars, self._objects)))
+        return [*itertools.chain(*self._lists, *values)], [*map(np.ndarray.tobytes, self._arrays)]
+
+    def holds(self, estimator: Any) -> bool:
+        members, content = self._now()
+        is_same = estimator is self.estimator and len(members) == len(self._members) and content == self._bytes
+        return is_same and all(map(operator.is_, members, self._members))
+
+
 @dataclass
 class Fingerprint:
     digest: str
     volatile: list[str]  # attributes that merely predicting changes, such as a cache or a call counter
+    _likeness = None  # of the estimator that last matched
 
     @classmethod
     def of(cls, estimator: Any, volatile: list[str]) -> "Fingerprint":
         return cls(_Walk(volatile).digest(estimator, "").hex(), volatile)
 
     def matches(self, estimator: Any) -> bool:
-        return Fingerprint.of(estimator, self.volatile) == self
+        if self._likeness and self._likeness.holds(estimator):
+            return True
+        walk = _Walk(self.volatile)
+        is_same = walk.digest(estimator, "").hex() == self.digest
+        self._likeness = _Likeness.of(walk.met) if is_same and not self.volatile else None
+        return is_same
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_likeness"}
 
 
 def snapshot(estimator: Any) -> dict[str, bytes]:

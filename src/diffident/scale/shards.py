@@ -232,7 +232,7 @@ class ShardTuner(Tuner):
 
     def race(self, start: Trial, recipes: Sequence[Recipe], effort: float) -> Trial:
         trained, prepared = self._train(start, recipes, steps_for(effort, self.n_rows)), self.prepared(start)
-        results = [[(network, needs, network.evaluate(prepared, self.held_out)[0])] for network, needs in trained]
+        results = [[(network, needs, network.evaluate(prepared, self.held_out))] for network, needs in trained]
         return self._winner(start, recipes, effort, results)
 
     def _round(

@@ -183,15 +183,22 @@ class Encoder:
             sample.append(block if share >= 1 else block[rng.random(len(block)) < share])
         self.scaler = Scaler.fit(np.concatenate(sample, dtype=np.float64), lowest, highest, has_gaps, keep_constant)
 
+    @cached_property
+    def _dense_width(self) -> int:
+        n_categories = sum(len(known) for known in self.categories if len(known) <= MOST_DENSE_CATEGORIES)
+        return (self.scaler.width if self.scaler else 0) + n_categories
+
     def _encode(self, table: Table, positions: dict[str, np.ndarray]) -> Inputs:
-        filled = self.scaler.width if self.scaler else 0
-        small = [len(known) for known in self.categories if len(known) <= MOST_DENSE_CATEGORIES]
-        dense = np.zeros((table.n_rows, filled + sum(small)), np.float32)
-        if self.scaler:
+        dense = np.zeros((table.n_rows, self._dense_width), np.float32)
+        if self.scaler and not self.day_first and (few := table.few_numbers(positions[NUMBER])) is not None:
+            self.scaler.scale(few, dense)
+        elif self.scaler:
             for rows, block in self._number_chunks(table, positions):
                 self.scaler.scale(block, dense[rows])
+        if not self.categories and not self.texts:
+            return Inputs.of(dense)
 
-        blocks = []
+        blocks, filled = [], self.scaler.width if self.scaler else 0
         for known, column in zip(self.categories, positions[CATEGORY].tolist(), strict=True):
             codes, texts = table.texts(column)
             found = known.positions(texts, forgiving=True)[codes]

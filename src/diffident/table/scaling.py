@@ -17,12 +17,20 @@ _LARGEST = 1e300  # some tools mark a gap with the largest float, whose differen
 def _scale(
     block: np.ndarray, columns: np.ndarray, centers: np.ndarray, scales: np.ndarray, gaps: np.ndarray, out: np.ndarray
 ) -> None:
-    n_scaled = len(columns)
+    n_scaled, is_in_order = len(columns), True
+    for j in range(n_scaled):
+        is_in_order &= columns[j] == j
     for i in range(len(block)):
-        given, scaled = block[i], out[i]
-        for j in range(n_scaled):  # with no branch, this vectorises
-            scaled[j] = (given[np.uint32(columns[j])] - centers[j]) / scales[j]
+        given, scaled, n_usual = block[i], out[i], 0
+        if is_in_order:  # with no look-up and no branch, these loops vectorise
+            for j in range(n_scaled):
+                scaled[j] = (given[j] - centers[j]) / scales[j]
+        else:
+            for j in range(n_scaled):
+                scaled[j] = (given[np.uint32(columns[j])] - centers[j]) / scales[j]
         for j in range(n_scaled):
+            n_usual += abs(scaled[j]) < LINEAR_RANGE
+        for j in range(n_scaled if n_usual < n_scaled else 0):
             if not abs(scaled[j]) < LINEAR_RANGE:
                 z = (given[columns[j]] - centers[j]) / scales[j]
                 if abs(z) > LINEAR_RANGE:

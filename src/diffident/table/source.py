@@ -230,16 +230,23 @@ class Table:
                 raise CellError(self.name(column), row, text, "where a number is due.") from None
         return parsed[codes]
 
+    def few_numbers(self, columns: np.ndarray) -> np.ndarray | None:
+        """Columns as one float64 block, if the rows are few and the cells need no reading."""
+        if self._cells is None:
+            return None
+        cells = self._cells.take(columns, 1)
+        if cells.dtype.kind in "biuf" or (cells.dtype == object and set(map(type, cells.flat)) <= _PLAIN_NUMBERS):
+            return np.ascontiguousarray(cells, np.float64)
+        return None
+
     def number_chunks(self, columns: Any, *, keep_float32: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
         """Columns as float64 blocks of rows, so that no second copy of a large table is made.
 
         With `keep_float32`, a large float32 table is not widened, and a block may be a view of it.
         """
-        if self._cells is not None:
-            cells = self._cells.take(np.asarray(columns, np.intp), axis=1)
-            if cells.dtype.kind in "biuf" or (cells.dtype == object and set(map(type, cells.flat)) <= _PLAIN_NUMBERS):
-                yield slice(0, self.n_rows), cells.astype(np.float64, order="C", copy=False)
-                return
+        if (few := self.few_numbers(np.asarray(columns, np.intp))) is not None:
+            yield slice(0, self.n_rows), few
+            return
         columns = np.asarray(columns, np.intp).tolist()
         step = max(1, _CELLS_PER_CHUNK // max(1, len(columns)))
         if step < self.n_rows:
