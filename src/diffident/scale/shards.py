@@ -213,6 +213,8 @@ class Shards:
 class ShardTuner(Tuner):
     """The same search as in memory. Its rounds train on all shards; the sample starts, prunes and judges networks."""
 
+    holds_all_rows = False
+
     def __init__(self, shards: Shards, fold: Fold, task: Task, *settings: Any, **named: Any) -> None:
         super().__init__(task, [fold], *settings, **named)
         self.shards, self.n_rows = shards, shards.n_rows
