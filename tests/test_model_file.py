@@ -21,7 +21,17 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from diffident import Cascade, ConfidenceModule, ConfidentClassifier, DifferentialClassifier, load, packing, save
+from diffident import (
+    Cascade,
+    ConfidenceModule,
+    ConfidentClassifier,
+    ConfidentRegressor,
+    DifferentialClassifier,
+    NetRegressor,
+    load,
+    packing,
+    save,
+)
 from diffident.store.model_file import unseal
 
 
@@ -220,3 +230,11 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path, monkeypatch, failure):
     with pytest.raises(type(failure)):
         save(load(FOLDER / "1" / "polynomial.dfd"), path)
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"earlier"]
+
+
+def test_saving_does_not_revive_void_intervals(rng, tmp_path):
+    X = rng.normal(size=(80, 2))
+    model = ConfidentRegressor(NetRegressor(discriminator="linear"), random_state=0).fit(X, X[:, 0] + X[::-1, 1])
+    model.estimator_.fit(X, X[:, 1])
+    with pytest.raises(ValueError, match="voids the intervals"):
+        save(model, tmp_path / "model.dfd")
