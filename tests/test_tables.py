@@ -172,3 +172,9 @@ def test_any_table_gives_probabilities(columns, discriminator):
     X = pl.DataFrame({f"c{at}": column for at, column in enumerate(columns)})
     p = net(discriminator=discriminator, size=2).fit(X, [0, 1] * 4).predict_proba(X)
     np.testing.assert_allclose(p.sum(axis=1), 1)
+
+
+def test_durations_and_huge_whole_numbers_are_categories_like_any_other():
+    X = np.array([[np.timedelta64(1, "h"), 10**400], [np.timedelta64(2, "h"), "a"]] * 10, object)
+    model = DifferentialClassifier(column_kinds={0: "category", 1: "category"}).fit(X, [0, 1] * 10)
+    assert model.predict(X[:2]).tolist() == [0, 1]

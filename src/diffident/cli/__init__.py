@@ -129,7 +129,7 @@ def main() -> None:
     atexit.register(gc.freeze)
 
 
-@main.command()
+@main.command(short_help="Learn a model, or the errors in a log of predictions.")
 @click.argument("data", type=_DATA)
 @_column("--target", required=True, help="The column with the true answers.")
 @click.option("-o", "--output", required=True, type=_OUTPUT, metavar="MODEL", help="The model file to write.")
@@ -166,7 +166,7 @@ def fit(**options: Any) -> None:
     run(FitRequest(**options))
 
 
-@main.command()
+@main.command(short_help="Answer rows, each with its expected error.")
 @click.argument("model", type=_INPUT)
 @click.argument("data", type=_DATA)
 @click.option("-o", "--output", required=True, type=_OUTPUT, metavar="OUT", help="The table to write, or -.")
@@ -183,7 +183,7 @@ def predict(**options: Any) -> None:
     run(**options)
 
 
-@main.command()
+@main.command(short_help="Say how a model is doing, with or without labels.")
 @click.argument("model", type=_INPUT)
 @click.argument("data", type=_DATA, nargs=-1, required=True)
 @_OTHER_TARGET
@@ -200,7 +200,7 @@ def audit(**options: Any) -> None:
     run(**options)
 
 
-@main.command()
+@main.command(short_help="Choose the rows most worth labelling.")
 @click.argument("model", type=_INPUT)
 @click.argument("data", type=_DATA)
 @click.option("-o", "--output", required=True, type=_OUTPUT, metavar="OUT", help="The table of rows to label, or -.")
@@ -225,7 +225,7 @@ def label(**options: Any) -> None:
     run(**options)
 
 
-@main.command()
+@main.command(short_help="Write a model as one ONNX graph.")
 @click.argument("model", type=_INPUT)
 @click.option("-o", "--output", required=True, type=_OUTPUT, metavar="FILE.onnx", help="The ONNX file to write.")
 @click.option("--check", "data", type=_DATA, metavar="DATA", help="Also check that these rows get the same decisions.")
@@ -240,7 +240,7 @@ def export(**options: Any) -> None:
     run(**options)
 
 
-@main.command()
+@main.command(short_help="Do the whole job on handwritten digits.")
 @_REPORT
 @summary_options
 @explains_mistakes

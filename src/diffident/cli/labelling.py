@@ -11,7 +11,7 @@ import polars as pl
 
 from diffident.cli.observing import ObservedFile, load_answerer
 from diffident.cli.output import check_json_has_room, messages, print_json
-from diffident.confidence.auditing import Chooser
+from diffident.confidence.labelling import Chooser
 from diffident.report.terminal import plain
 from diffident.store.sources import STANDARD
 from diffident.store.table_writing import check_table_destination, write_table

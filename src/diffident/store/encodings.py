@@ -55,7 +55,7 @@ def _sample(source: Source) -> tuple[bytes, bytes]:
         blocks = iter(lambda: file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES), b"")
         blocks = itertools.chain([start + file.readline(_BLOCK_BYTES)], blocks)
         lines = (line for block in blocks if not block.isascii() for line in block.splitlines(keepends=True))
-        sample = b"".join(itertools.islice(itertools.filterfalse(bytes.isascii, lines), _MOST_LINES))
+        sample = b"".join(itertools.islice((line for line in lines if not line.isascii()), _MOST_LINES))
     pieces = itertools.islice((piece for piece in sample.split() if not piece.isascii()), 10 * _MOST_WORDS)
     words = dict.fromkeys(word for word in _BETWEEN_WORDS.split(b",".join(pieces)) if not word.isascii())
     return sample, b"".join(word + b" " for word in itertools.islice(words, _MOST_WORDS))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from diffident.store.batches import Batch
+from diffident.store.bulk import plain_words
 from diffident.store.numbers import NumberColumn
 from diffident.table.cells import MISSING_WORDS, as_text
 
@@ -59,7 +60,8 @@ def _has_units(top: pl.DataFrame) -> bool:
     cells = [as_text(cell) for cell in top.row(0)]
     if top.height < 4 or top.width < 2 or any(re.match(r"\W*\d(?!/)", cell) for cell in cells):
         return False
-    is_number = [_numbers(column).count() > 0.8 * column.count() for column in top[1:]]
+    wordy = set(plain_words([column for column in top[1:] if column.dtype == pl.String]))
+    is_number = [column.name not in wordy and _numbers(column).count() > 0.8 * column.count() for column in top[1:]]
     above = [cell for cell, numeric in zip(cells, is_number, strict=True) if numeric and cell]
     others = [cell for cell, numeric in zip(cells, is_number, strict=True) if not numeric]
     words = [cell for cell in above if cell.lower() not in MISSING_WORDS]

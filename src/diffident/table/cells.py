@@ -44,7 +44,7 @@ def is_missing(value: Any) -> bool:
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, numbers.Real | Decimal | np.bool_)
+    return isinstance(value, numbers.Real | Decimal | np.bool_) and not isinstance(value, np.timedelta64)
 
 
 def plainly_punctuated(text: str) -> str:
@@ -64,7 +64,7 @@ def as_text(value: Any) -> str:
         return ""
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
-    if is_number(value) and math.isfinite(value) and value == int(value):
+    if is_number(value) and abs(value) != math.inf and value == int(value):
         return str(int(value))
     return str(value)
 

@@ -82,6 +82,8 @@ def _count_words(text: str) -> float:
 def _mostly_numbers(values: np.ndarray) -> bool:
     """Whether objects are numbers but for a stray cell, which is then reported when they are read."""
     sample = values[:: max(1, len(values) // 2000)]
+    if set(map(type, sample)) <= {str, type(None)}:
+        return False
     present = [value for value in sample if not is_missing(value)]
     present = [value for value in present if not (isinstance(value, str) and value.lower() in MISSING_WORDS)]
     if not present or not all(is_number(value) or isinstance(value, str) for value in present):
