@@ -1,9 +1,11 @@
 """What a single cell means: missing, a number, or a piece of text."""
 
+import itertools
 import math
 import numbers
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -90,9 +92,8 @@ def as_number(value: Any) -> float:
 
 def factorize(values: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
     """Return codes and distinct values, in order of first appearance."""
-    distinct = list(dict.fromkeys(values))
-    code_of = dict(zip(distinct, range(len(distinct)), strict=True))
-    return np.fromiter(map(code_of.__getitem__, values), np.int32, len(values)), distinct
+    code_of: dict[Any, int] = defaultdict(itertools.count().__next__)
+    return np.fromiter(map(code_of.__getitem__, values), np.int32, len(values)), list(code_of)
 
 
 def factorize_texts(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
