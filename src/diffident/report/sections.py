@@ -100,8 +100,9 @@ def surest(summary: dict[str, Any]) -> Section:
 
 def classes(summary: dict[str, Any], most: int) -> Section:
     def badness(entry: dict[str, Any]) -> tuple[float, float]:
-        among_accepted = entry.get("n_accepted_errors", 0) / max(entry.get("n_accepted", 1), 1)
-        return among_accepted, entry["n_errors"] / entry["n_rows"]
+        """As if each class had some more rows with no error, or classes of one row would fill the list."""
+        among_accepted = entry.get("n_accepted_errors", 0) / (entry.get("n_accepted", 0) + 20)
+        return among_accepted, entry["n_errors"] / (entry["n_rows"] + 20)
 
     title, entries = _most("By true class", summary.get("classes", []), most, badness)
     with_accepted = _accepts(summary) and all("n_accepted" in entry for entry in entries)
