@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import json
 import pickle
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import saved_streams
 from hypothesis import given
 from hypothesis import strategies as st
 from river import base, checks, evaluate, feature_extraction, linear_model, metrics, naive_bayes, preprocessing, tree
@@ -138,6 +140,27 @@ def test_saving_mid_stream_resumes_exactly(make, make_rows, delay, tmp_path):
     assert all(resume(twin) == due for twin in twins)
 
 
+@pytest.mark.parametrize("path", sorted(saved_streams.FOLDER.glob("*/*.dfd")), ids=lambda path: path.stem)
+def test_files_of_released_formats_resume_as_they_did(path):
+    found = saved_streams.play(diffident.load(path), path.stem, 60, 70)
+    np.testing.assert_allclose(found, json.loads(path.with_suffix(".json").read_text()), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("part", "name", "value"),
+    [
+        (lambda model: model.threshold, "tallies", np.zeros((2, 2, 160), np.float16)),
+        (lambda model: model.threshold, "n_pauses", -1),
+        (lambda model: model.model._course, "usual_error", -0.4),
+    ],
+)
+def test_a_state_that_would_fail_later_is_refused_at_loading(part, name, value, tmp_path):
+    setattr(part(model := stream.ConfidentClassifier(max_error=0.1)), name, value)
+    diffident.save(model, tmp_path / "model.dfd")
+    with pytest.raises(ValueError, match=r"model\.dfd is damaged"):
+        diffident.load(tmp_path / "model.dfd")
+
+
 def test_another_process_resumes_rows_that_wait(tmp_path):
     """Python's own hashes of text differ between processes."""
     model, rows = stream.ConfidentClassifier(), [({"city": f"c{at % 7}", "n": at}, at % 7 > 3) for at in range(60)]
@@ -227,6 +250,17 @@ def test_counts_agree_with_the_batch_module(settings, rng):
         module.learn_one(*row)
     batch = diffident.ConfidenceModule(learner="counts", **settings).fit(X, y, prediction=prediction)
     np.testing.assert_allclose([module.predict_one(x) for x in as_rows(X)], batch.predict(X))
+
+
+@pytest.mark.parametrize("value", [1.0, "a", [1.0], np.ones(1), np.ones(2), pd.NA, np.timedelta64(1, "h")], ids=repr)
+def test_a_row_altered_in_place_is_another_row(value):
+    module, x = stream.ConfidenceModule(learner="counts"), {"v": copy.copy(value)}
+    module.learn_one({"v": 5.0}, 0, prediction=0)
+    module.learn_one(x, 1, prediction=0)
+    assert module.predict_one(x) == 1
+    holder, key = (x["v"], 0) if isinstance(value, list | np.ndarray) else (x, "v")
+    holder[key] = 2.0
+    assert module.predict_one(x) == 0.5
 
 
 def test_counts_forget_and_drop_the_input_unseen_for_longest():
@@ -482,6 +516,13 @@ def test_a_class_and_the_feature_that_shows_it_appear_mid_stream(rng):
     assert error_rate(model, later, 500) < 0.15  # a sixth of the rows are of the new class, and a twelfth are noise
     assert set(model.classes) == {False, True, "new"}
     assert model.predict_one({"x0": 3.0, "x1": 2.0}) is True
+
+
+def test_a_blank_label_is_no_class():
+    model = stream.DifferentialClassifier()
+    for y in ("a", "", None, np.nan, pd.NA):
+        model.learn_one({"v": 1.0}, y)
+    assert (model.classes, model.n_rows) == (["a"], 1)
 
 
 def test_it_recovers_when_the_classes_swap():

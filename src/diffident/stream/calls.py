@@ -5,11 +5,14 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.experimental import structref
 from numba.extending import intrinsic
+
+from diffident.compiled import kernel
 
 
 class Direct:
-    """numba inspects every array of a nested argument on each call, which takes longer than our kernels do.
+    """numba works out the type of every argument on each call, which can take longer than our kernels do.
 
     `call` goes straight to the compiled code from the second time on, so argument types must never vary.
     """
@@ -21,6 +24,26 @@ class Direct:
     def _first_call(self, *arguments: Any) -> Any:
         self.call = self._kernel.compile(tuple(map(numba.typeof, arguments)))
         return self.call(*arguments)
+
+
+@structref.register
+class _HeldType(numba.types.StructRef):
+    pass
+
+
+class Held(structref.StructRefProxy):
+    """A nested tuple of arrays as one object, which reaches a kernel in the time that one array takes."""
+
+    state: Any  # only inside kernels
+
+
+structref.define_proxy(Held, _HeldType, ["state"])
+
+
+@kernel
+def hold(state: Any) -> Held:
+    """It shares the arrays, and cannot be pickled."""
+    return Held(state)
 
 
 @intrinsic
@@ -40,6 +63,12 @@ def borrowed(_: Any, state_type: Any) -> Any:
         return value
 
     return state_type(state_type), lambda context, builder, _, given: strip(context, builder, state_type, given[0])
+
+
+@kernel
+def as_floats(packed: bytes) -> np.ndarray:
+    """Borrowed, so `packed` must be an argument of the kernel that Python called."""
+    return borrowed(np.frombuffer(packed, np.float64))
 
 
 def owned(state: Any) -> Any:

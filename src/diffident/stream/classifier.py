@@ -9,14 +9,14 @@ import narwhals as nw
 import numpy as np
 from river import base
 
-from diffident.stream.calls import Direct, check_alike, check_positions, owned
+from diffident.stream.answers import has_label
+from diffident.stream.calls import Direct, Held, check_alike, check_positions, hold, owned
 from diffident.stream.course import Course
 from diffident.stream.discriminants import PROBABILITY, State, discriminate, learn
 from diffident.stream.gaussians import Gaussians
 from diffident.stream.net import Net
 from diffident.stream.rows import Row, read_row
 from diffident.stream.scaling import N_STATISTICS, Features, grown
-from diffident.table.cells import is_missing
 from diffident.table.estimator import check_choice, is_count
 
 MOST_CLASSES, MOST_UNITS = 2000, 4096
@@ -55,9 +55,13 @@ class DifferentialClassifier(base.Classifier):
         net = Net.start(size, self._seed)
         self._state = State(np.zeros((0, N_STATISTICS)), linear, linear, net, Gaussians.empty(), mix)
         self._latest: tuple[bytes, np.ndarray, int] | None = None  # saves `learn_one` from repeating the prediction
+        self._held: Held | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_held": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _state=owned(state["_state"]))
+        vars(self).update(state, _state=owned(state["_state"]), _held=None, _latest=None)
 
     def resume(self, state: dict[str, Any]) -> None:
         """For `diffident.load`: take on a saved state, if it is one that these parameters could have led to."""
@@ -83,7 +87,8 @@ class DifferentialClassifier(base.Classifier):
         if latest is None or latest[0] != row.key:
             found = np.empty((5, len(self._classes)), np.float32)
             lines = self._features.locate(row.ids)
-            best = _discriminate.call(self._state, self.n_rows, lines, row.values, found)
+            self._held = self._held or hold(self._state)
+            best = _discriminate.call(self._held, self.n_rows, lines, row.values, found)
             latest = self._latest = row.key, found, best
         return latest
 
@@ -107,7 +112,7 @@ class DifferentialClassifier(base.Classifier):
             code = self._classes.get(y)
         except TypeError:
             raise ValueError(f"y is a {type(y).__name__}. A label is one value, such as a string.") from None
-        if not w or (code is None and is_missing(y)):
+        if not w or (code is None and not has_label(y)):
             return
         is_new = code is None
         if code is None:
@@ -118,7 +123,7 @@ class DifferentialClassifier(base.Classifier):
         (_, found, best), self._latest, course = self._discriminate(row), None, self._course
         is_drifting, q = course.advance(best != code), course.exponent if self.objective == "cfm" else 0.0
         lines = self._features.locate(row.ids)
-        _learn.call(self._state, self.n_rows, lines, row.values, found, code, float(w), q, course.age, is_drifting)
+        _learn.call(self._held, self.n_rows, lines, row.values, found, code, float(w), q, course.age, is_drifting)
         self.n_rows += 1
 
     def _check_new_class(self, y: Any) -> None:
@@ -135,7 +140,7 @@ class DifferentialClassifier(base.Classifier):
         net = net.with_outputs(net.head.shape[1], n_classes - net.head.shape[1], self._seed)
         linear, squares = grown(linear, 1 + room, n_classes), grown(squares, 1 + room, 1)
         self._state = State(grown(statistics, room), linear, squares, net, gaussians.resized(n_classes, n_lines), mix)
-        self._latest = None
+        self._latest = self._held = None
 
     def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         """Learn the rows of a data frame in order, just as `learn_one` would."""

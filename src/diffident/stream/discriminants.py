@@ -10,7 +10,7 @@ import numpy as np
 from diffident.compiled import kernel
 from diffident.confidence.memory import fold
 from diffident.differential.objectives import COUNT, ONE, ZERO, exponentiate, replace_by_gradient
-from diffident.stream.calls import borrowed
+from diffident.stream.calls import Held, as_floats, borrowed
 from diffident.stream.gaussians import ROWS, Gaussians, absorb, log_densities, set_back, split
 from diffident.stream.net import Net, add_lines, forward, pace_after, shorten, step, step_lines
 from diffident.stream.scaling import observe, scale
@@ -35,7 +35,7 @@ def _entries(
     statistics: np.ndarray, n_rows: int, lines: np.ndarray, values: bytes, width: int
 ) -> tuple[np.ndarray, np.ndarray, int, np.ndarray]:
     """The lines and amounts that are not zero, the bias first; how many there are; the prototypes' channels."""
-    scaled = scale(statistics, n_rows, lines, np.frombuffer(values, np.float64))
+    scaled = scale(statistics, n_rows, lines, as_floats(values))
     used, amounts = np.zeros(len(lines) + 1, np.uint32), np.ones(len(lines) + 1, np.float32)
     channels, n_entries = np.zeros(width, np.float32), 1
     for k in range(len(lines)):
@@ -47,9 +47,9 @@ def _entries(
 
 
 @kernel
-def discriminate(state: State, n_rows: int, lines: np.ndarray, values: bytes, found: np.ndarray) -> int:
+def discriminate(held: Held, n_rows: int, lines: np.ndarray, values: bytes, found: np.ndarray) -> int:
     """Fill `found`, by classes: each discriminator's view, the probability, the nearest prototype. Return the best."""
-    statistics, linear, _, net, gaussians, mix = borrowed(state)
+    statistics, linear, _, net, gaussians, mix = borrowed(held.state)
     used, amounts, n_entries, channels = _entries(statistics, n_rows, lines, values, gaussians.centers.shape[2])
     straight, bent = add_lines(linear, used, amounts, n_entries), forward(net, used, amounts, n_entries)[1]
     logs, nearest = log_densities(gaussians, channels)
@@ -80,7 +80,7 @@ def discriminate(state: State, n_rows: int, lines: np.ndarray, values: bytes, fo
 
 @kernel
 def learn(
-    state: State,
+    held: Held,
     n_rows: int,
     lines: np.ndarray,
     values: bytes,
@@ -92,7 +92,7 @@ def learn(
     is_drifting: bool,
 ) -> None:
     """`found` is what `discriminate` gave for this row. `q` is the exponent of the objective COUNT."""
-    statistics, linear, linear_squares, net, gaussians, mix = borrowed(state)
+    statistics, linear, linear_squares, net, gaussians, mix = borrowed(held.state)
     used, amounts, n_entries, channels = _entries(statistics, n_rows, lines, values, gaussians.centers.shape[2])
     straight, (hidden, bent) = add_lines(linear, used, amounts, n_entries), forward(net, used, amounts, n_entries)
     n_classes, mixed, rival = len(bent), 2, 0
@@ -121,6 +121,6 @@ def learn(
     if found[PROBABILITY, code] < _SPLIT_BELOW:
         nearest = split(gaussians, code, nearest, channels)
     absorb(gaussians, code, nearest, channels, min(weight, 100.0))
-    given = np.frombuffer(values, np.float64)
+    given = as_floats(values)
     for k in range(len(lines)):
         observe(statistics, n_rows, lines[k], given[k])

@@ -16,7 +16,7 @@ import numpy as np
 from diffident.compiled import kernel
 from diffident.confidence.memory import INPUT_CHANNELS, NOW, Memory, fold, note_label, note_row, recall
 from diffident.differential.objectives import BERNOULLI, COUNT, ONE, SQUARED, TWEEDIE, replace_by_gradient
-from diffident.stream.calls import borrowed
+from diffident.stream.calls import Held, as_floats, borrowed
 from diffident.stream.net import Net, forward, pace_after, shorten, step
 from diffident.stream.scaling import observe, scale, standardized
 
@@ -105,7 +105,7 @@ def _residual_size(g: np.ndarray, tallies: np.ndarray, first: int, end: int) -> 
 
 @kernel
 def assess(
-    state: State,
+    held: Held,
     n_rows: int,
     lines: np.ndarray,
     values: bytes,
@@ -120,9 +120,9 @@ def assess(
 
     `said` holds the odds, the score and the answer (or its class) for each output, or NaN.
     """
-    statistics, said_statistics, present, past, memory, weights, error_tallies, residual_tallies = borrowed(state)
-    n_outputs, n_residuals, told = len(weights), len(residual_tallies), np.frombuffer(said, np.float64).reshape(-1, 3)
-    scaled = scale(statistics, n_rows, lines, np.frombuffer(values, np.float64))
+    statistics, said_statistics, present, past, memory, weights, error_tallies, residual_tallies = borrowed(held.state)
+    n_outputs, n_residuals, told = len(weights), len(residual_tallies), as_floats(said).reshape(-1, 3)
+    scaled = scale(statistics, n_rows, lines, as_floats(values))
     note = np.zeros(HEADER + n_outputs * PER_OUTPUT + N_TOLD + n_recalled, np.float32)
     note[_N_NOTED], body = n_outputs, borrowed(note)[HEADER:]
     noted = body[: n_outputs * PER_OUTPUT].reshape(n_outputs, PER_OUTPUT)
@@ -182,7 +182,7 @@ def assess(
 
 @kernel
 def step_in_time(state: State, n_rows: int, lines: np.ndarray, values: bytes, n_channels: int) -> None:
-    scaled = scale(state.statistics, n_rows, lines, np.frombuffer(values, np.float64))
+    scaled = scale(state.statistics, n_rows, lines, as_floats(values))
     note_row(state.memory, _channels(lines, scaled), n_channels)
 
 
@@ -223,7 +223,7 @@ def _filter(weights: np.ndarray, evidence: np.ndarray, error: float, is_probabil
 
 @kernel
 def learn(
-    state: State,
+    held: Held,
     n_rows: int,
     lines: np.ndarray,
     values: bytes,
@@ -239,11 +239,11 @@ def learn(
 
     `time` is that which the row made, or -1 if it has yet to take its step.
     """
-    statistics, said_statistics, present, past, memory, weights, error_tallies, residual_tallies = borrowed(state)
+    statistics, said_statistics, present, past, memory, weights, error_tallies, residual_tallies = borrowed(held.state)
     n_outputs, n_residuals, n_noted = len(weights), len(residual_tallies), int(note[_N_NOTED])
     noted = borrowed(note)[HEADER:]
     context = noted[n_noted * PER_OUTPUT :]
-    given, real = np.frombuffer(values, np.float64), np.frombuffer(outcome, np.float64)
+    given, real = as_floats(values), as_floats(outcome)
     scaled = scale(statistics, n_rows, lines, given)
 
     # Errors, then residuals or the class's gains, in the units that the nets learn them in.
@@ -292,7 +292,7 @@ def learn(
     note_label(memory, memory.times[NOW] if time < 0 else time, felt, code, residuals)
     for k in range(len(lines)):
         observe(statistics, n_rows, lines[k], given[k])
-    told = np.frombuffer(said, np.float64).reshape(-1, 3)
+    told = as_floats(said).reshape(-1, 3)
     for j in range(len(told)):
         observe(said_statistics, n_rows, 0, told[j, 1])
         if n_residuals:

@@ -44,6 +44,10 @@ class Gaussians(NamedTuple):
         width = min(-(-max(n_features, 1) // 4) * 4, MOST_CHANNELS)
         if (n_classes, width) == (n_old, old_width):
             return self
+        if width == old_width and n_old:  # only new classes, so nothing that is known has to be worked out again
+            return Gaussians(
+                *map(np.concatenate, zip(self, self.empty().resized(n_classes - n_old, width), strict=True))
+            )
         shape = n_classes, min(_MOST_PER_CLASS, _NUMBERS_PER_CLASS // width**2)
         centers, tallies = np.zeros((*shape, width), np.float32), np.zeros((*shape, 4))
         kept = np.arange(n_old)[:, None], np.argsort(-self.tallies[..., ROWS], kind="stable")[:, : shape[1]]

@@ -11,7 +11,7 @@ from river import base
 from diffident.confidence.memory import INPUT_CHANNELS, NOW, Memory, recall_width
 from diffident.stream import evidence
 from diffident.stream.answers import MOST_CLASSES, MOST_OUTPUTS, Answers, Outcome
-from diffident.stream.calls import Direct, check_alike, check_positions, owned
+from diffident.stream.calls import Direct, Held, check_alike, check_positions, hold, owned
 from diffident.stream.evidence import HEADER, N_TALLIES, N_TOLD, PER_OUTPUT, State
 from diffident.stream.net import Net
 from diffident.stream.rows import Row
@@ -44,10 +44,18 @@ class Nets:
     n_rows: int = 0
 
     def __post_init__(self) -> None:
+        self._held: Held | None = None  # made on first use: `state` may come from a file, and be unchecked
         self._expected = np.zeros(len(self.state.weights))
         self._n_heads = self.state.present.head.shape[1]
         self._n_channels = min(self.features.n_lines, INPUT_CHANNELS)
         self._n_recalled = recall_width(len(self.state.memory.codes), self._n_channels)
+
+    def _hold(self) -> Held:
+        self._held = hold(self.state)
+        return self._held
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_held": None}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields, state=owned(fields["state"]))
@@ -93,6 +101,7 @@ class Nets:
         fresh.make_room(n_errors, answers)
         check_alike(self.state, fresh.state)
         self.state = owned(self.state)
+        self.__post_init__()
         is_sound = not (answers.codes if answers.has_classes is False else answers.outputs)
         for note in notes:
             numbers, n_said = note.numbers, len(note.said) / len(_NOTHING_SAID)
@@ -105,12 +114,11 @@ class Nets:
     def assess(
         self, x: Any, row: Row, answers: Answers, prediction: Any, scores: Any, is_step: bool
     ) -> tuple[list[float], Note]:
-        state = self.state
         said = _NOTHING_SAID if self.is_blind else answers.said(prediction, scores)
         if self.is_blind:
             said *= max(len(answers.outputs), 1)
         numbers = _assess.call(
-            state,
+            self._held or self._hold(),
             self.n_rows,
             self.features.locate(row.ids),
             row.values,
@@ -121,14 +129,14 @@ class Nets:
             is_step,
             self._expected,
         )
-        return self._expected.tolist(), Note(numbers, said, state.memory.times.item(NOW) if is_step else -1)
+        return self._expected.tolist(), Note(numbers, said, self.state.memory.times.item(NOW) if is_step else -1)
 
     def learn(self, x: Any, row: Row, answers: Answers, note: Note, outcome: Outcome) -> None:
         n_heads = len(outcome.errors) + len(answers.outputs) + len(answers.codes)
         if self.features.meet(row.ids) or n_heads != self._n_heads:
             self.make_room(len(outcome.errors), answers)
         _learn.call(
-            self.state,
+            self._held or self._hold(),
             self.n_rows,
             self.features.locate(row.ids),
             row.values,

@@ -18,6 +18,7 @@ from diffident.table.corpus import tokens
 from diffident.table.vocabulary import digest
 
 _MINUS_ZERO, _ZERO = struct.pack("d", -0.0), struct.pack("d", 0.0)
+_UNCHANGING = {float, int, bool, str, type(None), np.float64, np.float32, np.int64}  # a list could be altered in place
 _LONGEST_CATEGORY = 60
 _SECONDS_IN_A_YEAR = 31_557_600
 
@@ -31,7 +32,8 @@ class Row:
     key: bytes  # the same for equal rows, in any process
 
 
-_last_row = Row((0,), b"", b"")  # a row is read for each question about it, and again for its label
+# A row is read for each question about it, and again for its label.
+_last_read: tuple[dict[Any, Any] | None, Row] = None, Row((), b"", b"")
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -52,19 +54,26 @@ def _layout(names: tuple[Any, ...]) -> tuple[tuple[int, ...], Callable[..., Any]
 
 
 def read_row(x: Any) -> Row:
-    global _last_row
+    global _last_read
     if type(x) is not dict:
         x = _as_dict(x)
+    last, row = _last_read
+    try:
+        if x == last:
+            return row
+    except (TypeError, ValueError):  # arrays and pandas' NA are neither equal nor unequal
+        pass
     ids, pick, pack, hasher = _layout(tuple(x))
     try:
         values = pack(*pick(x))
     except struct.error:
-        return _read_mixed(x)
-    row = _last_row
-    if row.ids is not ids or row.values != values:
+        row = _read_mixed(x)
+    else:
         hasher = hasher.copy()
         hasher.update(values.replace(_MINUS_ZERO, _ZERO))
-        row = _last_row = Row(ids, values, hasher.digest())
+        row = Row(ids, values, hasher.digest())
+    if _UNCHANGING.issuperset(map(type, x.values())):
+        _last_read = x.copy(), row
     return row
 
 

@@ -76,9 +76,13 @@ def _shared_line(id_: int) -> int:
 
 
 def grown(array: np.ndarray, *shape: int, fill: float = 0.0) -> np.ndarray:
-    """`array` padded to `shape` along its first axes."""
-    padding = [(0, size - old) for size, old in zip(shape, array.shape, strict=False)]
-    return np.pad(array, padding + [(0, 0)] * (array.ndim - len(shape)), constant_values=fill)
+    """`array` padded to `shape` along its first axes; itself if it has that shape."""
+    shape += array.shape[len(shape) :]
+    if shape == array.shape:
+        return array
+    padded = np.full(shape, fill, array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
 
 
 @kernel

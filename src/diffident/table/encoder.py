@@ -104,7 +104,9 @@ class Encoder:
     def without_terms(self) -> "Encoder":
         """One that gives the same dense block, and knows no word and no category of a large column."""
         categories = [known if len(known) <= MOST_DENSE_CATEGORIES else Vocabulary.empty() for known in self.categories]
-        return replace(self, categories=categories, texts=[TextEncoder(Terms.empty(), Terms.empty()) for _ in self.texts])
+        return replace(
+            self, categories=categories, texts=[TextEncoder(Terms.empty(), Terms.empty()) for _ in self.texts]
+        )
 
     def encode(self, table: Table, owner: str = "diffident") -> Inputs:
         """A predictor and its module may share an encoder, so the table keeps the result for the second."""
