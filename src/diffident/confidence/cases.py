@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
@@ -12,7 +13,7 @@ from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
 from diffident.table.kinds import CATEGORY, NUMBER, TEXT, find_kinds
 from diffident.table.labels import as_numbers, as_values
-from diffident.table.source import Table
+from diffident.table.source import Table, quoted
 from diffident.table.vocabulary import digest
 
 # What the predictor's answers are.
@@ -26,24 +27,29 @@ class Said(NamedTuple):
 
     prediction: np.ndarray | None
     scores: np.ndarray | None  # rows by columns
+    score_names: tuple[Any, ...] = ()  # if they came as a frame
 
     @classmethod
     def of(cls, prediction: Any, scores: Any, n_rows: int) -> "Said":
         if prediction is not None:
             prediction = as_values(prediction, "prediction", n_rows)
+        frame = nw.from_native(scores, eager_only=True, pass_through=True)
+        names = tuple(frame.columns) if isinstance(frame, nw.DataFrame) and len(frame.columns) > 1 else ()
         if scores is not None:
             try:
                 scores = as_values(scores, "scores", n_rows).astype(np.float64).reshape(n_rows, -1)
             except TypeError as error:
                 raise ValueError(f"scores must be numbers: {error}.") from None
-        return cls(prediction, scores)
+        return cls(prediction, scores, () if names == tuple(range(len(names))) else names)
 
     @classmethod
     def join(cls, parts: list["Said"]) -> "Said":
-        return cls(*(None if each[0] is None else np.concatenate(each) for each in zip(*parts, strict=True)))
+        predictions, scores, _ = zip(*parts, strict=True)
+        return cls(np.concatenate(predictions), None if scores[0] is None else np.concatenate(scores))
 
     def take(self, rows: np.ndarray | slice) -> "Said":
-        return Said(*(None if values is None else values[rows] for values in self))
+        prediction, scores = (None if values is None else values[rows] for values in (self.prediction, self.scores))
+        return Said(prediction, scores, self.score_names)
 
 
 @lru_cache(maxsize=4096, typed=True)
@@ -82,12 +88,17 @@ class Answers:
         n_outputs, n_scores = columns.shape[1], 0 if said.scores is None else said.scores.shape[1]
         kind, known = _kind_of(y, columns, classes is not None, wants_numbers), np.empty(0, np.int64)
         if kind == CLASSES:
+            names = np.array(said.score_names, object)
+            if classes is None and len(names) and np.isin(_digests(prediction)[1], _digests(names)[1]).all():
+                classes = names
             known = _class_digests(y, prediction, n_scores, classes)
         table = Table(columns)
         kinds = [NUMBER if kind in (NUMBERS, LABELS) else CATEGORY] * n_outputs
         if kind == OPEN:
             kinds = [TEXT if found == TEXT else NUMBER if found == NUMBER else CATEGORY for found in find_kinds(table)]
-        return cls(kind, n_outputs, n_scores, known, Encoder.fit_encode(table, kinds)[0])
+        answers = cls(kind, n_outputs, n_scores, known, Encoder.fit_encode(table, kinds)[0])
+        answers.check(said)
+        return answers
 
     def codes(self, labels: np.ndarray) -> np.ndarray:
         """Positions among the classes; -1 for a label that is not one."""
@@ -125,6 +136,13 @@ class Answers:
         n_scores = 0 if said.scores is None else said.scores.shape[1]
         if self.n_scores and n_scores != self.n_scores:
             raise ValueError(f"scores= has {n_scores} columns, but the module was fitted with {self.n_scores}.")
+        if said.score_names and self.n_scores and self.kind == CLASSES:
+            codes = self.codes(np.array(said.score_names, object))
+            if sorted(codes) == list(range(n_scores)) != codes.tolist():
+                raise ValueError(
+                    "The columns of scores= are named after the classes, but the module reads them in another "
+                    f"order. Put them in this one: {quoted([said.score_names[at] for at in np.argsort(codes)], 30)}."
+                )
 
 
 def _kind_of(y: np.ndarray, answers: np.ndarray, has_classes: bool, wants_numbers: bool) -> str:
@@ -174,10 +192,10 @@ class Cases:
     answers: Answers
     sureness: np.ndarray | None = None  # a few columns from the predictor's scores, set once they are read
 
-    @cached_property
-    def codes(self) -> np.ndarray:
+    def __post_init__(self) -> None:
         assert self.said.prediction is not None
-        return self.answers.codes(self.said.prediction)
+        if self.answers.kind == CLASSES:
+            self.codes = self.answers.codes(self.said.prediction)
 
     @cached_property
     def numbers(self) -> np.ndarray:

@@ -61,6 +61,11 @@ def steps_for(effort: float, n_rows: int) -> int:
     return max(int(effort * np.sqrt(4000 * n_rows) / BATCH_SIZE), 20)
 
 
+def batch_for(n_rows: int) -> int:
+    """A batch that is much of the table costs more than a smaller one, and points the same way."""
+    return min(max(n_rows // 8, 16), BATCH_SIZE)
+
+
 def effort_of(n_passes: float, n_rows: int) -> float:
     return float(n_passes * np.sqrt(n_rows / 4000))
 

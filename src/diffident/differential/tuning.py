@@ -17,7 +17,7 @@ from diffident.differential.discriminators import Size, start_network
 from diffident.differential.network import LINEAR, Network, Prepared
 from diffident.differential.subspace import Subspace, find_subspace, may_have_subspace
 from diffident.differential.task import Task
-from diffident.differential.training import N_LEVELS, Recipe, effort_of, round_course, steps_for, train
+from diffident.differential.training import N_LEVELS, Recipe, batch_for, effort_of, round_course, steps_for, train
 from diffident.table.splits import fold_numbers, shuffled_places
 from diffident.threads import map_threads
 
@@ -187,7 +187,7 @@ class Tuner:
             train(self.task, reduced, subspace.prepared, rows, subspace.adapted(recipe), steps, need, rng)
             network.weights.dense[:] = subspace.basis @ reduced.weights.dense
         else:
-            train(self.task, network, self.prepared(start), rows, recipe, steps, need, rng)
+            train(self.task, network, self.prepared(start), rows, recipe, steps, need, rng, None, batch_for(len(rows)))
         return network, need
 
     def _is_text(self, trial: Trial) -> bool:

@@ -75,7 +75,7 @@ def repeats_are_expected(table: Table, layout: Layout, distinct_rows: np.ndarray
         n_values = len(np.unique(table.sparse_rows().data[:100_000])) + 1
         return n_values <= _FEW_VALUES and n_distinct > _CHANCE_TWINS * float(n_values) ** min(layout.n_columns, 64)
     positions = layout.locate(table)
-    twins = float(n_distinct)
+    twins, n_measured = float(n_distinct), 0
     for column in layout.of_kind(NUMBER, CATEGORY, DATE, TEXT):
         is_number = layout.kinds[column] == NUMBER
         values = table.numbers(positions[column]) if is_number else table.texts(positions[column])[0]
@@ -85,6 +85,8 @@ def repeats_are_expected(table: Table, layout: Layout, distinct_rows: np.ndarray
             is_number and distinct[-1] < distinct[0] + 2 * len(distinct) and np.all(distinct == np.floor(distinct))
         )
         twins *= max(agreement, 1 / len(distinct)) if countable or len(distinct) <= _FEW_VALUES else agreement
-        if twins < _CHANCE_TWINS:
+        # Among very few distinct rows every column looks few-valued. Measurements show by their many digits.
+        n_measured += is_number and len(distinct) == n_distinct and not np.allclose(distinct, distinct.round(2), 0, 1e-5, True)
+        if twins < _CHANCE_TWINS or n_measured == 2:
             return False
     return True

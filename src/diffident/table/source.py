@@ -9,7 +9,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
+from narwhals.dependencies import get_polars, is_pandas_dataframe, is_polars_dataframe
 from scipy import sparse
 from sklearn.utils import check_array
 
@@ -209,8 +209,9 @@ class Table:
         if is_pandas_dataframe(self._given) and native.dtype != object:
             codes, distinct = native.factorize(use_na_sentinel=False)
         elif is_polars_dataframe(self._given):
-            distinct = native.unique(maintain_order=True).cast(str)
-            codes = native.cast(str).replace_strict(distinct, np.arange(len(distinct))).to_numpy()
+            native = native.cast(str).fill_null("")
+            distinct = native.unique(maintain_order=True)
+            codes = native.cast(get_polars().Enum(distinct)).to_physical().to_numpy()
         else:
             return factorize_texts(self.values(column))
         merged, texts = factorize([as_text(value) for value in distinct.to_list()])

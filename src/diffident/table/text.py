@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfTransformer
 
+from diffident.compiled import kernel
 from diffident.table.corpus import Corpus, Phrases, term_counts
 from diffident.table.vocabulary import Vocabulary
 
@@ -22,6 +22,15 @@ def _summed(counts: sparse.csr_array) -> sparse.csr_array:
     return counts
 
 
+@kernel
+def _count_texts(starts: np.ndarray, terms: np.ndarray, n_texts: np.ndarray, latest: np.ndarray) -> None:
+    """Count the texts that have each term. `latest` starts at -1."""
+    for text in range(len(starts) - 1):
+        for term in terms[starts[text] : starts[text + 1]]:
+            n_texts[term] += latest[term] != text
+            latest[term] = text
+
+
 @dataclass
 class Terms:
     """One family of terms, with their inverse document frequencies."""
@@ -31,9 +40,10 @@ class Terms:
 
     @classmethod
     def fit(cls, counts: sparse.csr_array, terms: Sequence[str], most: int) -> "Terms":
-        counts = _summed(counts)
-        vocabulary, kept = Vocabulary.fit(terms, np.bincount(counts.indices, minlength=len(terms)), most)
-        idf = TfidfTransformer().fit(counts).idf_[kept] if len(kept) else np.empty(0)
+        n_texts, latest = np.zeros(len(terms), np.int64), np.full(len(terms), -1, np.int32)
+        _count_texts(counts.indptr.astype(np.int64), counts.indices.astype(np.int32, copy=False), n_texts, latest)
+        vocabulary, kept = Vocabulary.fit(terms, n_texts, most)
+        idf = 1 + np.log((1 + counts.shape[0]) / (1 + n_texts[kept]))
         return cls(vocabulary, idf.astype(np.float16).astype(np.float32))
 
     @classmethod
