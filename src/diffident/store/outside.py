@@ -43,9 +43,7 @@ def kept_outside(model: Any) -> tuple[Any, list[tuple[str | None, Any]]]:
         elif predictor.certificate_ is None and predictor.module_.certificate_ is not None:
             raise ValueError("The estimator has changed since it was certified. Fit or certify again before saving.")
         elif predictor.module_.ranges_ and not predictor.fingerprint_.matches(_unwrapped(predictor.estimator_)):
-            raise ValueError(
-                "The estimator has changed, which voids the intervals. Fit or certify again first."
-            )
+            raise ValueError("The estimator has changed, which voids the intervals. Fit or certify again first.")
         elif _is_own(predictor.estimator_):
             continue
         else:

@@ -137,8 +137,7 @@ class Texts(NamedTuple):
         """Decompose, sort each run of marks, then compose (Unicode Standard Annex 15)."""
         graph, (codes, owners, _) = self.codes.graph, self._respelled(_decomposed)
         ranks = described(codes, unicodedata.combining)
-        keys = ranks.equals(0).cumsum() * 256 + ranks
-        order = graph.node("TopK", [keys, graph.shape(keys.size())], [np.int64, np.int64], largest=0)[1]
+        order = (ranks.equals(0).cumsum() * 256 + ranks).sorted()[1]
 
         def compose_once(_: Value, codes: Value, owners: Value) -> tuple[Value, Value, Value]:
             each, ranks = graph.range(codes.size()), described(codes, unicodedata.combining)

@@ -163,6 +163,13 @@ class Value:
         attributes = {f"{name}_tensor": tensor(array) for name, array in tables.items()}
         return self.op("LabelEncoder", dtype=np.int64, domain=ML, **attributes)
 
+    def sorted(self) -> tuple["Value", "Value"]:
+        """Of a flat tensor: its values in rising order, and where each was."""
+        values, order = self.graph.node(
+            "TopK", [self, self.graph.shape(self.size())], [self.dtype, np.int64], largest=0
+        )
+        return values, order
+
     def unique(self) -> tuple["Value", "Value", "Value", "Value"]:
         """Of a flat tensor: the distinct values, where each first is, which of them each entry is, and their counts."""
         distinct, first, codes, counts = self.graph.node("Unique", [self], [self.dtype, *[np.int64] * 3])

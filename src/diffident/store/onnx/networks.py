@@ -16,6 +16,7 @@ from diffident.differential.objectives import EXP_RANGE
 from diffident.differential.polynomial import Polynomial
 from diffident.store.onnx.encoding import Encoded
 from diffident.store.onnx.graph import ML, Value, concat, where
+from diffident.store.onnx.ragged import sum_runs
 
 _LARGEST_TERM = 1e6
 
@@ -43,9 +44,9 @@ def _network_outputs(network: Network, inputs: Encoded) -> Value:
         a = a + x @ graph.compact(weights.dense)
     if inputs.entries:
         rows, columns, values, _ = inputs.entries
-        products = graph.compact(weights.sparse, columns) * values.astype(float)[:, None]
+        rows, sums = sum_runs(rows, graph.compact(weights.sparse, columns) * values.astype(float)[:, None])
         # Not ScatterND: onnxruntime shares that out among threads, which then lose each other's additions.
-        a = a.scatter(rows[:, None].expand(1, network.n_units), products, "add")
+        a = a.scatter(rows[:, None].expand(1, network.n_units), sums, "add")
     if network.kind == LINEAR:
         return _rounded(a)
     if network.kind == MLP:

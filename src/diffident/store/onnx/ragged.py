@@ -37,6 +37,13 @@ def following(values: Value, last: Any) -> Value:
     return concat([values, [last]], 0)[1:]
 
 
+def sum_runs(owners: Value, rows: Value) -> tuple[Value, Value]:
+    """For each run of one owner: that owner, and the sum of its rows. A running sum is far quicker than scattering."""
+    ends = owners.graph.range(owners.size())[~owners.equals(following(owners, -1))]
+    totals = rows.op("CumSum", 0)[ends]
+    return pick(owners, ends), totals - concat([totals[:1] * 0, totals[:-1]], 0)
+
+
 class Spans(NamedTuple):
     """Stretches of `codes`, which may overlap."""
 

@@ -7,7 +7,7 @@ import numpy as np
 from diffident.store.onnx import hashing
 from diffident.store.onnx.characters import SPACE, Texts
 from diffident.store.onnx.graph import Value, concat, where
-from diffident.store.onnx.ragged import Entries, Spans, count_by, following, pick, previous, sum_by, unroll
+from diffident.store.onnx.ragged import Entries, Spans, count_by, following, pick, previous, sum_by, sum_runs, unroll
 from diffident.table.corpus import tokens
 from diffident.table.text import Terms, TextEncoder
 
@@ -61,7 +61,8 @@ class Words(NamedTuple):
     def _weigh(self, terms: Terms, found: Value, rows: Value) -> Entries:
         """TF-IDF with each row of unit length, rounded where Python's is."""
         width = max(len(terms.idf), 1)
-        cells, _, _, counts = (rows * width + found)[found >= 0].unique()
+        cells = (rows * width + found)[found >= 0].sorted()[0]  # quicker than `unique`
+        cells, counts = sum_runs(cells, cells.graph.full(1, cells.size()))
         rows, columns = cells // width, cells % width
         idf = cells.graph.compact(np.append(terms.idf, np.float32(0)), columns).astype(np.float32)
         weights = (1 + counts.astype(float).log().astype(np.float32)) * idf
