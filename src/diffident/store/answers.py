@@ -135,7 +135,8 @@ class Answerer:
         if self.is_log:
             prediction, scores = LogReader(**self.model.log_columns_).read(table)
         elif isinstance(self.model, ConfidentModel):
-            prediction, scores = self.model._said(table)
+            said = self.model._said(table)
+            prediction, scores = said.prediction, said.scores
         else:
             prediction = self.model.predict(table)
         assert prediction is not None

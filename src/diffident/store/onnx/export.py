@@ -65,9 +65,10 @@ class Export:
         table = Table.of(as_rows(X, prediction) if self.model is self.decider.module else X)
         said, n_cells = Said.of(prediction, scores, table.n_rows), sum(c.width for c in self.decider.columns.values())
         step = int(np.clip(_CELLS_PER_RUN // n_cells, 1, _ROWS_PER_RUN))
-        due = self.python_outputs(table, *said)
+        due = self.python_outputs(table, said.prediction, said.scores)
         pieces = np.split(np.arange(table.n_rows), range(step, table.n_rows, step))
-        runs = [self.run(feed_of(self.decider, table.take(rows), *said.take(rows))) for rows in pieces]
+        parts = ((table.take(rows), said.take(rows)) for rows in pieces)
+        runs = [self.run(feed_of(self.decider, rows, part.prediction, part.scores)) for rows, part in parts]
         self.n_given += self._compare(due, {name: np.concatenate([run[name] for run in runs]) for name in due}, "given")
 
     def write(self, path: PathLike) -> dict[str, Any]:
