@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from sklearn.utils.validation import check_is_fitted
 
+from diffident.confidence.cases import Said
 from diffident.confidence.module import PREDICTION, ConfidenceModule
 from diffident.models.base import ConfidentModel, unwrapped
 from diffident.models.log import LogReader
@@ -131,14 +132,14 @@ class Answerer:
     def answer(self, typed: Any) -> Answers:
         if self._stages:
             return Answers(scores=None, **self.model.decide(typed)._asdict())
-        table, scores = Table.of(typed), None
+        table = Table.of(typed)
         if self.is_log:
-            prediction, scores = LogReader(**self.model.log_columns_).read(table)
+            said = LogReader(**self.model.log_columns_).read(table)
         elif isinstance(self.model, ConfidentModel):
             said = self.model._said(table)
-            prediction, scores = said.prediction, said.scores
         else:
-            prediction = self.model.predict(table)
+            said = Said(self.model.predict(table), None)
+        prediction, scores = said.prediction, said.scores
         assert prediction is not None
         expected = self.module.predict(table, prediction=prediction, scores=scores) if self.module else None
         accept = None

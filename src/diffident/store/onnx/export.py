@@ -92,7 +92,8 @@ class Export:
         if not isinstance(model, ConfidenceModule):
             return {"prediction": model.predict(table)}
         if prediction is None and model.log_columns_:
-            prediction, scores = LogReader(**model.log_columns_).read(table)
+            said = LogReader(**model.log_columns_).read(table)
+            prediction, scores = said.prediction, said.scores
         found = {"expected_error": model.predict(table, prediction=prediction, scores=scores)}
         if model.certificate_:
             found["accept"] = model.accepted(table, found["expected_error"], prediction)
