@@ -492,3 +492,10 @@ def test_any_table_is_fitted_and_answered_or_else_refused(columns, n_rows, optio
     assert result.exit_code in (0, 2)
     if not result.exit_code:
         assert np.isfinite(answers("model.dfd", name)).all()
+
+
+def test_an_audit_counts_a_class_named_none_that_a_log_never_predicts(table):
+    log = table.assign(said=table.label, label=np.where(table.age > 65, "None", table.label))
+    name = save("log.csv", as_csv(log))
+    run("fit", name, "--target", "label", "--prediction", "said", "-o", "model.dfd")
+    assert json.loads(run("audit", "model.dfd", name, "--json").stdout)["n_labelled"] == len(log)

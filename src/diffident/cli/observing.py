@@ -1,12 +1,14 @@
 """A file's rows with a saved model's answers, and with their labels where the file has any."""
 
 from collections.abc import Iterator
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from diffident.confidence.auditing import observed
+from diffident.confidence.auto import Auto
 from diffident.insight.observed import Observed
 from diffident.report.summary import module_of
 from diffident.store.answers import AnsweredBatch, AnsweredFile, Answerer, Answering
@@ -63,8 +65,12 @@ class ObservedFile:
             return read_labels(column)
         known = getattr(self.answered.answerer.model, "classes_", rows.prediction)
         classes = [label for label in dict.fromkeys(np.ravel(known).tolist()) if isinstance(label, str) and label]
+        strays = sorted(set(column.drop_nulls().unique()) - set(classes))
+        if strays and self.answered.answerer.is_log and isinstance(learner := self.module.learner_, Auto):
+            # A log's classes are stored as digests, and some of them may never be predicted.
+            is_class = learner.answers.codes(np.array(strays, object)) >= 0
+            classes, strays = classes + list(compress(strays, is_class)), list(compress(strays, ~is_class))
         # NA and its like are labels still to come, and "Yes" is "yes", unless the model has such a class.
         meant = dict.fromkeys(MISSING_WORDS) | {spelling: classes[at] for spelling, at in loose_index(classes).items()}
-        strays = set(column.drop_nulls().unique()) - set(classes)
         fixes = {text: meant[key] for text in strays for key in (loosely(text), text.strip()) if key in meant}
         return read_labels(column.replace(fixes) if fixes else column)
