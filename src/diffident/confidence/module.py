@@ -198,13 +198,13 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
     def second_opinion_(self) -> dict[str, Any] | None:
         return self.learner_.second_opinion if isinstance(self.learner_, Auto) else None
 
-    def warn_of_second_opinion(self) -> None:
+    def warn_of_second_opinion(self, stacklevel: int = 3) -> None:
         if better := self.second_opinion_:
             message = (
                 f"A second opinion ({better['evidence']}) has a mean error of {better['error']:.3g} on held-out rows, "
                 f"against the predictor's {better['predictor_error']:.3g}. A better predictor is within reach."
             )
-            warnings.warn(message, SecondOpinionWarning, stacklevel=3)
+            warnings.warn(message, SecondOpinionWarning, stacklevel=stacklevel)
 
     def predict(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
         """The expected error of each answer; for "failure", the probability that it is wrong."""

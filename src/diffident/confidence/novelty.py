@@ -14,7 +14,13 @@ _MOST_PROTOTYPE_NUMBERS = 4000
 
 @kernel
 def _measure(
-    dense: np.ndarray, columns: np.ndarray, centers: np.ndarray, lowest: np.ndarray, highest: np.ndarray, unknown: np.ndarray, measures: np.ndarray
+    dense: np.ndarray,
+    columns: np.ndarray,
+    centers: np.ndarray,
+    lowest: np.ndarray,
+    highest: np.ndarray,
+    unknown: np.ndarray,
+    measures: np.ndarray,
 ) -> None:
     """Fill in the measures, with 0 for the size of the sparse block."""
     x = np.empty(len(columns), np.float32)

@@ -16,7 +16,7 @@ from diffident.progress import progress_bar
 from diffident.table.encoder import Encoder
 from diffident.table.estimator import TableEstimator, check_choice, is_count
 from diffident.table.inputs import Inputs
-from diffident.table.kinds import ColumnKinds
+from diffident.table.kinds import IDENTIFIER, IGNORE, ColumnKinds
 from diffident.table.labelled import Labelled
 from diffident.table.source import Table
 from diffident.threads import serial_blas
@@ -84,7 +84,8 @@ class NetworkEstimator(TableEstimator):
 
     def retracing_copy(self) -> Self:
         """An unfitted copy that takes the steps which led to this model, so that the search runs only once."""
-        copy = clone(self).set_params(verbose=0)
+        kinds = {at: IGNORE if kind == IDENTIFIER else kind for at, kind in enumerate(self.encoder_.layout.kinds)}
+        copy = clone(self).set_params(column_kinds=kinds or None, verbose=0)
         if self._route:
             copy.set_params(discriminator=self.discriminator_, size=self._route.first_size)._to_retrace = self._route
         return copy
@@ -120,7 +121,7 @@ class NetworkEstimator(TableEstimator):
                     n_beside = encoder.n_parameters + task.n_outputs + 3  # with the calibration's
                     most = self.max_parameters and self.max_parameters - n_beside
                     trial, self.size_path_ = search(tuner, self.discriminator, size, most)
-                    self._route = Route(trial.first_size, trial.steps, searching, has_terms)
+                    self._route = Route(trial.first_size, trial.steps, searching, has_terms).shortened()
                 network, calibration = tuner.finish(trial, calibration_weights)
         self._remember_columns(rows.layout)
         self.discriminator_, self.size_, self.regularization_ = trial.discriminator, trial.size, trial.recipe.level

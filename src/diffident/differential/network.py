@@ -113,7 +113,9 @@ def _multiply_in_order(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> 
         for k in range(0, 0 if i < n_blocked else deepest, 4):
             a = _four(left, i, k)
             for j in range(width):
-                out[i, j] = _add_products(out[i, j], a, (right[k, j], right[k + 1, j], right[k + 2, j], right[k + 3, j]))
+                out[i, j] = _add_products(
+                    out[i, j], a, (right[k, j], right[k + 1, j], right[k + 2, j], right[k + 3, j])
+                )
         for k in range(deepest, depth):
             factor = left[i, k]
             for j in range(width):
@@ -348,7 +350,9 @@ class Network:
             return self._run(inputs, NO_PLACES, rows, True, _ROWS_PER_CALL)[0]
         step = max(1, (1 << 22) // (len(self.used) + 1))  # bounds the terms that are expanded at once
         parts = (self.prepare(inputs.take(slice(start, start + step))) for start in range(0, inputs.n_rows, step))
-        return np.concatenate([self._run(*part, np.arange(part.inputs.n_rows), True, _ROWS_PER_CALL)[0] for part in parts])
+        return np.concatenate(
+            [self._run(*part, np.arange(part.inputs.n_rows), True, _ROWS_PER_CALL)[0] for part in parts]
+        )
 
     def _check_shapes(self, inputs: Inputs) -> None:
         """Kernels do not check their indices, and these arrays may have come from a file."""

@@ -13,6 +13,7 @@ from diffident.differential.tuning import Round, Trial, Tuner
 
 UNITS, INPUTS, KNOTS, CURVES = "units", "inputs", "knots", "curves"
 _KNOTS_KEPT = 0.3
+_ENOUGH_UNITS = 32
 
 
 class Cut(NamedTuple):
@@ -25,6 +26,18 @@ class Route(NamedTuple):
     steps: tuple[Cut | Round, ...]
     is_thorough: bool
     has_terms: bool
+
+    def shortened(self) -> "Route":
+        """Without what barely changes the error: the middle of the first rounds, and cuts that leave many units."""
+        n_rounds = next((at for at, step in enumerate(self.steps) if isinstance(step, Cut)), len(self.steps))
+        first_size, steps = self.first_size, [self.steps[at] for at in sorted({0, n_rounds - 1})]
+        for cut, retraining in zip(self.steps[n_rounds::2], self.steps[n_rounds + 1 :: 2], strict=True):
+            assert isinstance(cut, Cut)
+            if cut.part == UNITS and cut.n_kept >= _ENOUGH_UNITS:
+                first_size = cut.n_kept
+            else:
+                steps += [cut, retraining]
+        return self._replace(first_size=first_size, steps=tuple(steps))
 
 
 def cut_down(tuner: Tuner, trial: Trial, cut: Cut) -> Trial:

@@ -137,7 +137,7 @@ class ConfidentModel(ModelAuditing, TableEstimator):
             warnings.warn(
                 f"{quoted(leaks)} alone gives the target away. Will it be known at prediction time?", stacklevel=3
             )
-        self.module_.warn_of_second_opinion()
+        self.module_.warn_of_second_opinion(stacklevel=4)
         return self
 
     def fit_split(self, rows: Labelled, split: Split) -> Judged:
@@ -411,6 +411,11 @@ class ConfidentModel(ModelAuditing, TableEstimator):
 def gather_rows(
     table: Table, y: Any, sample_weight: Any, groups: Any, group_column: str | int | None, module: ConfidenceModule
 ) -> Labelled:
+    if table.is_sparse and module.column_kinds:
+        raise ValueError(
+            "X is a sparse matrix, so group_column, time_column and column_kinds cannot be used. "
+            "Pass groups= to fit, put the rows in time order, or use a data frame."
+        )
     if group_column is not None:
         if groups is not None:
             raise ValueError("Both groups= and group_column are given. Use one.")

@@ -86,7 +86,9 @@ def repeats_are_expected(table: Table, layout: Layout, distinct_rows: np.ndarray
         )
         twins *= max(agreement, 1 / len(distinct)) if countable or len(distinct) <= _FEW_VALUES else agreement
         # Among very few distinct rows every column looks few-valued. Measurements show by their many digits.
-        n_measured += is_number and len(distinct) == n_distinct and not np.allclose(distinct, distinct.round(2), 0, 1e-5, True)
+        n_measured += (
+            is_number and len(distinct) == n_distinct and not np.allclose(distinct, distinct.round(2), 0, 1e-5, True)
+        )
         if twins < _CHANCE_TWINS or n_measured == 2:
             return False
     return True
