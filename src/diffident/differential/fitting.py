@@ -116,7 +116,7 @@ class NetworkEstimator(TableEstimator):
                 if not has_terms:
                     encoder, tuner = encoder.without_terms(), tuner.without_terms()
                 if route:
-                    trial = retrace(tuner, tuner.start(self.discriminator, size), route.steps)
+                    trial = retrace(tuner, tuner.start(*self._unsearched(size, task.inputs)), route.steps)
                 else:
                     n_beside = encoder.n_parameters + task.n_outputs + 3  # with the calibration's
                     most = self.max_parameters and self.max_parameters - n_beside

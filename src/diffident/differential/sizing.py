@@ -126,7 +126,7 @@ class _Search:
             per_class = min(8, min(inputs.n_rows // 30, _MOST_PROTOTYPES) // self.task.n_outputs)
             rivals.insert(0, ("rbf", max(per_class, 1)))
         large, *glances = self.tuner.side_by_side([_large_mlp, *(partial(_glance, *rival) for rival in rivals)])
-        followed = [partial(_follow_rival, *glance, large) for glance in glances]
+        followed = [partial(_follow_rival, start, glance, large) for start, glance in glances]
         path, *others = self.tuner.side_by_side([lambda tuner: _Search(tuner).mlp_path(large), *followed])
         self.trials += [*path, *others]
 

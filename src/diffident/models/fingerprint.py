@@ -106,7 +106,7 @@ class _Likeness:
         return cls(parts) if is_plain and sum(array.nbytes for array in arrays) <= _MOST_COPIED_BYTES else None
 
     def _now(self) -> tuple[list[Any], list[bytes]]:
-        values = map(dict.values, itertools.chain(self._dicts, map(vars, self._objects)))
+        values = [each.values() for each in (*self._dicts, *map(vars, self._objects))]
         return [*itertools.chain(*self._lists, *values)], [*map(np.ndarray.tobytes, self._arrays)]
 
     def holds(self, estimator: Any) -> bool:

@@ -55,7 +55,7 @@ class Stage:
     def ask(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         if isinstance(self.predictor, ConfidentModel):
             return self.predictor.predict_with_error(table)
-        prediction, scores = call(self.name, self.predictor, table)
+        prediction, scores, _ = call(self.name, self.predictor, table)
         assert prediction is not None
         if self.module is None:
             return prediction, np.zeros(table.n_rows)

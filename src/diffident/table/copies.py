@@ -86,9 +86,8 @@ def repeats_are_expected(table: Table, layout: Layout, distinct_rows: np.ndarray
         )
         twins *= max(agreement, 1 / len(distinct)) if countable or len(distinct) <= _FEW_VALUES else agreement
         # Among very few distinct rows every column looks few-valued. Measurements show by their many digits.
-        n_measured += (
-            is_number and len(distinct) == n_distinct and not np.allclose(distinct, distinct.round(2), 0, 1e-5, True)
-        )
+        has_many_digits = is_number and np.any(np.abs(distinct - distinct.round(2)) > 1e-5)
+        n_measured += bool(has_many_digits and len(distinct) == n_distinct)
         if twins < _CHANCE_TWINS or n_measured == 2:
             return False
     return True
