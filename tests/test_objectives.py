@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 from diffident.differential import objectives
 from diffident.differential.descent import backward, output_gradient, sparse_step
 from diffident.differential.discriminators import DISCRIMINATORS, start_network
-from diffident.differential.network import MASK_PERIOD, Weights, forward
+from diffident.differential.forward import MASK_PERIOD, Weights, forward
 from diffident.differential.pruning import without_curves
 from diffident.differential.task import Task
 from diffident.differential.training import Recipe, round_course

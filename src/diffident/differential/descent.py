@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffident.compiled import kernel
-from diffident.differential.network import (
+from diffident.differential.forward import (
     FRACTION_BITS,
     FRACTION_MASK,
     FRACTION_STEP,

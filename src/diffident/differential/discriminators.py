@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logit
 
-from diffident.differential.network import LINEAR, MAX_KNOTS, MLP, RBF, Network, Weights
+from diffident.differential.forward import LINEAR, MAX_KNOTS, MLP, RBF, Weights
+from diffident.differential.network import Network
 from diffident.differential.polynomial import Polynomial
 from diffident.differential.task import Task
 from diffident.table.prototypes import class_prototypes, squared_distances

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from diffident.differential.calibration import Calibration
-from diffident.differential.network import Network, Weights
+from diffident.differential.forward import Weights
+from diffident.differential.network import Network
 from diffident.differential.task import Task
 from diffident.differential.training import Recipe, course, optimizer_state, train
 

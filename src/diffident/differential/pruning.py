@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from diffident.differential.discriminators import NO_KNOTS
-from diffident.differential.network import Network, Prepared, Weights
+from diffident.differential.forward import Weights
+from diffident.differential.network import Network, Prepared
 
 
 def prune_units(network: Network, prepared: Prepared, rows: np.ndarray, n_units: int) -> Network:

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from diffident.differential.network import LINEAR, NO_PLACES, Network, Prepared
+from diffident.differential.forward import LINEAR
+from diffident.differential.network import NO_PLACES, Network, Prepared
 from diffident.differential.task import Task
 from diffident.differential.training import Recipe
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from diffident.differential import objectives
 from diffident.differential.descent import SPARSE, Course, Rates, descend
-from diffident.differential.network import LINEAR, MASK_PERIOD, RBF, Network, Prepared, Weights
+from diffident.differential.forward import LINEAR, MASK_PERIOD, RBF, Weights
+from diffident.differential.network import Network, Prepared
 from diffident.differential.schedule import count_exponent
 from diffident.differential.task import SIZE_EXPONENTS, Task
 

@@ -14,7 +14,8 @@ import numpy as np
 
 from diffident.differential.calibration import Calibration, typical_margin
 from diffident.differential.discriminators import Size, start_network
-from diffident.differential.network import LINEAR, Network, Prepared
+from diffident.differential.forward import LINEAR
+from diffident.differential.network import Network, Prepared
 from diffident.differential.subspace import Subspace, find_subspace, may_have_subspace
 from diffident.differential.task import Task
 from diffident.differential.training import N_LEVELS, Recipe, batch_for, effort_of, round_course, steps_for, train

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from diffident.differential.descent import Course
-from diffident.differential.network import Network, Weights
+from diffident.differential.forward import Weights
+from diffident.differential.network import Network
 from diffident.differential.task import Task
 from diffident.differential.training import BATCH_SIZE, Recipe, optimizer_state, round_course, steps_for, train
 from diffident.differential.tuning import RESTART_PACE, Fold, Trial, Tuner

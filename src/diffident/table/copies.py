@@ -86,8 +86,9 @@ def repeats_are_expected(table: Table, layout: Layout, distinct_rows: np.ndarray
         )
         twins *= max(agreement, 1 / len(distinct)) if countable or len(distinct) <= _FEW_VALUES else agreement
         # Among very few distinct rows every column looks few-valued. Measurements show by their many digits.
-        has_many_digits = is_number and np.any(np.abs(distinct - distinct.round(2)) > 1e-5)
-        n_measured += bool(has_many_digits and len(distinct) == n_distinct)
+        if is_number and len(distinct) == n_distinct:
+            fractions = np.modf(distinct)[0]
+            n_measured += bool(np.any(np.abs(fractions - fractions.round(2)) > 1e-5))
         if twins < _CHANCE_TWINS or n_measured == 2:
             return False
     return True

@@ -11,7 +11,8 @@ import numpy as np
 
 from diffident.confidence.trees import Trees
 from diffident.differential.calibration import Calibration
-from diffident.differential.network import FRACTION_MASK, FRACTION_STEP, LINEAR, MLP, RAMP_END, Network
+from diffident.differential.forward import FRACTION_MASK, FRACTION_STEP, LINEAR, MLP, RAMP_END
+from diffident.differential.network import Network
 from diffident.differential.objectives import EXP_RANGE
 from diffident.differential.polynomial import Polynomial
 from diffident.store.onnx.encoding import Encoded
