@@ -19,7 +19,7 @@ settings.load_profile("quick")
 def pytest_configure(config):
     """numba does not notice when a kernel that a cached one calls, in another file, has changed."""
     package = Path(diffident.__file__).parent
-    kernels = [path for path in package.rglob("*.py") if "@kernel" in path.read_text(encoding="utf-8")]
+    kernels = [path for path in package.rglob("*.py") if "kernel\ndef" in path.read_text(encoding="utf-8")]
     cached = list(package.rglob("*.nb[ic]"))
     is_stale = cached and max(path.stat().st_mtime for path in kernels) > min(path.stat().st_mtime for path in cached)
     if is_stale and not hasattr(config, "workerinput"):

@@ -7,6 +7,7 @@ import numpy as np
 
 from diffident.compiled import kernel
 from diffident.confidence.cases import CLASSES, LABELS, Cases
+from diffident.differential.elementary import exp, largest, log
 
 LEAST_LOG = -700.0
 _LOG_OF_TINIEST = math.log(1e-300)
@@ -24,8 +25,8 @@ class Reading:
 
 @kernel
 def _compressed(logit: float) -> float:
-    size = abs(logit) / CREDIBLE_ODDS
-    return math.copysign(CREDIBLE_ODDS * np.log(size + np.sqrt(size * size + 1)), logit)  # asinh, but faster
+    size = min(abs(logit) / CREDIBLE_ODDS, _HUGE)
+    return math.copysign(CREDIBLE_ODDS * log(size + np.sqrt(size * size + 1)), logit)  # asinh, but faster
 
 
 @kernel
@@ -47,14 +48,15 @@ def _answer_odds(log_p: np.ndarray, code: int) -> tuple[float, float, float]:
 
     An answer that is not among the classes gets the worst score in its row.
     """
-    best, worst, total = -np.inf, np.inf, 0.0
+    is_known, total = 0 <= code < len(log_p), 0.0
+    best = max(largest(log_p[:code]), largest(log_p[code + 1 :])) if is_known else largest(log_p)
     for j in range(len(log_p)):
-        worst = min(worst, log_p[j])
-        best = best if j == code else max(best, log_p[j])
-    for j in range(len(log_p)):
-        total += 0.0 if j == code else np.exp(log_p[j] - best)
+        total += 0.0 if j == code else exp(min(log_p[j] - best, 0.0))
     rivals = best + np.log(total)
-    if not 0 <= code < len(log_p):
+    if not is_known:
+        worst = np.inf
+        for j in range(len(log_p)):
+            worst = min(worst, log_p[j])
         return worst - 5 - rivals, worst - 5 - best, rivals
     own = log_p[code]
     return own - rivals, own - best, max(own, rivals) + np.log(1 + np.exp(-abs(own - rivals)))
@@ -100,7 +102,7 @@ def _to_logs(
     for i in range(len(scores)):
         for j in range(scores.shape[1]):
             score = min(max(scores[i, j], -_HUGE), _HUGE) if scores[i, j] == scores[i, j] else if_missing
-            logs[i, j] = np.log(min(max(score, floor), 1.0)) if is_probability else (score - center) / scale
+            logs[i, j] = log(min(max(score, floor), 1.0)) if is_probability else (score - center) / scale
     return logs
 
 
@@ -111,12 +113,13 @@ def _read_class_scores(
     for i in range(len(logs)):
         odds, margin, log_sum = _answer_odds(logs[i], codes[i])
         if not is_probability:  # margins have no scale in which to add up rivals
-            odds, margin = margin, -np.inf
-            for j in range(logs.shape[1]):
-                margin = max(margin, logs[i, j])
+            odds, margin = margin, largest(logs[i])
         columns[i, 0, 0], columns[i, 0, 1], columns[i, 0, 2] = _compressed(odds), np.arcsinh(odds), _compressed(margin)
-        for j in range(log_p.shape[1]):  # the predictor never answers those past its scores
-            log_p[i, j] = _compressed(max(logs[i, j] - log_sum, LEAST_LOG) if j < logs.shape[1] else -8.0)
+        n_scored = min(logs.shape[1], log_p.shape[1])
+        for j in range(n_scored):
+            log_p[i, j] = _compressed(max(logs[i, j] - log_sum, LEAST_LOG))
+        for j in range(n_scored, log_p.shape[1]):  # classes that the predictor never answers
+            log_p[i, j] = _compressed(-8.0)
 
 
 def all_right_odds(odds: np.ndarray) -> np.ndarray:

@@ -115,7 +115,7 @@ class Weigher:
         pool = np.empty(0)
         if len(opinions) > 1 and self.labels is not None:
             some = slice(max(_POOL_CELLS // opinions[0].shape[1], 2000))
-            stacked = np.stack([log_p[some].T for log_p in opinions])
+            stacked = np.stack([log_p[some] for log_p in opinions])
             pool = fit_softmax_weights(
                 stacked, self.labels[some], self.weights[some], np.full(len(stacked), 1 / len(stacked))
             )

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffident.compiled import kernel
+from diffident.differential.elementary import exp, largest, log
 
 _LEAST_SLOPE = 1e-4
 _MOST_CELLS = 500_000
@@ -22,28 +23,21 @@ _MOST_CELLS = 500_000
 @kernel
 def _to_log_probabilities(log_p: np.ndarray, scale: float, slopes: np.ndarray, offsets: np.ndarray) -> None:
     """`log_p` holds the discriminants to begin with."""
-    n_rows, n_classes = log_p.shape
+    (n_rows, n_classes), slope, tail_slope = log_p.shape, slopes[0], slopes[1] if len(slopes) == 2 else 0.0
     for i in range(n_rows):
-        top, largest, total = -np.inf, -np.inf, 0.0
+        row, total = log_p[i], 0.0
+        top = largest(row)
         for j in range(n_classes):
-            top = max(top, log_p[i, j])
+            gap = (top - row[j]) / scale
+            row[j] = -slope * gap - tail_slope * log(1 + gap)
+        for j in range(len(offsets)):
+            row[j] += offsets[j]
+        top = largest(row) if len(offsets) else 0.0
         for j in range(n_classes):
-            gap = (top - log_p[i, j]) / scale
-            log_p[i, j] = (offsets[j] if len(offsets) else 0.0) - slopes[0] * gap
-            if len(slopes) == 2:
-                log_p[i, j] -= slopes[1] * np.log(1 + gap)
-            largest = max(largest, log_p[i, j])
+            total += exp(row[j] - top)
+        shift = top + np.log(total)
         for j in range(n_classes):
-            total += np.exp(log_p[i, j] - largest)
-        shift = largest + np.log(total)
-        for j in range(n_classes):
-            log_p[i, j] -= shift
-
-
-def _gaps(outputs: np.ndarray) -> np.ndarray:
-    """Classes by rows, the layout in which NumPy sums over few classes fastest."""
-    by_class = np.ascontiguousarray(outputs.T, np.float64)
-    return by_class.max(axis=0) - by_class
+            row[j] -= shift
 
 
 def typical_margin(outputs: np.ndarray) -> float:
@@ -54,33 +48,59 @@ def typical_margin(outputs: np.ndarray) -> float:
     return max(float(np.mean(top_two[:, 1] - top_two[:, 0], dtype=np.float64)), 1e-9)
 
 
+@kernel
+def _add_softmax_terms(
+    features: np.ndarray, offsets: np.ndarray, shares: np.ndarray, w: np.ndarray, gradient: np.ndarray, hessian: np.ndarray
+) -> float:
+    """The mean over rows of log sum_j exp(offsets_j + sum_f w_f * features_fj). Its derivatives are added in."""
+    n_features, n_rows, n_classes = features.shape
+    p, means, value = np.empty(n_classes), np.empty(n_features), 0.0
+    for i in range(n_rows):
+        for j in range(n_classes):
+            p[j] = offsets[j]
+        for f in range(n_features):
+            for j in range(n_classes):
+                p[j] += w[f] * features[f, i, j]
+        top, total = largest(p), 0.0
+        for j in range(n_classes):
+            p[j] = exp(max(p[j] - top, -100.0))  # products with less would be denormal, and slow
+            total += p[j]
+        value += shares[i] * (top + np.log(total))
+        for f in range(n_features):
+            mean = 0.0
+            for j in range(n_classes):
+                mean += p[j] * features[f, i, j]
+            means[f] = mean / total
+            gradient[f] += shares[i] * means[f]
+            for g in range(f + 1):
+                product = 0.0
+                for j in range(n_classes):
+                    product += p[j] * features[f, i, j] * features[g, i, j]
+                hessian[f, g] += shares[i] * (product / total - means[f] * means[g])
+                hessian[g, f] = hessian[f, g]
+    return value
+
+
 def fit_softmax_weights(
-    features: np.ndarray, labels: np.ndarray, weights: np.ndarray, start: np.ndarray, offsets: np.ndarray | float = 0.0
+    features: np.ndarray, labels: np.ndarray, weights: np.ndarray, start: np.ndarray, offsets: np.ndarray | None = None
 ) -> np.ndarray:
     """Positive w for which softmax(offsets + sum_f w[f] * features[f]) fits `labels` best, by Newton's method.
 
-    `features` is features by classes by rows. Half a row's worth of doubt, spread over all classes,
+    `features` is features by rows by classes. Half a row's worth of doubt, spread over all classes,
     keeps w finite when no row is wrong.
     """
-    n_features, _, n_rows = features.shape
-    shares, doubt = weights / weights.sum(), 0.5 / (n_rows + 1)
-    observed = ((1 - doubt) * features[:, labels, np.arange(n_rows)] + doubt * features.mean(axis=1)) @ shares
+    n_features, n_rows, n_classes = features.shape
+    shares, doubt = np.divide(weights, weights.sum(), dtype=np.float64), 0.5 / (n_rows + 1)
+    observed = ((1 - doubt) * features[:, np.arange(n_rows), labels] + features @ np.full(n_classes, doubt / n_classes)) @ shares
+    offsets = np.zeros(n_classes) if offsets is None else offsets
 
-    def evaluate(w: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = np.einsum("f,fkn->kn", w, features) + offsets
-        top = logits.max(axis=0)
-        numerators = np.exp(logits - top)
-        totals = numerators.sum(axis=0)
-        return float((np.log(totals) + top) @ shares - w @ observed), numerators / totals
+    def evaluate(w: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        gradient, hessian = -observed, np.zeros((n_features, n_features))
+        return _add_softmax_terms(features, offsets, shares, w, gradient, hessian) - w @ observed, gradient, hessian
 
     w = start.astype(np.float64)
-    loss, p = evaluate(w)
+    loss, gradient, hessian = evaluate(w)
     for _ in range(50):
-        weighted = features * p
-        means = weighted.sum(axis=1)
-        gradient = means @ shares - observed
-        hessian = (weighted * shares).reshape(n_features, -1) @ features.reshape(n_features, -1).T
-        hessian -= (means * shares) @ means.T
         free = np.flatnonzero((w > _LEAST_SLOPE) | (gradient < 0))
         step = np.zeros(n_features)
         step[free] = np.linalg.solve(hessian[np.ix_(free, free)] + 1e-9 * np.eye(len(free)), gradient[free])
@@ -89,13 +109,12 @@ def fit_softmax_weights(
         step /= max(1.0, np.abs(step).max() / (2 * w.max() + 1))
         for _ in range(20):
             trial = np.maximum(w - step, _LEAST_SLOPE)
-            trial_loss, trial_p = evaluate(trial)
-            if trial_loss < loss:
+            if (found := evaluate(trial))[0] < loss:
                 break
             step /= 2
         else:
             break
-        w, loss, p = trial, trial_loss, trial_p
+        w, (loss, gradient, hessian) = trial, found
     return w
 
 
@@ -118,7 +137,7 @@ class Calibration:
         features = calibration._features(outputs)
         seen = np.bincount(labels, weights / weights.mean(), n_classes)
         for _ in range(30 if offsets else 1):
-            shift = calibration.offsets[:, None] if offsets else 0.0
+            shift = calibration.offsets if offsets else None
             calibration.slopes = fit_softmax_weights(features, labels, weights, calibration.slopes, shift)
             for _ in range(10 if offsets else 0):  # iterative scaling
                 expected = (weights / weights.mean()) @ calibration.probabilities(outputs)
@@ -126,7 +145,7 @@ class Calibration:
         return calibration
 
     def _features(self, outputs: np.ndarray) -> np.ndarray:
-        gaps = _gaps(outputs) / self.scale
+        gaps = np.subtract(outputs.max(axis=1, keepdims=True), outputs, dtype=np.float64, order="C") / self.scale
         return -np.stack([gaps, np.log1p(gaps)]) if len(self.slopes) == 2 else -gaps[None]
 
     def log_probabilities(self, outputs: np.ndarray) -> np.ndarray:
