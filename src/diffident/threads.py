@@ -2,7 +2,6 @@
 
 import functools
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -20,29 +19,6 @@ _limit = ExitStack()
 _n_holders = 0
 
 
-class _Turns:
-    """A semaphore that serves threads in the order in which they came."""
-
-    def __init__(self, n_free: int) -> None:
-        self._n_free, self._lock = n_free, threading.Lock()
-        self.waiting: deque[threading.Event] = deque()
-
-    def take(self) -> None:
-        with self._lock:
-            if self._n_free:
-                self._n_free -= 1
-                return
-            self.waiting.append(called := threading.Event())
-        called.wait()
-
-    def give(self) -> None:
-        with self._lock:
-            if self.waiting:
-                self.waiting.popleft().set()
-            else:
-                self._n_free += 1
-
-
 def map_threads(work: Callable[[Job], Result], jobs: Sequence[Job], n_jobs: int | None) -> list[Result]:
     """Return `[work(job) for job in jobs]`; `n_jobs` has its scikit-learn meaning.
 
@@ -52,33 +28,22 @@ def map_threads(work: Callable[[Job], Result], jobs: Sequence[Job], n_jobs: int 
     if n_threads <= 1:
         return [work(job) for job in jobs]
     held = getattr(_thread, "turns", None)
-    turns = held or _Turns(n_threads)
+    turns = held or threading.Semaphore(n_threads)
 
     def take_turn(job: Job) -> Result:
         _thread.turns = turns
-        turns.take()
-        try:
+        with turns:
             return work(job)
-        finally:
-            turns.give()
 
-    # Jobs that would be left over start early and share turns, so that no core idles at the end.
-    pool = ThreadPoolExecutor(min(n_threads + len(jobs) % n_threads, len(jobs)))
+    pool = ThreadPoolExecutor(min(n_threads, len(jobs)))
     if held:
-        held.give()
+        held.release()
     try:
         return list(pool.map(take_turn, jobs))
     finally:
         pool.shutdown(cancel_futures=True)  # after Ctrl-C, start nothing new
         if held:
-            held.take()
-
-
-def give_way() -> None:
-    """In a long job: let the jobs that are waiting have a turn."""
-    if (turns := getattr(_thread, "turns", None)) and turns.waiting:
-        turns.give()
-        turns.take()
+            held.acquire()
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from diffident.differential.network import Network
 from diffident.differential.task import Task
 from diffident.differential.tuning import Fold, Tuner
 from diffident.table.splits import fold_numbers, shuffled_places
-from diffident.threads import give_way, map_threads
+from diffident.threads import map_threads
 
 _MOST_TREES, _MOST_ROUNDS, _LEAVES = 250, 150, 20
 _TREE_OBJECTIVES = {"squared": "l2", "bernoulli": "cross_entropy", "tweedie": "tweedie", "gamma": "gamma"}
@@ -109,12 +109,11 @@ class CrossFitter:
 
         def count_rounds(label: np.ndarray) -> Any:
             stop, valid = lightgbm.early_stopping(8, verbose=False), [part(folds[0].held_out, label)]
-            return lightgbm.train(settings, part(folds[0].train, label), most_rounds, valid, callbacks=[stop, _share_turns])
+            return lightgbm.train(settings, part(folds[0].train, label), most_rounds, valid, callbacks=[stop])
 
         def grow(job: tuple[int, np.ndarray]) -> Any:
             output, rows = job
-            n_rounds = max(firsts[output].best_iteration, 1)
-            return lightgbm.train(settings, part(rows, labels[output]), n_rounds, callbacks=[_share_turns])
+            return lightgbm.train(settings, part(rows, labels[output]), max(firsts[output].best_iteration, 1))
 
         folds, each_output = self.folds, range(len(labels))
         firsts = map_threads(count_rounds, labels, self.n_jobs)
@@ -133,11 +132,6 @@ class CrossFitter:
 
         n_nodes = sum(booster.num_trees() for booster in firsts) * 2 * _LEAVES
         return CrossFit(outputs, calibration, finish, 2 * n_nodes)
-
-
-def _share_turns(progress: Any) -> None:
-    if progress.iteration % 8 == 7:
-        give_way()
 
 
 @functools.cache

@@ -237,7 +237,7 @@ def descend(
     rates: Rates,
     mask: np.ndarray,
     batch_size: int,
-    position: np.ndarray,
+    seed: int,
     need: np.ndarray,
     gradient: Weights,
     mean: Weights,
@@ -246,8 +246,7 @@ def descend(
     """Take one step for each entry of `course`, on the rows in `order`.
 
     `need` holds the size of each row's latest gradient, by its position in `order`. `allowed`,
-    unless empty, multiplies the dense weights after every step. `position` holds the place in `order`
-    and the state of the random numbers, so that the next call can go on from here.
+    unless empty, multiplies the dense weights after every step.
     """
     dense, sparse = weights.dense, weights.sparse
     n_units, n_outputs = weights.bias.shape[1], targets.shape[1]
@@ -263,7 +262,7 @@ def descend(
     for k in range(len(need)):
         total_need += need[k]
 
-    cursor, seed = position[0], position[1]
+    cursor = seed
     for step in range(len(course.pace)):
         before = cursor
         cursor = _draw_batch(need, cursor, np.float32(max(total_need / len(need), 1e-12)), chosen, boosts)
@@ -313,4 +312,3 @@ def descend(
         for i in range(len(allowed)):
             for j in range(n_units):
                 dense[i, j] *= allowed[i, j]
-    position[0], position[1] = cursor, seed

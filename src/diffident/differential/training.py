@@ -12,7 +12,6 @@ from diffident.differential.forward import LINEAR, MASK_PERIOD, RBF, Weights
 from diffident.differential.network import Network, Prepared
 from diffident.differential.schedule import count_exponent
 from diffident.differential.task import SIZE_EXPONENTS, Task
-from diffident.threads import give_way
 
 _OBJECTIVES = {
     "cfm": objectives.COUNT,
@@ -24,7 +23,6 @@ _OBJECTIVES = {
     "gamma": objectives.TWEEDIE,
 }
 BATCH_SIZE = 96
-_STEPS_PER_TURN, _MOST_TURNS = 150, 12  # between stretches, other threads and Ctrl-C get their chance
 _WARM_UP = 0.08
 _COUNTING_FROM = 0.55  # q at the start of a round that counts
 _CURVE_DECAY = 0.15
@@ -146,30 +144,25 @@ def train(
     if network.polynomial and not network.polynomial.allowed.all():
         allowed = network.polynomial.allowed.astype(np.float32)
     ordered_need = need[order]
-    mask, position = _dropout_mask(dropout, len(network.used)), np.full(2, rng.integers(1 << 30))
-    state, n_steps = state or optimizer_state(network), len(steps.pace)
-    stretch = max(_STEPS_PER_TURN, -(-n_steps // _MOST_TURNS))
-    for first in range(0, n_steps, stretch):
-        give_way()
-        descend(
-            network.kind,
-            network.weights,
-            network.used,
-            network.knots,
-            *prepared,
-            order,
-            task.targets,
-            task.lines,
-            task.weights,
-            objective,
-            squash,
-            allowed,
-            Course(steps.pace[first : first + stretch], steps.q[first : first + stretch], steps.width),
-            rates,
-            mask,
-            min(batch_size, len(rows)),
-            position,
-            ordered_need,
-            *state,
-        )
+    descend(
+        network.kind,
+        network.weights,
+        network.used,
+        network.knots,
+        *prepared,
+        order,
+        task.targets,
+        task.lines,
+        task.weights,
+        objective,
+        squash,
+        allowed,
+        steps,
+        rates,
+        _dropout_mask(dropout, len(network.used)),
+        min(batch_size, len(rows)),
+        int(rng.integers(1 << 30)),
+        ordered_need,
+        *(state or optimizer_state(network)),
+    )
     need[order] = ordered_need
