@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import processor_seconds, show, timed
+from sklearn.decomposition import PCA
 from sklearn.neural_network import MLPClassifier
 
 from diffident import DifferentialClassifier
@@ -39,7 +40,7 @@ def with_torch(X, y, X_test, y_test, seed):
     for n_epochs in range(2, MOST_EPOCHS):
         torch.manual_seed(seed)
         start = processor_seconds()
-        net = torch.nn.Sequential(torch.nn.Linear(784, N_UNITS), torch.nn.ReLU(), torch.nn.Linear(N_UNITS, 10))
+        net = torch.nn.Sequential(torch.nn.Linear(X.shape[1], N_UNITS), torch.nn.ReLU(), torch.nn.Linear(N_UNITS, 10))
         optimizer = torch.optim.Adam(net.parameters(), fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.005, n_epochs * -(-len(y) // 256))
         for _ in range(n_epochs):
@@ -52,6 +53,15 @@ def with_torch(X, y, X_test, y_test, seed):
         if error <= GOAL:
             break
     return seconds, error, n_epochs
+
+
+def with_torch_on_components(X, y, X_test, y_test, seed):
+    """What our subspace does, done by hand for the peer."""
+    pca = PCA(N_UNITS, svd_solver="randomized", iterated_power=1, random_state=seed)
+    seconds, basis = timed(pca.fit, X[:2000])[0], pca.components_.T
+    more, reduced = timed(np.dot, X, basis)
+    training, error, n_epochs = with_torch(reduced, y, X_test @ basis, y_test, seed)
+    return seconds + more + training, error, n_epochs
 
 
 def with_scikit_learn(X, y, X_test, y_test, seed):
@@ -77,18 +87,19 @@ def run(options):
     data = X - X.mean(axis=0), y, X_test - X.mean(axis=0), y_test
     square, rows = np.ones((2000, 2000), np.float32), {}
     peak = 2 * 2000**3 / min(timed(np.dot, square, square)[0] for _ in range(3))
-    per_epoch = len(y) * N_UNITS * (4 * 784 + 6 * 10)  # the first layer needs no gradient in its inputs
     self_tuned = functools.partial(with_ours, choices=[None])
-    for name, train in {
-        "ours": with_ours,
-        "PyTorch": with_torch,
-        "MLPClassifier": with_scikit_learn,
-        "ours, tuning itself": self_tuned,
+    for name, (train, width) in {  # with the number of inputs that the net is trained on
+        "ours": (with_ours, 144),
+        "PyTorch": (with_torch, 784),
+        "MLPClassifier": (with_scikit_learn, 784),
+        "PyTorch on 128 principal components": (with_torch_on_components, 128),
+        "ours, tuning itself": (self_tuned, 144),
     }.items():
         seconds, error, epochs = np.median(
             np.array([train(*data, seed) for seed in range(options.seeds)], float), axis=0
         )
-        share = epochs * per_epoch / seconds / peak
+        per_epoch = N_UNITS * (4 * width + 6 * 10)  # the first layer needs no gradient in its inputs
+        share = len(y) * (epochs * per_epoch + 2 * 784 * width * (width < 784)) / seconds / peak
         rows[name] = {
             "seconds": seconds,
             "error %": 100 * error,

@@ -28,7 +28,7 @@ def process_seconds(*arguments):
 
 def run(options):
     compileall.compile_dir(Path(diffident.__file__).parent, quiet=1)  # as installing it does
-    rows, imports = {}, process_seconds("-c", "import pandas, sklearn.linear_model")
+    rows = {}
     for data in options.datasets("classification"):
         model = ConfidentClassifier(max_error=0.05, random_state=0).fit(data.X, data.y)
         peer = LGBMClassifier(reg_lambda=0.1, n_jobs=1, verbose=-1).fit(data.X, data.y)
@@ -51,5 +51,6 @@ def run(options):
             data.X_test[:100].to_csv(new, index=False)
             found["file, times smaller"] = len(peer.booster_.model_to_string()) / saved.stat().st_size
             command = process_seconds("-m", "diffident", "predict", saved, new, "-o", answers, "--quiet")
+            imports = process_seconds("-c", "import pandas, sklearn.linear_model")
             found["`diffident predict`, in imports of pandas and scikit-learn"] = command / imports
     show("`ConfidentClassifier` with its module, against peers alone", rows, list(max(rows.values(), key=len)))

@@ -32,7 +32,9 @@ def main():
 
     warnings.simplefilter("ignore")
     X, y = load_wine(return_X_y=True)
-    ConfidentClassifier(random_state=0).fit(X[:, 2:5], y).predict_error(X[:, 2:5])  # timings are warm
+    wide = X[:, 2:5].astype("float32").repeat(200, axis=1).repeat(6, axis=0)
+    for rows in (X[:, 2:5], wide, [f"a wine of kind {label}" for label in y]):  # so that timings are warm
+        ConfidentClassifier(random_state=0).fit(rows, y.repeat(len(rows) // len(y))).predict_error(rows)
     for name in given.comparisons or COMPARISONS:
         importlib.import_module(f"compare_{name}").run(Options(given.data, given.only, given.seeds))
 

@@ -88,7 +88,7 @@ class Gatherer:
     def _models(self, task: Task, n_units: int) -> Iterator[tuple[str, Job]]:
         """A net and trees, as far as the inputs allow. `n_units` of 0 asks for a net only where trees will not do."""
         inputs, has_trees = task.inputs, task.n_outputs <= MOST_TREE_OUTPUTS and can_grow_trees()
-        if inputs.is_wide and (task.n_outputs > 8 or inputs.dense.shape[1] == 0):
+        if inputs.is_text or (inputs.is_wide and task.n_outputs > 8):
             yield "net", partial(self.fitter.spawn().net, task, "linear", 1)
         elif inputs.sparse_width or n_units or not has_trees:
             yield "net", partial(self.fitter.spawn().net, task, "mlp", 16 if inputs.is_wide else n_units or 16)

@@ -86,6 +86,8 @@ class CrossFitter:
             "lambda_l2": 1.0 if task.has_classes else 10.0,
             "feature_fraction": min(0.7, max(20 / x.shape[1], 0.05)),
             "max_bin": 255 if x.shape[1] < 200 else 31,
+            "enable_bundle": x.shape[1] < 1000,  # looking for bundles takes the square of the columns
+            "bin_construct_sample_cnt": 200_000 if x.shape[1] < 1000 else 300,
             "seed": int(self.rng.integers(1 << 30)),
             "num_threads": 1,  # its own threads spin, and slow to a crawl on a busy machine
             "deterministic": True,
@@ -128,7 +130,9 @@ class CrossFitter:
 
         def finish() -> Fitted:
             final = map_threads(grow, [(at, np.arange(len(x))) for at in each_output], self.n_jobs)
-            return Fitted(Trees.from_boosters(final, sparse_columns), calibration)
+            trees = Trees.from_boosters(final, sparse_columns)
+            trees.compile()
+            return Fitted(trees, calibration)
 
         n_nodes = sum(booster.num_trees() for booster in firsts) * 2 * _LEAVES
         return CrossFit(outputs, calibration, finish, 2 * n_nodes)

@@ -1,5 +1,6 @@
 """Boosted trees as evidence. LightGBM grows them; they are kept as arrays, a tenth the size of its text."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -131,11 +132,19 @@ class Trees:
         arrays = np.array(roots, np.int32), np.array(outputs, np.int32), columns.astype(np.int32)
         return cls(sparse_columns, n_outputs, *arrays, values.astype(np.float32), jumps.astype(np.uint8))
 
+    def compile(self) -> None:
+        """Have both kernels cached now, so that the first prediction does not wait for one."""
+        for descend in (_walk, _sweep):
+            self._add_leaves(descend, np.empty((0, 1), np.float32))
+
+    def _add_leaves(self, descend: Callable[..., None], x: np.ndarray) -> np.ndarray:
+        out = np.zeros((len(x), self.n_outputs))
+        descend(x, self.roots, self.tree_outputs, self.columns, self.values, self.jumps, out)
+        return out
+
     def outputs(self, inputs: Inputs) -> np.ndarray:
-        out = np.zeros((inputs.n_rows, self.n_outputs))
         x = tree_inputs(inputs, self.sparse_columns)
         if x.shape[1] < self._n_columns:
             raise ValueError("The trees read more columns than the inputs have: the model is damaged.")
-        descend = _walk if len(x) < _BLOCK // 8 else _sweep
-        descend(x, self.roots, self.tree_outputs, self.columns, self.values, self.jumps, out)
-        return out
+        descend = _walk if len(x) < _BLOCK // 8 or x.shape[1] > len(self.values) // 8 else _sweep
+        return self._add_leaves(descend, x)

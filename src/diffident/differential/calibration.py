@@ -50,7 +50,12 @@ def typical_margin(outputs: np.ndarray) -> float:
 
 @kernel
 def _add_softmax_terms(
-    features: np.ndarray, offsets: np.ndarray, shares: np.ndarray, w: np.ndarray, gradient: np.ndarray, hessian: np.ndarray
+    features: np.ndarray,
+    offsets: np.ndarray,
+    shares: np.ndarray,
+    w: np.ndarray,
+    gradient: np.ndarray,
+    hessian: np.ndarray,
 ) -> float:
     """The mean over rows of log sum_j exp(offsets_j + sum_f w_f * features_fj). Its derivatives are added in."""
     n_features, n_rows, n_classes = features.shape
@@ -91,7 +96,8 @@ def fit_softmax_weights(
     """
     n_features, n_rows, n_classes = features.shape
     shares, doubt = np.divide(weights, weights.sum(), dtype=np.float64), 0.5 / (n_rows + 1)
-    observed = ((1 - doubt) * features[:, np.arange(n_rows), labels] + features @ np.full(n_classes, doubt / n_classes)) @ shares
+    of_truth, of_any = features[:, np.arange(n_rows), labels], features @ np.full(n_classes, 1 / n_classes)
+    observed = ((1 - doubt) * of_truth + doubt * of_any) @ shares
     offsets = np.zeros(n_classes) if offsets is None else offsets
 
     def evaluate(w: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:

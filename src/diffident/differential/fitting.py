@@ -22,6 +22,7 @@ from diffident.table.source import Table
 from diffident.threads import serial_blas
 
 MAX_SIZE = 65_536
+_MANY_ENTRIES = 1_000_000  # texts so long that further folds would be most of the fit, only to pick a recipe
 _ROWS_TO_CALIBRATE = 1500
 _USUAL_SIZES = {"linear": 1, "logistic": 1, "polynomial": 2, "rbf": 4, "mlp": 64}
 
@@ -110,7 +111,8 @@ class NetworkEstimator(TableEstimator):
             else:
                 route = self._to_retrace
                 searching = size == "auto" and self.discriminator not in ("linear", "logistic")
-                folds = make_folds(task, rows.units, 1000 if searching else 200, rng)
+                has_choices = searching and not (task.inputs.is_text and len(task.inputs.values) > _MANY_ENTRIES)
+                folds = make_folds(task, rows.units, 1000 if has_choices else 200, rng)
                 tuner = make_tuner(task, folds, rng, self.n_jobs, thorough=route.is_thorough if route else searching)
                 has_terms = route.has_terms if route else not searching or terms_pay(tuner)
                 if not has_terms:

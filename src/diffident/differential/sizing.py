@@ -118,7 +118,7 @@ class _Search:
 
     def every_kind(self) -> None:
         inputs = self.task.inputs
-        if inputs.dense.shape[1] == 0 and inputs.is_wide:
+        if inputs.is_text:
             self.tune("linear", 1)  # among thousands of sparse terms, classes are already linearly separable
             return
         rivals: list[tuple[str, Size]] = [("linear", 1)]

@@ -17,7 +17,7 @@ from diffident.differential.training import Recipe
 
 _DIRECTIONS = 128
 _LEAST_SAVING = 3  # inputs per coordinate
-_ROWS_TO_FIND, _ROWS_TO_CHECK = 2000, 300
+_CELLS_TO_FIND, _ROWS_TO_CHECK = 1_600_000, 300
 _MOST_LOST = 0.125  # of all variance
 _MOST_LONERS = 16
 _PLENTY = 30  # rows per input, past which dropout is not needed
@@ -52,7 +52,8 @@ def find_subspace(task: Task, used: np.ndarray) -> Subspace | None:
     is_mixed = used < task.n_many_valued  # a rare category or flag would be lost in a mixture
     if inputs.n_rows < 2 * _ROWS_TO_CHECK or len(used) < _LEAST_SAVING * (_DIRECTIONS + np.sum(~is_mixed)):
         return None
-    rows = rng.choice(inputs.n_rows, min(inputs.n_rows, _ROWS_TO_CHECK + _ROWS_TO_FIND), replace=False)
+    n_finding = max(_CELLS_TO_FIND // len(used), 5 * _DIRECTIONS)
+    rows = rng.choice(inputs.n_rows, min(inputs.n_rows, _ROWS_TO_CHECK + n_finding), replace=False)
     fresh, sample = np.split(inputs.dense[rows].take(used, axis=1) * is_mixed, [_ROWS_TO_CHECK])
     directions = randomized_svd(sample, _DIRECTIONS, n_iter=1, flip_sign=False, random_state=0)[2].T
     lost, variance = np.mean((fresh - fresh @ directions @ directions.T) ** 2, axis=0), fresh.var(axis=0)

@@ -28,6 +28,8 @@ _MOST_ROUNDS = 5
 _LEAST_GAIN = 0.03
 RESTART_PACE = 0.85
 _HARD_ERROR = 0.12
+_UNLEARNED = 0.5  # past this error many classes are yet to be learned, and starting on the count would abandon them
+_MANY_OUTPUT_WEIGHTS = 50_000  # hundreds of classes, which make every step of a race dear
 _COARSE_FROM = 20_000  # sparse weights; beyond this they are most of the file
 
 Trained = tuple[Network, np.ndarray, np.ndarray]  # with its needs, and its outputs on the held-out rows
@@ -199,7 +201,7 @@ class Tuner:
         """Whether errors are nearly as common among the surest rows as elsewhere, which overlap does not cause."""
         if not self.task.has_classes or self.task.costs is not None:
             return False
-        if trial.error > 0.5:  # it has yet to learn many classes, which starting on the count would abandon
+        if trial.error > _UNLEARNED:
             return False
         top_two = np.partition(trial.outputs, -2, axis=1)[:, -2:]
         surest = np.argsort(top_two[:, 0] - top_two[:, 1])[: len(top_two) // 3 + 1]
@@ -220,7 +222,8 @@ class Tuner:
         is_noisy = self._has_wrong_labels(best)
         if is_noisy and can_count:  # start again: what it has memorised of them would stay
             best = self.race(start, [replace(best.recipe, counting=True)], effort)
-        careful = self.thorough or is_linear or is_noisy
+        is_costly = start.networks[0].weights.output.size > _MANY_OUTPUT_WEIGHTS
+        careful = (self.thorough and not is_costly) or is_linear or is_noisy
         # On a wide table of few rows, later rounds cost much and seldom gain.
         n_rounds = 3 if n_dense > 128 and n_rows < 20_000 and not careful else _MOST_ROUNDS
 
@@ -231,7 +234,8 @@ class Tuner:
             if number <= 2 and (careful or (is_hard and is_rising)):
                 recipes += _neighbours(best.recipe, [1] if is_rising else [-1, 1])
             # Counting also pays where the model is too simple to get every row right.
-            if can_count and (is_linear or (is_hard and not is_noisy)) and number <= 1 + careful:
+            is_simple = is_linear or (is_hard and not is_noisy and best.error < _UNLEARNED)
+            if can_count and is_simple and number <= 1 + careful:
                 recipes.append(replace(best.recipe, counting=not best.recipe.counting))
             trial = self.race(best, recipes, effort)
             helped = trial.loss < (1 - _LEAST_GAIN) * best.loss and best.shortfall(trial) > 1

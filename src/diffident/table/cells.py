@@ -6,7 +6,7 @@ import numbers
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -90,10 +90,10 @@ def as_number(value: Any) -> float:
     return TRUTH_WORDS[text] if text in TRUTH_WORDS else float(text)
 
 
-def factorize(values: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
+def factorize(values: Iterable[Any]) -> tuple[np.ndarray, list[Any]]:
     """Return codes and distinct values, in order of first appearance."""
     code_of: dict[Any, int] = defaultdict(itertools.count().__next__)
-    return np.fromiter(map(code_of.__getitem__, values), np.int32, len(values)), list(code_of)
+    return np.fromiter(map(code_of.__getitem__, values), np.int32), list(code_of)
 
 
 def factorize_texts(values: np.ndarray) -> tuple[np.ndarray, list[str]]:

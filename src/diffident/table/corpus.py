@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -23,9 +23,15 @@ def tokens(text: str) -> list[str]:
     return _TOKEN.findall(text.casefold())
 
 
-def _flattened(lists: list[list[str]]) -> tuple[np.ndarray, list[str], np.ndarray]:
-    """All items as codes, the distinct ones, and where each list starts."""
-    return *factorize(list(itertools.chain.from_iterable(lists))), np.cumsum([0, *map(len, lists)])
+def _flattened(lists: Iterable[list[str]]) -> tuple[np.ndarray, list[str], np.ndarray]:
+    """All items as codes, the distinct ones, and where each list starts. Only one list is in memory at a time."""
+    sizes = [0]
+
+    def measured(items: list[str]) -> list[str]:
+        sizes.append(len(items))
+        return items
+
+    return *factorize(itertools.chain.from_iterable(map(measured, lists))), np.cumsum(sizes)
 
 
 def term_counts(codes: np.ndarray, starts: np.ndarray, n_terms: int) -> sparse.csr_array:
@@ -35,16 +41,29 @@ def term_counts(codes: np.ndarray, starts: np.ndarray, n_terms: int) -> sparse.c
     return sparse.csr_array((np.ones(starts[-1], np.float32), codes[known], starts), (len(starts) - 1, n_terms))
 
 
+def _runs(values: np.ndarray, starts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The chosen runs of `values`, end to end, and where each of them starts."""
+    sizes = np.diff(starts)[chosen]
+    new_starts = np.concatenate([[0], np.cumsum(sizes)])
+    return values[np.repeat(starts[chosen] - new_starts[:-1], sizes) + np.arange(new_starts[-1])], new_starts
+
+
 class Corpus:
     """Texts as runs of word codes. Each distinct word is looked at once, however common it is."""
 
+    _whole: "Corpus | None" = None
+
     def __init__(self, texts: Sequence[str]) -> None:
-        chunks, spellings, starts = _flattened([text.casefold().split() for text in texts])
-        codes, self.words, firsts = _flattened([_TOKEN.findall(spelling) for spelling in spellings])
-        sizes = np.diff(firsts)[chunks]
-        ends = np.concatenate([[0], np.cumsum(sizes)])
-        self.codes = codes[np.repeat(firsts[chunks] - ends[:-1], sizes) + np.arange(ends[-1])]
+        chunks, spellings, starts = _flattened(text.casefold().split() for text in texts)
+        codes, self.words, firsts = _flattened(map(_TOKEN.findall, spellings))
+        self.codes, ends = _runs(codes, firsts, chunks)
         self.starts = ends[starts]
+
+    def take(self, texts: np.ndarray) -> "Corpus":
+        """Some of the texts. They keep the whole list of words, and share the work of cutting those into pieces."""
+        part = Corpus([])
+        (part.codes, part.starts), part.words, part._whole = _runs(self.codes, self.starts, texts), self.words, self
+        return part
 
     @cached_property
     def phrases(self) -> tuple[np.ndarray, np.ndarray, "Phrases"]:
@@ -65,7 +84,7 @@ class Corpus:
     @cached_property
     def pieces(self) -> tuple[np.ndarray, list[str], np.ndarray]:
         """Those of each distinct word."""
-        return _flattened([_pieces(word) for word in self.words])
+        return self._whole.pieces if self._whole else _flattened(map(_pieces, self.words))
 
     def piece_counts(self, codes: np.ndarray, n_pieces: int) -> sparse.csr_array:
         return term_counts(self.codes, self.starts, len(self.words)) @ term_counts(codes, self.pieces[2], n_pieces)

@@ -37,6 +37,11 @@ class Inputs(NamedTuple):
         return self.sparse_width > 2000
 
     @property
+    def is_text(self) -> bool:
+        """Whether it is wide and has nothing else, so that a linear model is the one to take."""
+        return self.is_wide and self.dense.shape[1] == 0
+
+    @property
     def matrix(self) -> sparse.csr_array:
         return sparse.csr_array((self.values, self.columns, self.starts), (self.n_rows, self.sparse_width))
 

@@ -19,6 +19,7 @@ from diffident.table.corpus import Corpus
 MAX_COLUMNS = 100_000
 _CELLS_PER_CHUNK = 1 << 19
 _FEW_ROWS = 8
+_LARGE_PART = 0.15  # from this share of a table on, its texts are cut into words once for all parts
 _PLAIN_NUMBERS = {int, float, bool}
 
 
@@ -93,11 +94,13 @@ class Table:
     encoded: tuple[Any, Any] | None = None  # the latest encoder to read it, and the result
     _rows: np.ndarray | None = None  # of `frame` or `matrix`, if not all
     _cells: np.ndarray | None = None
+    _whole: "Table | None" = None  # that `_rows` were taken from
 
     def __init__(self, X: Any) -> None:
         self._given = X
         self._blocks: dict[tuple[int, ...], tuple[slice, np.ndarray]] = {}
         self._texts: dict[int, tuple[np.ndarray, list[str]]] = {}
+        self._kept: dict[int, np.ndarray] = {}  # which of the whole table's texts these are
         self._corpora: dict[int, Corpus] = {}
         if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
             self.matrix, self.names = X, None
@@ -145,6 +148,7 @@ class Table:
             return Table(take_rows(self._given, rows))
         part = copy.copy(self)
         part._rows, part.n_rows = rows if self._rows is None else self._rows[rows], len(rows)
+        part._whole, part._kept = self._whole or self, {}
         part._texts, part._corpora, part._blocks, part._cells, part.encoded = {}, {}, {}, None, None
         return part
 
@@ -190,13 +194,22 @@ class Table:
     def texts(self, column: int) -> tuple[np.ndarray, list[str]]:
         """A column as codes and distinct texts; missing is ""."""
         if column not in self._texts:
-            self._texts[column] = self._factorize(column)
+            if self._whole and column in self._whole._texts:  # a fold need not read its cells again
+                codes, texts = self._whole._texts[column]
+                self._kept[column], codes = np.unique(codes[self._rows], return_inverse=True)
+                self._texts[column] = codes, [texts[at] for at in self._kept[column].tolist()]
+            else:
+                self._texts[column] = self._factorize(column)
         return self._texts[column]
 
     def corpus(self, column: int) -> Corpus:
         """The column's distinct texts, as words."""
         if column not in self._corpora:
-            self._corpora[column] = Corpus(self.texts(column)[1])
+            texts, whole = self.texts(column)[1], self._whole
+            if whole and column in self._kept and self.n_rows >= _LARGE_PART * whole.n_rows:
+                self._corpora[column] = whole.corpus(column).take(self._kept[column])
+            else:
+                self._corpora[column] = Corpus(texts)
         return self._corpora[column]
 
     def _factorize(self, column: int) -> tuple[np.ndarray, list[str]]:

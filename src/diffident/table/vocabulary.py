@@ -47,11 +47,12 @@ class Vocabulary:
         if 0 < most < len(n_rows):
             fewest = max(fewest, np.partition(n_rows, -most)[-most])  # spares sorting what will not be kept
         # Ties go by spelling, so that the order of rows does not shape the model.
-        ranked = sorted(np.flatnonzero(n_rows >= fewest).tolist(), key=texts.__getitem__)
+        spelt = {at: texts[at] for at in np.flatnonzero(n_rows >= fewest).tolist()}
+        ranked = sorted(spelt, key=spelt.__getitem__)
         kept = np.array(ranked, np.int64)[np.argsort(-n_rows[ranked], kind="stable")][:most]
         common = n_rows[kept] >= MIN_ROWS_AS_TEXT
-        digests = np.array([digest(texts[at]) for at in kept[~common]], np.int64)
-        return cls([texts[at] for at in kept[common]], digests), kept
+        digests = np.array([digest(spelt[at]) for at in kept[~common].tolist()], np.int64)
+        return cls([spelt[at] for at in kept[common].tolist()], digests), kept
 
     @classmethod
     def empty(cls) -> "Vocabulary":
