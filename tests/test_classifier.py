@@ -232,3 +232,28 @@ def test_bad_settings_are_named(digits, options, message):
 def test_bad_targets_are_named(y, message):
     with pytest.raises(ValueError, match=message):
         net().fit(np.arange(6)[:, None], y)
+
+
+@pytest.mark.parametrize("deciding", ["mixture", "lone number", "rare flag"])
+def test_among_many_redundant_columns_any_kind_of_column_can_decide(rng, deciding):
+    hidden = rng.normal(size=(3000, 140)) / np.arange(1, 141) ** 0.7
+    lone, flag = rng.random(3000) ** 8, rng.random(3000) < 0.03
+    X = np.column_stack([hidden @ rng.normal(size=(140, 1000)), lone, flag])
+    y = {"mixture": hidden[:, 0] * hidden[:, 1] > 0, "lone number": lone > 0.4, "rare flag": flag}[deciding]
+    model = net(size=32).fit(X[:2000], y[:2000])
+    assert np.mean(model.predict(X[2000:])[y[2000:]]) > 0.7
+    assert model.score(X[2000:], y[2000:]) > 0.92
+
+
+def test_one_deciding_column_is_found_among_many_independent_ones(rng):
+    X = rng.normal(size=(3000, 600))
+    assert net().fit(X[:2000], X[:2000, 7] > 0).score(X[2000:], X[2000:, 7] > 0) > 0.9
+
+
+@pytest.mark.parametrize("matters", [False, True])
+def test_a_large_category_is_kept_only_where_it_adds_something(rng, matters):
+    shop, amount = rng.integers(300, size=4000), rng.normal(size=4000)
+    X, y = pd.DataFrame({"shop": [f"shop {n}" for n in shop], "amount": amount}), amount > matters * (shop % 2)
+    model = DifferentialClassifier(column_kinds={"shop": "category"}, random_state=0).fit(X[:3000], y[:3000])
+    assert (model.n_parameters_ > 300) == matters
+    assert model.score(X[3000:], y[3000:]) > 0.92

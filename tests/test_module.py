@@ -125,6 +125,16 @@ def test_scores_follow_the_order_of_classes(logged):
         module().fit(X[y < 3], names[y[y < 3]], prediction=names[y[y < 3]], scores=p[y < 3])
 
 
+def test_score_columns_named_after_classes_are_read_by_name(logged):
+    _, y, prediction, p = logged
+    names = np.array(list("jihgfedcba"))
+    scores, told = pd.DataFrame(p, columns=names), {"prediction": names[prediction]}
+    fitted = module().fit(None, names[y], scores=scores, **told)
+    assert np.corrcoef(fitted.predict(None, scores=scores, **told), p.max(axis=1))[0, 1] < -0.7
+    with pytest.raises(ValueError, match="Put them in this one: 'j', 'i'"):
+        fitted.predict(None, scores=scores[sorted(names)], **told)
+
+
 def test_one_column_for_two_classes_may_be_the_score_of_one_class(rng):
     margin = rng.normal(0, 2, 3000)
     y, prediction = rng.logistic(size=3000) < margin, margin > 0

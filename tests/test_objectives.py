@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.special import expit, softmax
 
-from diffident.differential import objectives
+from diffident.differential import elementary, objectives
 from diffident.differential.descent import backward, output_gradient, sparse_step
 from diffident.differential.discriminators import DISCRIMINATORS, start_network
 from diffident.differential.forward import MASK_PERIOD, Weights, forward
@@ -144,3 +144,10 @@ def test_curves_interpolate_between_their_knots(seed, n_rows):
     bends = [np.interp(v, k[k < np.inf], c[k < np.inf]) for v, k, c in zip(x.T, network.knots, curves, strict=True)]
     expected = without_curves(network).outputs(Inputs.of(x + np.transpose(bends)))
     np.testing.assert_allclose(network.outputs(Inputs.of(x)), expected, atol=0.02)
+
+
+@given(st.floats(-690, 690), st.lists(st.floats(allow_nan=False), min_size=1))
+def test_the_vectorising_functions_agree_with_numpy(x, values):
+    assert elementary.exp(x) == pytest.approx(np.exp(x), rel=1e-13, abs=0)
+    assert elementary.log(np.exp(x)) == pytest.approx(x, rel=1e-14, abs=1e-14)
+    assert elementary.largest(np.array(values)) == max(values)

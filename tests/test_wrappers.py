@@ -186,6 +186,8 @@ class Vendor(ClassifierMixin, BaseEstimator):
         (LGBMClassifier(n_estimators=10, verbose=-1), lambda model, X, y: model.fit(X, y)),
         (make_pipeline(StandardScaler(), LogisticRegression()), lambda model, X, y: model[0].partial_fit(X)),
         (small(), lambda model, X, y: model.partial_fit(X, y)),
+        (small(), lambda model, X, y: model.network_.weights.bias.__iadd__(1)),
+        (small(), lambda model, X, y: setattr(model.calibration_, "scale", 9.0)),
     ],
 )
 def test_any_change_inside_a_frozen_model_voids_the_certificate(rng, estimator, change):
@@ -193,11 +195,30 @@ def test_any_change_inside_a_frozen_model_voids_the_certificate(rng, estimator, 
     X, y = noisy(2000, rng)
     model = ConfidentClassifier(FrozenEstimator(estimator), max_error=0.1, random_state=0).fit(X, y)
     assert model.accept(X).any()
-    assert pickle.loads(pickle.dumps(model)).accept(X).any()
+    unpickled = pickle.loads(pickle.dumps(model))
+    assert unpickled.accept(X).any()
+    change(unpickled.estimator_.estimator, X, y)
+    assert unpickled.certificate_ is None
+    assert model.accept(X).any()
     change(estimator, X, y)
     assert model.certificate_ is None
     with pytest.raises(ValueError, match="voids the certificate"):
         model.accept(X)
+
+
+def test_copies_of_a_few_measured_rows_do_not_certify(rng):
+    model = ConfidentClassifier(small(), random_state=0).fit(*noisy(1000, rng))
+    X, y = noisy(500, rng)
+    easy = np.argsort(X[:, 0])[:2].repeat(300)
+    assert model.certify(X[easy], y[easy], max_error=0.05).n_accepted == 0
+
+
+def test_cross_fitted_copies_err_as_the_searched_model_does(rng):
+    """Few columns matter, so the search cuts most away. A copy of the same size that reads all errs far more."""
+    X = rng.normal(size=(5000, 60))
+    y = (X[:, 0] * X[:, 1] > 0) ^ (X[:, 2] > 1)
+    model = ConfidentClassifier(module=ConfidenceModule(learner="counts"), cv=3, random_state=0).fit(X[:1500], y[:1500])
+    assert model.module_.mean_error_ < 1 - model.score(X[1500:], y[1500:]) + 0.06
 
 
 def test_training_rows_cannot_certify(rng):

@@ -157,9 +157,13 @@ def terms_pay(tuner: Tuner) -> bool:
     inputs = tuner.task.inputs
     if not (inputs.sparse_width and inputs.dense.shape[1] and tuner.holds_all_rows):
         return True
-    linear, without_terms = _glance("linear", 1, tuner)[1], tuner.without_terms()
-    plain = without_terms.tune(without_terms.start("mlp", _PROBING_UNITS))
-    return plain.shortfall(linear) > _SAME or plain.shortfall(tuner.tune(tuner.start("mlp", _PROBING_UNITS))) > _SAME
+
+    def probe(each: Tuner) -> Trial:
+        trials = _glance("linear", 1, each)[1], each.tune(each.start("mlp", _PROBING_UNITS))
+        return min(trials, key=lambda trial: trial.loss)
+
+    without_terms, with_terms = tuner.side_by_side([lambda each: probe(each.without_terms()), probe])
+    return bool(without_terms.shortfall(with_terms) > _SAME)
 
 
 def search(

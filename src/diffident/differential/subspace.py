@@ -13,13 +13,13 @@ from sklearn.utils.extmath import randomized_svd
 from diffident.differential.forward import LINEAR
 from diffident.differential.network import NO_PLACES, Network, Prepared
 from diffident.differential.task import Task
-from diffident.differential.training import Recipe
 
 _DIRECTIONS = 128
 _LEAST_SAVING = 3  # inputs per coordinate
 _CELLS_TO_FIND, _ROWS_TO_CHECK = 1_600_000, 300
 _MOST_LOST = 0.125  # of all variance
-_MOST_LONERS = 16
+_MOST_APART = 8  # for each reason
+_TELLING = 0.15  # a squared correlation that chance does not reach, so held-out labels give nothing away
 _PLENTY = 30  # rows per input, past which dropout is not needed
 _TYPICAL_SIZE = 0.7  # of a coordinate, as of a scaled number
 
@@ -28,11 +28,7 @@ _TYPICAL_SIZE = 0.7  # of a coordinate, as of a scaled number
 class Subspace:
     basis: np.ndarray  # inputs by coordinates; its columns are orthogonal
     prepared: Prepared  # the coordinates of every row
-    is_turned: bool
-
-    def adapted(self, recipe: Recipe) -> Recipe:
-        """Leaving a coordinate out would free no input."""
-        return replace(recipe, selecting=False, dropping=self.is_turned)
+    bears_dropout: bool
 
     def reduced(self, network: Network) -> Network:
         """The nearest network that reads coordinates. It shares every array but the first layer."""
@@ -46,8 +42,18 @@ def may_have_subspace(network: Network) -> bool:
     return network.kind != LINEAR and not len(network.knots) and len(network.used) > _LEAST_SAVING * _DIRECTIONS
 
 
+def _largest(values: np.ndarray, is_eligible: np.ndarray) -> np.ndarray:
+    eligible = np.flatnonzero(is_eligible)
+    return eligible[np.argsort(-values[eligible])[:_MOST_APART]]
+
+
+def _squared_correlations(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    covariances = left.T @ (right - right.mean(axis=0)) / len(left)
+    return covariances**2 / (np.outer(left.var(axis=0), right.var(axis=0)) + 1e-9)
+
+
 def find_subspace(task: Task, used: np.ndarray) -> Subspace | None:
-    """None unless it saves time, and rows that had no part in finding it lose little. Labels play no part."""
+    """None unless it saves time, and rows that had no part in finding it lose little."""
     inputs, rng = task.inputs, np.random.default_rng(0)
     is_mixed = used < task.n_many_valued  # a rare category or flag would be lost in a mixture
     if inputs.n_rows < 2 * _ROWS_TO_CHECK or len(used) < _LEAST_SAVING * (_DIRECTIONS + np.sum(~is_mixed)):
@@ -59,9 +65,12 @@ def find_subspace(task: Task, used: np.ndarray) -> Subspace | None:
     lost, variance = np.mean((fresh - fresh @ directions @ directions.T) ** 2, axis=0), fresh.var(axis=0)
     if not lost.sum() < _MOST_LOST * variance.sum():
         return None
-    # A number that the others do not explain, such as a price beside an image, stays itself too.
-    loners = np.flatnonzero(lost > variance / 2)
-    is_mixed[loners[np.argsort(-lost[loners])[:_MOST_LONERS]]] = False
+    # A number that the others do not explain, such as a price beside an image, stays itself too. So does one that
+    # says much of the target alone. Mixed with the rest, either would take far more rows to find.
+    own_share = lost / (variance + 1e-9) + np.sum(directions**2, axis=1)
+    is_mixed[_largest(own_share * variance, own_share > 0.5)] = False
+    telling = _squared_correlations(sample, task.targets[task.lines[rows[_ROWS_TO_CHECK:]]]).max(axis=1)
+    is_mixed[_largest(telling, telling > _TELLING)] = False
 
     # Principal components are learned fastest, but dropout would strike whole ones. A random turn spreads them out.
     mixing, apart = np.linalg.qr(directions[is_mixed])[0], np.flatnonzero(~is_mixed)

@@ -53,7 +53,6 @@ class Recipe:
     level: int  # of regularisation
     counting: bool = False  # start near the count, as suits wrong labels and models too simple for the data
     squash: bool = False  # pass a linear network's outputs through the logistic function
-    selecting: bool = True  # pull the weights of inputs that add little to zero
     dropping: bool = True  # drop inputs at random
 
 
@@ -99,7 +98,7 @@ def _rates(task: Task, network: Network, recipe: Recipe) -> tuple[Rates, float]:
     decay = level.linear_decay if is_linear else level.decay
     learning = Weights(0.3 * base, first, base if is_linear else first, 0.6 * base, 0.6 * base, for_sparse)  # type: ignore[arg-type]
     decays = Weights(_CURVE_DECAY, decay, 0, decay, 0, 0.02 * decay * first)  # type: ignore[arg-type]
-    sparsity = first * level.sparsity if recipe.selecting and network.kind != RBF else 0.0
+    sparsity = 0.0 if network.kind == RBF else first * level.sparsity
     rates = Rates(np.array(learning, np.float32), np.array(decays, np.float32), np.float32(sparsity))
     # Dropping inputs only helps where others can make up for them.
     n_entries = len(task.inputs.values) / task.inputs.n_rows

@@ -187,7 +187,8 @@ class Tuner:
         rng = np.random.default_rng(seed)
         if subspace := self._subspace(network):
             reduced = subspace.reduced(network)
-            train(self.task, reduced, subspace.prepared, rows, subspace.adapted(recipe), steps, need, rng)
+            recipe = replace(recipe, dropping=subspace.bears_dropout)
+            train(self.task, reduced, subspace.prepared, rows, recipe, steps, need, rng)
             network.weights.dense[:] = subspace.basis @ reduced.weights.dense
         else:
             train(self.task, network, self.prepared(start), rows, recipe, steps, need, rng, None, batch_for(len(rows)))
@@ -250,9 +251,10 @@ class Tuner:
         `calibration_weights` are given where the task's weights or costs tilt the decision.
         """
         rows = np.arange(self.task.inputs.n_rows)
-        effort = max(
-            0.75 * trial.effort, (4 if self._is_text(trial) else 3 if self.thorough else 2) * self.first_effort
-        )
+        # A net that a search has cut down still gains from a longer round.
+        stretch = 1.5 if self.thorough and self.holds_all_rows and trial.networks[0].kind != LINEAR else 0.75
+        least = (4 if self._is_text(trial) else 3 if self.thorough else 2) * self.first_effort
+        effort = max(stretch * trial.effort, least)
         network = self._round(trial, 0, trial.recipe, rows, effort, int(self.rng.integers(1 << 62)))[0]
         return self._calibrated(trial, network, calibration_weights)
 
