@@ -25,7 +25,7 @@ class Reading:
 
 @kernel
 def _compressed(logit: float) -> float:
-    size = min(abs(logit) / CREDIBLE_ODDS, _HUGE)
+    size = min(abs(logit) / CREDIBLE_ODDS, 1e150)  # its square is finite
     return math.copysign(CREDIBLE_ODDS * log(size + np.sqrt(size * size + 1)), logit)  # asinh, but faster
 
 
@@ -101,7 +101,8 @@ def _to_logs(
     logs = np.empty_like(scores)
     for i in range(len(scores)):
         for j in range(scores.shape[1]):
-            score = min(max(scores[i, j], -_HUGE), _HUGE) if scores[i, j] == scores[i, j] else if_missing
+            score = scores[i, j] if scores[i, j] == scores[i, j] else if_missing
+            score = math.copysign(_HUGE, score) if abs(score) == np.inf else score
             logs[i, j] = log(min(max(score, floor), 1.0)) if is_probability else (score - center) / scale
     return logs
 

@@ -25,7 +25,7 @@ def exp(x: float) -> float:
     rest, series = x - (shifted - _ROUNDER) * _LN2, 0.0
     for term in _EXP_TERMS:
         series = series * rest + term
-    return series * np.int64((shifted.view(np.int64) + 1023) << 52).view(np.float64)  # type: ignore[return-value]
+    return series * np.int64((shifted.view(np.int64) + 1023) << 52).view(np.float64)
 
 
 @ordered_kernel
@@ -40,7 +40,7 @@ def log(x: float) -> float:
     ratio, series = (m - 1) / (m + 1), 0.0
     for term in _LOG_TERMS:
         series = series * (ratio * ratio) + term
-    return np.int32(k) * _LN2 + ratio * series  # type: ignore[return-value]
+    return np.int32(k) * _LN2 + ratio * series
 
 
 @ordered_kernel
@@ -49,7 +49,7 @@ def largest(values: np.ndarray) -> float:
     best = _flip_negative(np.float64(-np.inf).view(np.int64))
     for j in range(len(values)):
         best = max(best, _flip_negative(np.float64(values[j]).view(np.int64)))
-    return np.int64(_flip_negative(best)).view(np.float64)  # type: ignore[return-value]
+    return np.int64(_flip_negative(best)).view(np.float64)
 
 
 @ordered_kernel
