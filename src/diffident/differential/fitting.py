@@ -113,7 +113,7 @@ class NetworkEstimator(TableEstimator):
                 searching = size == "auto" and self.discriminator not in ("linear", "logistic")
                 has_choices = searching and not (task.inputs.is_text and len(task.inputs.values) > _MANY_ENTRIES)
                 folds = make_folds(task, rows.units, 1000 if has_choices else 200, rng)
-                tuner = make_tuner(task, folds, rng, self.n_jobs, thorough=route.is_thorough if route else searching)
+                tuner = make_tuner(task, folds, rng, self.n_jobs, thorough=searching)
                 has_terms = route.has_terms if route else not searching or terms_pay(tuner)
                 if not has_terms:
                     encoder, tuner = encoder.without_terms(), tuner.without_terms()
@@ -123,7 +123,7 @@ class NetworkEstimator(TableEstimator):
                     n_beside = encoder.n_parameters + task.n_outputs + 3  # with the calibration's
                     most = self.max_parameters and self.max_parameters - n_beside
                     trial, self.size_path_ = search(tuner, self.discriminator, size, most)
-                    self._route = Route(trial.first_size, trial.steps, searching, has_terms).shortened()
+                    self._route = Route(trial.first_size, trial.steps, has_terms).shortened()
                 network, calibration = tuner.finish(trial, calibration_weights)
         self._remember_columns(rows.layout)
         self.discriminator_, self.size_, self.regularization_ = trial.discriminator, trial.size, trial.recipe.level

@@ -13,7 +13,7 @@ from diffident.differential.tuning import Round, Trial, Tuner
 
 UNITS, INPUTS, KNOTS, CURVES = "units", "inputs", "knots", "curves"
 _KNOTS_KEPT = 0.3
-_ENOUGH_UNITS = 32
+_ENOUGH_UNITS, _MANY_UNITS = 32, 256
 
 
 class Cut(NamedTuple):
@@ -24,18 +24,20 @@ class Cut(NamedTuple):
 class Route(NamedTuple):
     first_size: Size
     steps: tuple[Cut | Round, ...]
-    is_thorough: bool
     has_terms: bool
 
     def shortened(self) -> "Route":
-        """Without what barely changes the error: the middle of the first rounds, and cuts that leave many units."""
+        """Without steps that cost much and change the error little.
+
+        Those are the middle ones of the first rounds, cuts that leave enough units, and cuts of a wide net's curves.
+        """
         n_rounds = next((at for at, step in enumerate(self.steps) if isinstance(step, Cut)), len(self.steps))
         first_size, steps = self.first_size, [self.steps[at] for at in sorted({0, n_rounds - 1})]
         for cut, retraining in zip(self.steps[n_rounds::2], self.steps[n_rounds + 1 :: 2], strict=True):
             assert isinstance(cut, Cut)
             if cut.part == UNITS and cut.n_kept >= _ENOUGH_UNITS:
                 first_size = cut.n_kept
-            else:
+            elif cut.part in (UNITS, INPUTS) or not isinstance(first_size, int) or first_size < _MANY_UNITS:
                 steps += [cut, retraining]
         return self._replace(first_size=first_size, steps=tuple(steps))
 

@@ -77,9 +77,8 @@ def find_subspace(task: Task, used: np.ndarray) -> Subspace | None:
     if is_turned := inputs.n_rows < _PLENTY * len(used):
         mixing = mixing @ np.linalg.qr(rng.standard_normal((_DIRECTIONS, _DIRECTIONS), np.float32))[0]
     basis = np.zeros((inputs.dense.shape[1], _DIRECTIONS + len(apart)), np.float32)
-    basis[used[is_mixed], :_DIRECTIONS] = mixing * (
-        _TYPICAL_SIZE / np.sqrt(np.mean((fresh[:, is_mixed] @ mixing) ** 2))
-    )
+    size = np.sqrt(np.mean((fresh[:, is_mixed] @ mixing) ** 2))
+    basis[used[is_mixed], :_DIRECTIONS] = mixing * (_TYPICAL_SIZE / size)
     basis[used[apart], _DIRECTIONS + np.arange(len(apart))] = 1
     coordinates = Prepared(inputs._replace(dense=inputs.dense @ basis), NO_PLACES)
     return Subspace(basis[used], coordinates, is_turned)
