@@ -235,7 +235,7 @@ class Tuner:
             if number <= 2 and (careful or (is_hard and is_rising)):
                 recipes += _neighbours(best.recipe, [1] if is_rising else [-1, 1])
             # Counting also pays where the model is too simple to get every row right.
-            is_simple = is_linear or (is_hard and not is_noisy and best.error < _UNLEARNED)
+            is_simple = is_linear or (is_hard and not is_noisy and not (is_costly and best.error > _UNLEARNED))
             if can_count and is_simple and number <= 1 + careful:
                 recipes.append(replace(best.recipe, counting=not best.recipe.counting))
             trial = self.race(best, recipes, effort)
