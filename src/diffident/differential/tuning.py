@@ -28,7 +28,7 @@ _MOST_ROUNDS = 5
 _LEAST_GAIN = 0.03
 RESTART_PACE = 0.85
 _HARD_ERROR = 0.12
-_UNLEARNED = 0.5  # past this error many classes are yet to be learned, and starting on the count would abandon them
+_MANY_CLASSES = 30
 _MANY_OUTPUT_WEIGHTS = 50_000  # hundreds of classes, which make every step of a race dear
 _COARSE_FROM = 20_000  # sparse weights; beyond this they are most of the file
 
@@ -198,11 +198,15 @@ class Tuner:
         """A linear model on thousands of sparse terms, which settles within a few passes."""
         return trial.networks[0].kind == LINEAR and self.task.inputs.is_wide
 
+    def _has_unlearned_classes(self, trial: Trial) -> bool:
+        """Starting on the count would abandon them. With few classes, so many errors mean a model too simple."""
+        return trial.error > 0.5 and self.task.n_outputs > _MANY_CLASSES
+
     def _has_wrong_labels(self, trial: Trial) -> bool:
         """Whether errors are nearly as common among the surest rows as elsewhere, which overlap does not cause."""
         if not self.task.has_classes or self.task.costs is not None:
             return False
-        if trial.error > _UNLEARNED:
+        if self._has_unlearned_classes(trial):
             return False
         top_two = np.partition(trial.outputs, -2, axis=1)[:, -2:]
         surest = np.argsort(top_two[:, 0] - top_two[:, 1])[: len(top_two) // 3 + 1]
@@ -235,7 +239,7 @@ class Tuner:
             if number <= 2 and (careful or (is_hard and is_rising)):
                 recipes += _neighbours(best.recipe, [1] if is_rising else [-1, 1])
             # Counting also pays where the model is too simple to get every row right.
-            is_simple = is_linear or (is_hard and not is_noisy and not (is_costly and best.error > _UNLEARNED))
+            is_simple = is_linear or (is_hard and not is_noisy and not self._has_unlearned_classes(best))
             if can_count and is_simple and number <= 1 + careful:
                 recipes.append(replace(best.recipe, counting=not best.recipe.counting))
             trial = self.race(best, recipes, effort)
