@@ -66,8 +66,12 @@ def as_rows(X: Any, prediction: Any) -> Any:
 
 def _digests(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Codes and a digest for each distinct label, so that no label is stored as text."""
-    codes, texts = factorize_texts(labels.ravel())
-    return codes, np.array([_label_digest(text) for text in texts], np.int64)
+    if labels.dtype.kind in "iu":  # their digests are cached under the numbers, which spares spelling them
+        numbers, codes = np.unique(labels.ravel(), return_inverse=True)
+        distinct = numbers.tolist()
+    else:
+        codes, distinct = factorize_texts(labels.ravel())
+    return codes, np.array([_label_digest(label) for label in distinct], np.int64)
 
 
 @dataclass
@@ -104,19 +108,15 @@ class Answers:
         """Positions among the classes; -1 for a label that is not one."""
         if labels.size == 1 and isinstance(label := labels.item(), _PLAIN_LABEL):
             return np.array([self._positions.get(_label_digest(label), -1)])
-        if labels.dtype.kind in "iu":  # their digests are cached under the numbers, which spares spelling them
-            distinct, codes = np.unique(labels.ravel(), return_inverse=True)
-            return np.array([self._positions.get(_label_digest(label), -1) for label in distinct.tolist()])[codes]
         codes, digests = _digests(labels)
         return np.array([self._positions.get(key, -1) for key in digests.tolist()])[codes]
 
     def encoded(self, prediction: np.ndarray) -> Inputs:
         """The answers as inputs. One class at a time is the usual case in a service, so those are remembered."""
-        is_one_class = self.kind == CLASSES and prediction.size == 1 and self.codes(prediction)[0] >= 0
-        key = repr(prediction.item()) if is_one_class else None
+        key = repr(prediction.item()) if self.kind == CLASSES and prediction.size == 1 else None
         if (inputs := self._encoded_classes.get(key)) is None:
             inputs = self.encoder.encode(Table(prediction.reshape(len(prediction), -1)))
-            if key and len(self._encoded_classes) < _MOST_CLASSES:
+            if key and len(self._encoded_classes) < _MOST_CLASSES and self.codes(prediction)[0] >= 0:
                 self._encoded_classes[key] = inputs
         return inputs
 

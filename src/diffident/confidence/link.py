@@ -21,7 +21,7 @@ def _loss(scores: np.ndarray, errors: np.ndarray, is_probability: bool) -> tuple
     """
     if is_probability:
         p = expit(scores)
-        softplus = np.maximum(scores, 0) - np.log(np.maximum(p, 1 - p))  # logaddexp is five times slower
+        softplus = np.maximum(scores, 0) - np.log(np.maximum(p, 1 - p))  # reuses p, where logaddexp would not
         return softplus - errors * scores, p - errors, p * (1 - p)
     root = np.exp(np.clip(scores, -LARGEST_LOG, LARGEST_LOG) / 2)
     return 2 * (root + errors / root), root - errors / root, (root + errors / root) / 2

@@ -24,8 +24,9 @@ class TooSmallError(ValueError):
 
 
 class _Search:
-    def __init__(self, tuner: Tuner, *trials: Trial) -> None:
-        self.tuner, self.task, self.trials = tuner, tuner.task, list(trials)
+    def __init__(self, tuner: Tuner) -> None:
+        self.tuner, self.task = tuner, tuner.task
+        self.trials: list[Trial] = []
 
     @property
     def best(self) -> Trial:

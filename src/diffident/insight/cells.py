@@ -17,6 +17,7 @@ from diffident.table.dates import read_dates
 from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
 from diffident.table.source import Table
+from diffident.table.text import texts_per_term
 from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, Vocabulary
 
 _MOST_SPARSE_COLUMNS = 200
@@ -189,8 +190,7 @@ def cell_effects(members: sparse.csr_array, values: np.ndarray, ridge: float) ->
 
 def _count_texts(codes: np.ndarray, texts: list[str] | Corpus) -> dict[str, int]:
     if isinstance(texts, Corpus):  # copies of a text count once, so that none alone can put its words in a model file
-        n_words = len(texts.words)
-        counts = np.bincount(_cells_by_text(texts, np.arange(n_words), n_words).indices, minlength=n_words).tolist()
+        counts = texts_per_term(term_counts(texts.codes, texts.starts, len(texts.words))).tolist()
         return {word: count for word, count in zip(texts.words, counts, strict=True) if word[0].isalnum()}
     return dict(zip(texts, np.bincount(codes, minlength=len(texts)).tolist(), strict=True))
 

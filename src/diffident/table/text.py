@@ -31,6 +31,13 @@ def _count_texts(starts: np.ndarray, terms: np.ndarray, n_texts: np.ndarray, lat
             latest[term] = text
 
 
+def texts_per_term(counts: sparse.csr_array) -> np.ndarray:
+    """How many rows have each term, however often they repeat it."""
+    n_texts, latest = np.zeros(counts.shape[1], np.int64), np.full(counts.shape[1], -1, np.int32)
+    _count_texts(counts.indptr.astype(np.int64), counts.indices.astype(np.int32, copy=False), n_texts, latest)
+    return n_texts
+
+
 @dataclass
 class Terms:
     """One family of terms, with their inverse document frequencies."""
@@ -40,8 +47,7 @@ class Terms:
 
     @classmethod
     def fit(cls, counts: sparse.csr_array, terms: Sequence[str], most: int) -> "Terms":
-        n_texts, latest = np.zeros(len(terms), np.int64), np.full(len(terms), -1, np.int32)
-        _count_texts(counts.indptr.astype(np.int64), counts.indices.astype(np.int32, copy=False), n_texts, latest)
+        n_texts = texts_per_term(counts)
         vocabulary, kept = Vocabulary.fit(terms, n_texts, most)
         idf = 1 + np.log((1 + counts.shape[0]) / (1 + n_texts[kept]))
         return cls(vocabulary, idf.astype(np.float16).astype(np.float32))
