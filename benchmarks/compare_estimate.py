@@ -100,6 +100,6 @@ def run(options):
     runs = pd.DataFrame([each for data in sets for seed in range(options.seeds) for each in runs_on(data, seed)])
     for keys in (["shift", "set"], ["shift", "predictor"], ["shift"]):
         means = runs.groupby(keys).mean(numeric_only=True)
-        means.insert(3, "times nearer", list(map(ratio, means["peer off by"], means["off by"])))
+        means.insert(3, "times nearer", list(map(ratio, means["peer off by"], means["off by"], strict=True)))
         means.index = [", ".join(np.atleast_1d(key)) for key in means.index]
         show(f"`estimate_mean_error` against CBPE by {' and '.join(keys)}, in percent", means.T.to_dict())

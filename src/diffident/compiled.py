@@ -2,12 +2,10 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import event
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # These flags let loops vectorise. Full fastmath would also assume that NaN never occurs.
 _OPTIONS = {
@@ -20,7 +18,7 @@ _OPTIONS = {
 }
 
 
-def kernel(function: Function, **changed: Any) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function, **changed: Any) -> Function:
     """Compile `function` on first use; where no cache folder is writable, in every process."""
     try:
         return cast(Function, numba.njit(cache=True, **_OPTIONS | changed)(function))
@@ -28,7 +26,7 @@ def kernel(function: Function, **changed: Any) -> Function:
         return cast(Function, numba.njit(**_OPTIONS | changed)(function))
 
 
-def ordered_kernel(function: Function) -> Function:
+def ordered_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that adds in the order written, so that two loops over the same terms agree to the bit."""
     return kernel(function, fastmath={"contract"})
 

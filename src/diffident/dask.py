@@ -1,7 +1,7 @@
 """Fitting and answering on a Dask cluster, without gathering the table on one machine."""
 
 import os
-from typing import Any, TypeVar
+from typing import Any
 
 from sklearn.base import clone, is_classifier
 
@@ -18,8 +18,6 @@ from diffident.store.writing import PathLike
 from diffident.table.source import find_column
 
 __all__ = ["fit", "predict"]
-
-Model = TypeVar("Model", bound=ConfidentModel)
 
 
 def _table(data: Any) -> Any:
@@ -40,7 +38,7 @@ def _client(client: Any) -> Any:
         raise ValueError("There is no Dask client. Start one with distributed.Client(), or pass client=.") from None
 
 
-def fit(model: Model, data: Any, target: str, *, client: Any = None) -> Model:
+def fit[Model: ConfidentModel](model: Model, data: Any, target: str, *, client: Any = None) -> Model:
     """Return a fitted copy of `model`. With `max_error` it is certified, on rows that had no part in fitting.
 
     Parameters

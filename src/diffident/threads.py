@@ -5,13 +5,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
 
 from joblib import effective_n_jobs
 from threadpoolctl import ThreadpoolController
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 _thread = threading.local()
 _lock = threading.Lock()
@@ -19,7 +15,7 @@ _limit = ExitStack()
 _n_holders = 0
 
 
-def map_threads(work: Callable[[Job], Result], jobs: Sequence[Job], n_jobs: int | None) -> list[Result]:
+def map_threads[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job], n_jobs: int | None) -> list[Result]:
     """Return `[work(job) for job in jobs]`; `n_jobs` has its scikit-learn meaning.
 
     Calls may nest. They share the outermost call's `n_jobs` turns, and a job that waits lends its own.

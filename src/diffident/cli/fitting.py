@@ -141,7 +141,7 @@ class _Columns(NamedTuple):
     kinds: dict[str, str]
 
     @classmethod
-    def of(cls, request: FitRequest, names: list[str]) -> "_Columns":
+    def of(cls, request: FitRequest, names: list[str]) -> _Columns:
         def named(name: str | None) -> Any:
             return None if name is None else names[find_column(name, names)]
 

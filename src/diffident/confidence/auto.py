@@ -36,7 +36,7 @@ class Auto:
     @classmethod
     def fit(
         cls, lesson: Lesson, strangeness: np.ndarray, said: Said, classes: Any, measure: Measure
-    ) -> tuple["Auto", np.ndarray, Outlook | None]:
+    ) -> tuple[Auto, np.ndarray, Outlook | None]:
         """Also return each row's held-out expected error, and its outlook if signed residuals paid."""
         rows, encoder, inputs, errors, is_probability, fitter, room = lesson
         answers = Answers.fit(rows.y, said, classes, measure.is_for_amounts)

@@ -30,7 +30,7 @@ class Said(NamedTuple):
     score_names: tuple[Any, ...] = ()  # if they came as a frame
 
     @classmethod
-    def of(cls, prediction: Any, scores: Any, n_rows: int) -> "Said":
+    def of(cls, prediction: Any, scores: Any, n_rows: int) -> Said:
         if prediction is not None:
             prediction = as_values(prediction, "prediction", n_rows)
         frame = nw.from_native(scores, eager_only=True, pass_through=True)
@@ -43,11 +43,11 @@ class Said(NamedTuple):
         return cls(prediction, scores, () if names == tuple(range(len(names))) else names)
 
     @classmethod
-    def join(cls, parts: list["Said"]) -> "Said":
+    def join(cls, parts: list[Said]) -> Said:
         predictions, scores, _ = zip(*parts, strict=True)
         return cls(np.concatenate(predictions), None if scores[0] is None else np.concatenate(scores))
 
-    def take(self, rows: np.ndarray | slice) -> "Said":
+    def take(self, rows: np.ndarray | slice) -> Said:
         prediction, scores = (None if values is None else values[rows] for values in (self.prediction, self.scores))
         return Said(prediction, scores, self.score_names)
 
@@ -85,7 +85,7 @@ class Answers:
     encoder: Encoder  # of the answers as columns of a table
 
     @classmethod
-    def fit(cls, y: np.ndarray, said: Said, classes: Any, wants_numbers: bool) -> "Answers":
+    def fit(cls, y: np.ndarray, said: Said, classes: Any, wants_numbers: bool) -> Answers:
         prediction = said.prediction
         assert prediction is not None
         columns = prediction.reshape(len(prediction), -1)

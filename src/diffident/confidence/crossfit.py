@@ -48,7 +48,7 @@ class CrossFitter:
     @classmethod
     def of(
         cls, units: np.ndarray | None, errors: np.ndarray, rng: np.random.Generator, n_jobs: int | None
-    ) -> "CrossFitter":
+    ) -> CrossFitter:
         """Folds with equal shares of the largest errors; more of them where rows are too few to spare a third."""
         totals = errors.sum(axis=1)
         places = shuffled_places(len(errors), units, totals > totals.mean(), rng)
@@ -59,7 +59,7 @@ class CrossFitter:
         numbers = self.fold_of_row
         return [Fold(np.flatnonzero(numbers != fold), np.flatnonzero(numbers == fold)) for fold in np.unique(numbers)]
 
-    def spawn(self) -> "CrossFitter":
+    def spawn(self) -> CrossFitter:
         """One with random numbers of its own, so that it can work beside others and give the same result."""
         return replace(self, rng=np.random.default_rng(self.rng.integers(1 << 62)))
 

@@ -19,7 +19,7 @@ class AnswerRecord:
     log_rates: np.ndarray
 
     @classmethod
-    def fit(cls, codes: np.ndarray, errors: np.ndarray, weights: np.ndarray, n_classes: int) -> "AnswerRecord":
+    def fit(cls, codes: np.ndarray, errors: np.ndarray, weights: np.ndarray, n_classes: int) -> AnswerRecord:
         codes, mean = codes % (n_classes + 1), np.average(errors, weights=weights) + 1e-9
         totals, sizes = (np.bincount(codes, values, n_classes + 1) for values in (errors * weights, weights))
         prior = min(2 / mean, 200)  # rows' worth of the overall rate: about two errors

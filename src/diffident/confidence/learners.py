@@ -27,7 +27,7 @@ class Counts:
     means: np.ndarray  # a row per key, then one for unseen inputs
 
     @classmethod
-    def fit(cls, keys: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> tuple["Counts", np.ndarray]:
+    def fit(cls, keys: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> tuple[Counts, np.ndarray]:
         """Also return each row's expected error had it not been counted."""
         distinct, codes = np.unique(keys, return_inverse=True)
         weighted, overall = errors * weights[:, None], np.average(errors, axis=0, weights=weights)
@@ -51,7 +51,7 @@ class Net:
     factors: np.ndarray
 
     @classmethod
-    def fit(cls, lesson: Lesson) -> tuple["Net", np.ndarray]:
+    def fit(cls, lesson: Lesson) -> tuple[Net, np.ndarray]:
         rows, encoder, inputs, errors, is_probability, fitter, _ = lesson
         weights = rows.weights
         objective = "bernoulli" if is_probability else "tweedie"
@@ -85,7 +85,7 @@ class Foreign:
     is_probability: bool
 
     @classmethod
-    def fit(cls, estimator: Any, lesson: Lesson) -> "Foreign":
+    def fit(cls, estimator: Any, lesson: Lesson) -> Foreign:
         rows, _, inputs, errors, is_probability, fitter, _ = lesson
         if is_classifier(estimator) and not (is_probability and hasattr(estimator, "predict_proba")):
             raise ValueError(

@@ -78,7 +78,7 @@ def _call(function: Callable[[Any, Any], Any], y: np.ndarray, prediction: np.nda
     """Call it on whole arrays; a function that only takes one row is then called on each."""
     try:
         errors = np.asarray(function(y, prediction), dtype=np.float64)
-    except (TypeError, ValueError, AttributeError):
+    except TypeError, ValueError, AttributeError:
         errors = np.empty(0)
     if errors.shape[:1] != (len(y),):
         errors = np.array([function(*pair) for pair in zip(y, prediction, strict=True)], dtype=np.float64)

@@ -31,7 +31,7 @@ class Memory(NamedTuple):
     times: np.ndarray
 
     @classmethod
-    def empty(cls, n_lags: int) -> "Memory":
+    def empty(cls, n_lags: int) -> Memory:
         inputs = np.zeros((INPUT_CHANNELS, n_lags + 2 * _N_RATES + 1), np.float32)
         feedback = np.zeros((1 + LABEL_CHANNELS, n_lags + _N_RATES), np.float32)
         return cls(inputs, feedback, np.full(n_lags, -1, np.int64), np.zeros(3, np.int64))

@@ -66,7 +66,7 @@ class Novelty:
     @classmethod
     def fit(
         cls, inputs: Inputs, unknown: np.ndarray, columns: np.ndarray, rng: np.random.Generator, is_lean: bool = False
-    ) -> "Novelty":
+    ) -> Novelty:
         """Shape the measures on half of the rows, so that the other half shows what new rows reach."""
         half = inputs.dense[rng.permutation(inputs.n_rows)[: (inputs.n_rows + 1) // 2]][:, columns]
         n_centers = int(np.clip(_MOST_PROTOTYPE_NUMBERS // (len(columns) + 1), 4, min(32, len(half) // 15 + 4)))

@@ -29,7 +29,7 @@ class Ranges:
     conformal: Conformal | None = None
 
     @classmethod
-    def of(cls, residuals: np.ndarray) -> "Ranges":
+    def of(cls, residuals: np.ndarray) -> Ranges:
         sizes = np.abs(residuals)
         return cls(np.maximum(sizes.mean(axis=0), 1e-30), np.quantile(sizes, 0.99, axis=0))
 

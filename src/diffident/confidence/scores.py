@@ -141,7 +141,7 @@ class ScoreReader:
     per_output: bool
 
     @classmethod
-    def fit(cls, scores: np.ndarray, per_output: bool) -> "ScoreReader":
+    def fit(cls, scores: np.ndarray, per_output: bool) -> ScoreReader:
         finite = scores[np.isfinite(scores)][:1_000_000]
         if not len(finite):
             raise ValueError("scores has no finite number. Leave scores= out if the predictor gives none.")

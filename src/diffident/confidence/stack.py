@@ -158,7 +158,7 @@ class Weigher:
 
     def stack(self, chosen: Attempt) -> tuple[Stack, np.ndarray]:
         """The stack over the evidence kept, and each row's held-out expected error."""
-        heads, held_out = zip(*map(self._head, chosen.features, chosen.fits, self.errors.T), strict=True)
+        heads, held_out = zip(*map(self._head, chosen.features, chosen.fits, self.errors.T, strict=True), strict=True)
         return Stack(chosen.pool, list(heads), self.is_probability), np.column_stack(held_out)
 
     def _head(self, features: np.ndarray, fit: LineFit, errors: np.ndarray) -> tuple[Head, np.ndarray]:

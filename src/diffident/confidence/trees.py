@@ -106,7 +106,7 @@ class Trees:
         self._n_columns = int(self.columns.astype(np.uint32).max()) + 1
 
     @classmethod
-    def from_boosters(cls, boosters: list[Any], sparse_columns: np.ndarray) -> "Trees":
+    def from_boosters(cls, boosters: list[Any], sparse_columns: np.ndarray) -> Trees:
         """The outputs of all boosters, side by side."""
         nodes: list[list[float]] = []
 

@@ -133,7 +133,7 @@ class Calibration:
     @classmethod
     def fit(
         cls, outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, *, tail: bool = True, offsets: bool = False
-    ) -> "Calibration":
+    ) -> Calibration:
         """Fit to the discriminants of rows that the network was not trained on."""
         n_classes = outputs.shape[1]
         some = slice(None, None, max(1, min(outputs.size // _MOST_CELLS, len(outputs) // 1000)))

@@ -58,7 +58,7 @@ class Network:
         n_positions = len(self.used) if len(self.used) and self.used[-1] >= len(self.used) else 0
         return n_weights + n_on_curves + n_positions + (self.polynomial.n_extra_parameters if self.polynomial else 0)
 
-    def copy(self) -> "Network":
+    def copy(self) -> Network:
         return replace(self, weights=Weights(*(array.copy() for array in self.weights)))
 
     def prepare(self, inputs: Inputs, *, for_many_passes: bool = False) -> Prepared:

@@ -37,7 +37,7 @@ class Polynomial:
     n_others: int
 
     @classmethod
-    def fit(cls, dense: np.ndarray, n_numbers: int, degrees: np.ndarray) -> "Polynomial":
+    def fit(cls, dense: np.ndarray, n_numbers: int, degrees: np.ndarray) -> Polynomial:
         degree = max(int(degrees.max()), 1)
         if not fits_limits(len(dense), n_numbers, degree):
             raise ValueError(

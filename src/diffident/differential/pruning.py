@@ -68,8 +68,8 @@ def thin_curves(networks: list[Network], share: float) -> list[Network]:
     for column, size in enumerate(sizes):
         keep(column, [0, size - 1])
     for _ in range(int(share * sizes[reach.any(axis=(0, 2))].sum())):
-        column = misses.sum(axis=1).argmax()
-        keep(int(column), [int(misses[column].argmax())])
+        column = int(misses.sum(axis=1).argmax())
+        keep(column, [int(misses[column].argmax())])
 
     order = np.argsort(~kept, axis=1, kind="stable")[:, : kept.sum(axis=1).max()]
     fewer = np.take_along_axis(np.where(kept, knots, np.float32(np.inf)), order, axis=1)

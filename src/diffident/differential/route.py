@@ -26,7 +26,7 @@ class Route(NamedTuple):
     steps: tuple[Cut | Round, ...]
     has_terms: bool
 
-    def shortened(self) -> "Route":
+    def shortened(self) -> Route:
         """Without steps that cost much and change the error little.
 
         Those are the middle ones of the first rounds, cuts that leave enough units, and cuts of a wide net's curves.

@@ -35,11 +35,11 @@ class Task:
     @classmethod
     def for_values(
         cls, encoder: Encoder, inputs: Inputs, objective: str, values: np.ndarray, weights: np.ndarray
-    ) -> "Task":
+    ) -> Task:
         """A task in which each row has its own line of `values`."""
         return cls(inputs, encoder.n_many_valued, encoder.n_numbers, objective, values, np.arange(len(values)), weights)
 
-    def without_terms(self) -> "Task":
+    def without_terms(self) -> Task:
         return replace(self, inputs=Inputs.of(self.inputs.dense))
 
     @property

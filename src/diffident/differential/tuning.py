@@ -80,11 +80,11 @@ class Trial:
     def loss(self) -> float:
         return float(np.nan_to_num(self.losses.mean(), nan=np.inf))
 
-    def after(self, step: Round, networks: Sequence[Network], needs: Sequence[np.ndarray]) -> "Trial":
+    def after(self, step: Round, networks: Sequence[Network], needs: Sequence[np.ndarray]) -> Trial:
         steps = (*self.steps, step)
         return replace(self, networks=list(networks), needs=list(needs), steps=steps, **step._asdict())
 
-    def shortfall(self, other: "Trial") -> float:
+    def shortfall(self, other: Trial) -> float:
         """By how many standard errors this trial is worse than `other`, row for row."""
         differences = self.losses - other.losses
         return float(differences.mean() * np.sqrt(len(differences)) / (differences.std() + 1e-12))
@@ -103,7 +103,7 @@ class Tuner:
         self._latest: tuple[Network, Prepared] | None = None
         self._subspaces: dict[bytes, Subspace | None] = {}
 
-    def side_by_side(self, jobs: Sequence[Callable[["Tuner"], Any]]) -> list[Any]:
+    def side_by_side(self, jobs: Sequence[Callable[[Tuner], Any]]) -> list[Any]:
         """Run each job with a tuner of its own, so that the results do not depend on their timing."""
         n_jobs = self.n_jobs if self.holds_all_rows else 1  # shards are read in turn
         return map_threads(lambda pair: pair[0](pair[1]), [(job, self._spawn()) for job in jobs], n_jobs)
@@ -113,7 +113,7 @@ class Tuner:
         other.rng = np.random.default_rng(self.rng.integers(1 << 62))
         return other
 
-    def without_terms(self) -> "Tuner":
+    def without_terms(self) -> Tuner:
         return Tuner(self.task.without_terms(), self.folds, self.rng, self.n_jobs, self.thorough)
 
     def prepared(self, trial: Trial) -> Prepared:

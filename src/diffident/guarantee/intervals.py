@@ -33,7 +33,7 @@ class Conformal:
     reaches: np.ndarray  # a column per output
 
     @classmethod
-    def fit(cls, outlook: Outlook, residuals: np.ndarray, n_independent: float) -> "Conformal":
+    def fit(cls, outlook: Outlook, residuals: np.ndarray, n_independent: float) -> Conformal:
         """With independent rows, the k-th smallest of n covers k / (n + 1). Related rows leave more in reserve."""
         needed = np.sort(outlook.reach_needed(residuals), axis=0)
         n_rows = len(needed)

@@ -26,7 +26,7 @@ class Plan:
     risk: np.ndarray
 
     @classmethod
-    def of(cls, expected_error: np.ndarray, errors: np.ndarray) -> "Plan":
+    def of(cls, expected_error: np.ndarray, errors: np.ndarray) -> Plan:
         """From held-out expected errors. Averaging them with the real errors steadies a small sample."""
         order = np.argsort(expected_error, kind="stable")
         sizes = np.unique(np.ceil(len(order) * np.geomspace(0.002, 1, 100)).astype(int))

@@ -19,7 +19,7 @@ class Relations:
     first_copies: np.ndarray | None = None  # True for one copy of each row that the model has not seen
     inflation: float = 1.0  # rows per independent row, from their order
 
-    def take(self, rows: np.ndarray) -> "Relations":
+    def take(self, rows: np.ndarray) -> Relations:
         groups, first_copies = (None if each is None else each[rows] for each in (self.groups, self.first_copies))
         return Relations(groups, first_copies, self.inflation)
 

@@ -76,7 +76,7 @@ class Baseline:
     @classmethod
     def fit(
         cls, batch: Observed, layout: Layout, answer_kind: str, scale: Scale, is_held_out: bool
-    ) -> tuple["Baseline", Observed, sparse.csr_array]:
+    ) -> tuple[Baseline, Observed, sparse.csr_array]:
         """Also return the sample that the cells were counted on, and its `members`."""
         columns = usable_columns(batch.table, layout, NUMBER, CATEGORY, TEXT)
         columns = columns[:: len(columns) // _MOST_COLUMNS + 1]

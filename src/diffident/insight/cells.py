@@ -120,7 +120,7 @@ class Cells:
     texts: list[list[str]]  # for each column of categories or words
 
     @classmethod
-    def fit(cls, table: Table, layout: Layout, columns: list[int], n_ranges: int, n_texts: int) -> "Cells":
+    def fit(cls, table: Table, layout: Layout, columns: list[int], n_ranges: int, n_texts: int) -> Cells:
         """Ranges of about equal shares, the commonest categories, and the commonest words."""
         cuts, texts = [], []
         for column, values in zip(columns, read_columns(table, layout, columns), strict=True):

@@ -32,7 +32,7 @@ class NoiseMap:
     @classmethod
     def fit(
         cls, chance: np.ndarray, members: sparse.csr_array, regions: np.ndarray, n_regions: int, is_size: bool
-    ) -> "NoiseMap | None":
+    ) -> NoiseMap | None:
         """`chance` is each row's loss over the mean loss of shuffled labels."""
         effects = cell_effects(members, chance, 30 + 2 * members.nnz / len(chance))
         if effects is None:

@@ -23,7 +23,7 @@ class DiffuseTest:
     degrees: float
 
     @classmethod
-    def of(cls, members: sparse.csr_array, shares: np.ndarray) -> "DiffuseTest | None":
+    def of(cls, members: sparse.csr_array, shares: np.ndarray) -> DiffuseTest | None:
         """`members` are a sample of the new rows, and `shares` those of the training rows."""
         now = members.mean(axis=0)
         cells = np.flatnonzero((np.minimum(shares, now) > 0.03) & (np.maximum(shares, now) < 0.97))

@@ -57,8 +57,8 @@ class Estimate:
     shift: bool = False
     unfamiliar: bool = field(default=False, repr=False)
     shifts: list[dict[str, Any]] = field(default_factory=list, repr=False)
-    accepted: "Estimate | None" = field(default=None, repr=False)
-    periods: "dict[str, Estimate]" = field(default_factory=dict, repr=False)
+    accepted: Estimate | None = field(default=None, repr=False)
+    periods: dict[str, Estimate] = field(default_factory=dict, repr=False)
 
     @property
     def shifted_columns(self) -> list[str]:
@@ -70,7 +70,7 @@ class Sums(NamedTuple):
     cells: np.ndarray  # rows with no label or with one, by cells
 
     @classmethod
-    def of(cls, flat: np.ndarray) -> "Sums":
+    def of(cls, flat: np.ndarray) -> Sums:
         size = 2 * N_BINS * len(SUMS)
         return cls(flat[:size].reshape(2, N_BINS, len(SUMS)), flat[size:].reshape(2, -1))
 

@@ -38,18 +38,18 @@ class Observed:
     def _arrays(self) -> dict[str, np.ndarray]:
         return {field.name: values for field in fields(self)[1:] if (values := getattr(self, field.name)) is not None}
 
-    def take(self, rows: np.ndarray) -> "Observed":
+    def take(self, rows: np.ndarray) -> Observed:
         if len(rows) == self.n_rows and np.array_equal(rows, np.arange(len(rows))):
             return self  # its table keeps the texts that it has read
         arrays = {name: values[rows] for name, values in self._arrays().items()}
         return replace(self, table=self.table.take(rows), **arrays)
 
-    def sample(self, most: int) -> "Observed":
+    def sample(self, most: int) -> Observed:
         if self.n_rows <= most:
             return self
         return self.take(np.sort(np.random.default_rng(0).choice(self.n_rows, most, replace=False)))
 
-    def followed_by(self, other: "Observed") -> "Observed":
+    def followed_by(self, other: Observed) -> Observed:
         """For batches of data frames with the same columns."""
         frames = [nw.from_native(batch.table.as_given(), eager_only=True) for batch in (self, other)]
         schema = frames[0].schema

@@ -89,7 +89,7 @@ def find_slices(
     given = as_column(errors, "errors", table.n_rows)
     try:
         losses = np.where(is_present(given), given, np.nan).astype(np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError("errors must be numbers: pass 1 for a wrong answer and 0 for a right one.") from None
     if np.isinf(losses).any() or (losses < 0).any():
         raise ValueError("errors must be finite and not negative: pass 1 for a wrong answer and 0 for a right one.")

@@ -105,7 +105,7 @@ class Watch:
                 found |= {"status": "broken", "since": since if sizes[:block].any() else None}
             return found
 
-        whole, *each = map(test, *self._sums)
+        whole, *each = map(test, *self._sums, strict=True)
         parts = [{"value": name, **part} for name, part in zip(self.names, each, strict=True) if part["n_labelled"]]
         statuses = {part["status"] for part in parts}
         if "broken" in statuses:

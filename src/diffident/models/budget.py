@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,6 @@ from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.sizing import TooSmallError
 from diffident.packing import stored_bytes, stored_name
 from diffident.table.cells import factorize_texts
-
-Result = TypeVar("Result")
 
 _MOST_ATTEMPTS = 8
 _PREDICTOR_SHARE = 0.85  # of what can be chosen: right answers matter more than sharper expected errors
@@ -31,7 +29,7 @@ class Sizes(NamedTuple):
     n_parameters: int
 
     @classmethod
-    def of(cls, model: Any, predictor: Any, given: Any, reserve: int) -> "Sizes":
+    def of(cls, model: Any, predictor: Any, given: Any, reserve: int) -> Sizes:
         """Of a fitted wrapper. `given` is its estimator before fitting: the same object, if it is frozen."""
         is_ours, learner = isinstance(predictor, NetworkEstimator), model.module_.learner_
         saved = model if stored_name(model) else model.module_  # of a log, the module alone
@@ -49,7 +47,7 @@ def certificate_bytes(parts: np.ndarray | None) -> int:
     )
 
 
-def fit_within(max_bytes: int, fit: Callable[[Limits], tuple[Result, Sizes]]) -> Result:
+def fit_within[Result](max_bytes: int, fit: Callable[[Limits], tuple[Result, Sizes]]) -> Result:
     """Fit with no limit, then with tighter ones until the measured file is small enough."""
     limits, smallest = Limits(), math.inf
     for _ in range(_MOST_ATTEMPTS):

@@ -98,7 +98,7 @@ class _Likeness:
         self._members, self._bytes = self._now()
 
     @classmethod
-    def of(cls, parts: list[Any] | None) -> "_Likeness | None":
+    def of(cls, parts: list[Any] | None) -> _Likeness | None:
         if not parts or not all(isinstance(part, _CONTAINERS) or hasattr(part, "__dict__") for part in parts):
             return None
         arrays = [part for part in parts if isinstance(part, np.ndarray)]
@@ -112,7 +112,7 @@ class _Likeness:
     def holds(self, estimator: Any) -> bool:
         members, content = self._now()
         is_same = estimator is self.estimator and len(members) == len(self._members) and content == self._bytes
-        return is_same and all(map(operator.is_, members, self._members))
+        return is_same and all(map(operator.is_, members, self._members, strict=True))
 
 
 @dataclass
@@ -122,7 +122,7 @@ class Fingerprint:
     _likeness = None  # of the estimator that last matched
 
     @classmethod
-    def of(cls, estimator: Any, volatile: list[str]) -> "Fingerprint":
+    def of(cls, estimator: Any, volatile: list[str]) -> Fingerprint:
         return cls(_Walk(volatile).digest(estimator, "").hex(), volatile)
 
     def matches(self, estimator: Any) -> bool:

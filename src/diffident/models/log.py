@@ -14,7 +14,7 @@ class LogReader(BaseEstimator):
     def __init__(self, prediction: str, score: str | None, is_numeric: bool) -> None:
         self.prediction, self.score, self.is_numeric = prediction, score, is_numeric
 
-    def fit(self, X: Any, y: Any) -> "LogReader":
+    def fit(self, X: Any, y: Any) -> LogReader:
         """There is nothing to learn, but scikit-learn freezes only what has this method."""
         return self
 

@@ -41,7 +41,7 @@ class Stage:
     fingerprint: Fingerprint | None = None
 
     @classmethod
-    def as_truth(cls, name: str, predictor: Any, table: Table) -> tuple["Stage", np.ndarray | None]:
+    def as_truth(cls, name: str, predictor: Any, table: Table) -> tuple[Stage, np.ndarray | None]:
         """The last stage of a cascade with no labels, and its answers."""
         predictor = unwrapped(predictor)
         stage = cls(name, predictor if callable(predictor) else predictor.predict)

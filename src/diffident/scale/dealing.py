@@ -35,7 +35,7 @@ class Clock:
     n_rows: int
 
     @classmethod
-    def of(cls, column: str | None, sample: Table, n_rows: int) -> "Clock":
+    def of(cls, column: str | None, sample: Table, n_rows: int) -> Clock:
         return cls(column, np.empty(0) if column is None else np.unique(time_values(sample, column)), n_rows)
 
     def __call__(self, table: Table, positions: np.ndarray) -> np.ndarray:
@@ -84,7 +84,7 @@ class Dealer:
     def roles(self, places: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.cuts, places, "right")
 
-    def with_cuts(self, places: np.ndarray, n_rows: float, holdout: float, trains: bool) -> "Dealer":
+    def with_cuts(self, places: np.ndarray, n_rows: float, holdout: float, trains: bool) -> Dealer:
         """From a sample's places, so that every role gets some even of a few large groups."""
         distinct, counts = np.unique(places, return_counts=True)
         n_roles = bool(holdout) + (3 if trains else 1)

@@ -40,32 +40,32 @@ class Sample:
     most: int
     cutoff: float = 1.0
 
-    def take(self, rows: np.ndarray) -> "Sample":
+    def take(self, rows: np.ndarray) -> Sample:
         return Sample(self.frame[rows], self.positions[rows], self.priorities[rows], self.most, self.cutoff)
 
-    def below(self, cutoff: float) -> "Sample":
+    def below(self, cutoff: float) -> Sample:
         if cutoff >= self.cutoff:
             return self
         kept = self.take(np.flatnonzero(self.priorities < cutoff))
         kept.cutoff = cutoff
         return kept
 
-    def thinned(self, n_candidates: float | None) -> "Sample":
+    def thinned(self, n_candidates: float | None) -> Sample:
         """A part's share of a sample that is drawn from about `n_candidates` rows in all."""
         if n_candidates is None or not self.frame.height:
             return self
         return self.below(1.2 * _room(self.frame, self.most) / max(n_candidates, 1))
 
-    def trimmed(self, slack: float = 1.0) -> "Sample":
+    def trimmed(self, slack: float = 1.0) -> Sample:
         room = _room(self.frame, self.most)
         return self.below(np.partition(self.priorities, room)[room]) if self.frame.height > slack * room else self
 
-    def extended(self, other: "Sample") -> "Sample":
+    def extended(self, other: Sample) -> Sample:
         frame = pl.concat([self.frame, other.frame], how="vertical_relaxed")
         positions, priorities = np.append(self.positions, other.positions), np.append(self.priorities, other.priorities)
         return Sample(frame, positions, priorities, self.most, self.cutoff)
 
-    def followed_by(self, other: "Sample") -> "Sample":
+    def followed_by(self, other: Sample) -> Sample:
         """The sample of both parts together."""
         cutoff = min(self.cutoff, other.cutoff)
         return self.below(cutoff).extended(other.below(cutoff)).trimmed(slack=1.25)

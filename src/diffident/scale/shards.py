@@ -28,7 +28,7 @@ class Shard(NamedTuple):
     inputs: Inputs
     y: np.ndarray  # class codes, or a column of scaled amounts
 
-    def take(self, rows: np.ndarray) -> "Shard":
+    def take(self, rows: np.ndarray) -> Shard:
         return Shard(self.inputs.take(rows), self.y[rows])
 
     @property
@@ -90,7 +90,7 @@ class Lesson:
     n_jobs: int | None
 
     @classmethod
-    def of(cls, task: Task, n_jobs: int | None) -> "Lesson":
+    def of(cls, task: Task, n_jobs: int | None) -> Lesson:
         """From the task of a sample that has every class."""
         class_weights = None
         if task.has_classes:

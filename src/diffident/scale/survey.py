@@ -29,7 +29,7 @@ class Survey:
     labels: pl.DataFrame | None  # as `count_labels` gives them; None where they are too many to be classes
 
     @classmethod
-    def of(cls, workers: Workers, target: str, seed: int) -> "Survey":
+    def of(cls, workers: Workers, target: str, seed: int) -> Survey:
         parts = workers.over_parts(_survey_part, (target, seed, SURVEYED_ROWS, workers.n_rows))
         total: Survey = next(parts)
         for part in parts:
@@ -57,7 +57,7 @@ class Survey:
         return Reading(spellings, kinds, self.target, name_labels(self.labels, spellings.is_all_text))
 
     @classmethod
-    def of_whole(cls, frame: pl.DataFrame, target: str) -> "Survey":
+    def of_whole(cls, frame: pl.DataFrame, target: str) -> Survey:
         """Of a table that is in memory."""
         sample = Sample(frame, np.arange(frame.height), np.broadcast_to(0.0, frame.height), frame.height)
         return cls(target, frame.height, sample, _few(count_labels(frame[target])))

@@ -168,7 +168,7 @@ class Totals:
     n_accepted: int = 0
     expected_errors: float = 0.0
 
-    def add(self, other: "Totals") -> None:
+    def add(self, other: Totals) -> None:
         self.n_rows += other.n_rows
         self.n_accepted += other.n_accepted
         self.expected_errors += other.expected_errors

@@ -25,7 +25,7 @@ class Batch:
     def place_of(self, row: int) -> str:
         return f"{self.place[0]} {self.lines[row]} of {self.place[1]}"
 
-    def take(self, rows: slice | np.ndarray) -> "Batch":
+    def take(self, rows: slice | np.ndarray) -> Batch:
         return Batch(self.frame[rows], self.lines[rows], self.place)
 
 

@@ -76,7 +76,7 @@ def unseal(path: Path) -> tuple[Any, Any, dict[str, np.ndarray]]:
             f"{path} comes from a newer version of diffident (file format {header['format']}; "
             f"this version reads up to {FORMAT}). Upgrade diffident to open it."
         ) from None
-    except (safetensors.SafetensorError, zlib.error, KeyError, TypeError, ValueError, AttributeError, RecursionError):
+    except safetensors.SafetensorError, zlib.error, KeyError, TypeError, ValueError, AttributeError, RecursionError:
         raise ValueError(f"{damaged}. Copy it again, or fit a new one.") from None
     _check_size(len(text), path)
     return header.get("needs"), tree, tensors
@@ -102,7 +102,7 @@ def load(path: PathLike, estimator: Any = None) -> Any:
         with np.errstate(all="ignore"):
             model = Unpacker(tensors, outside).unpack(tree)
             vouch_for(model, outside)
-    except (MemoryError, ImportError, OSError):
+    except MemoryError, ImportError, OSError:
         raise
     except Exception as error:  # the tree can say anything, so building it can fail in any way
         reason = str(error) if type(error) is ValueError else repr(error)

@@ -29,7 +29,7 @@ class Reading:
         column = frame[self.target]
         return X, read_amounts(column, self.spellings) if self.labels is None else labels_of(column, self.labels)
 
-    def settled(self, X: pl.DataFrame) -> "Reading":
+    def settled(self, X: pl.DataFrame) -> Reading:
         """One that reads any other rows as this one read `X`."""
         found = {
             name: NUMBER if dtype.is_numeric() else DATE if dtype.is_temporal() else CATEGORY

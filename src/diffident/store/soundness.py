@@ -31,7 +31,7 @@ def _has_type(value: Any, due: Any) -> bool:
     if isinstance(value, dict) and inner:
         return all(_has_type(key, inner[0]) and _has_type(item, inner[1]) for key, item in value.items())
     if isinstance(value, tuple) and inner and ... not in inner:
-        return len(value) == len(inner) and all(map(_has_type, value, inner))
+        return len(value) == len(inner) and all(map(_has_type, value, inner, strict=True))
     return True
 
 

@@ -39,7 +39,7 @@ class Spellings:
         """A copy on another machine knows what was shown so far, and does not read ahead."""
         return vars(self) | {"_ahead": iter(())}
 
-    def shown_by(self, frame: pl.DataFrame, kinds: Mapping[str, str | None]) -> "Spellings":
+    def shown_by(self, frame: pl.DataFrame, kinds: Mapping[str, str | None]) -> Spellings:
         """Take note of what these rows show, without giving them types."""
         for name, kind in kinds.items() if frame.height else ():
             if kind in (NUMBER, DATE) and name not in self._shown[kind] and frame[name].dtype == pl.String:
@@ -47,7 +47,7 @@ class Spellings:
                 self._note(name, _column(frame[name], kind))
         return self
 
-    def learn_from(self, other: "Spellings") -> None:
+    def learn_from(self, other: Spellings) -> None:
         for kind, shown in other._shown.items():
             self._shown[kind] = shown | self._shown[kind]
 

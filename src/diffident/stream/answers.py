@@ -108,7 +108,7 @@ class Answers:
                 own, total = scores[answer], sum(scores.values())
                 if 0 <= own <= total and abs(total - 1) < 1e-9:
                     return math.log((own + _LEAST_PROBABILITY) / (total - own + _LEAST_PROBABILITY)), own
-            except (KeyError, TypeError):
+            except KeyError, TypeError:
                 pass
         try:
             if type(scores) is dict or isinstance(scores, Mapping):
@@ -120,7 +120,7 @@ class Answers:
                 return _NAN, _NAN
             top = float(every[-1])
             own = top if given is None else float(given)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ValueError(f"scores={scores!r:.60} is not a number, or a dict from class to number.") from None
         if every[0] < 0 or top > 1 + 1e-6:
             self.are_probabilities = False

@@ -35,10 +35,10 @@ class Gaussians(NamedTuple):
     tallies: np.ndarray
 
     @classmethod
-    def empty(cls) -> "Gaussians":
+    def empty(cls) -> Gaussians:
         return cls(np.zeros((0, 1, 0), np.float32), np.zeros((0, 1, 1), np.float32), np.zeros((0, 1, 4)))
 
-    def resized(self, n_classes: int, n_features: int) -> "Gaussians":
+    def resized(self, n_classes: int, n_features: int) -> Gaussians:
         """Wider prototypes are fewer; those that stay are the heaviest."""
         n_old, _, old_width = self.centers.shape
         width = min(-(-max(n_features, 1) // 4) * 4, MOST_CHANNELS)

@@ -62,7 +62,7 @@ class Nets:
         self.__post_init__()
 
     @classmethod
-    def start(cls, is_probability: bool, is_blind: bool, n_lags: int, seed: int) -> "Nets":
+    def start(cls, is_probability: bool, is_blind: bool, n_lags: int, seed: int) -> Nets:
         statistics, tallies = np.zeros((0, N_STATISTICS)), np.zeros((0, N_TALLIES))
         present, past = Net.start(_PRESENT_UNITS, seed), Net.start(_PAST_UNITS, seed + 1)
         weights = evidence.first_weights(0, is_probability)
@@ -92,7 +92,7 @@ class Nets:
         )
         self.__post_init__()
 
-    def check(self, fresh: "Nets", n_errors: int, answers: Answers, notes: list[Note]) -> None:
+    def check(self, fresh: Nets, n_errors: int, answers: Answers, notes: list[Note]) -> None:
         """Refuse a state that could not have grown from `fresh`, or notes that it could not have written."""
         self.features.check()
         check_positions(answers.codes, MOST_CLASSES)

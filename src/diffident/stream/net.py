@@ -28,11 +28,11 @@ class Net(NamedTuple):
     head: np.ndarray  # weights and Adam's two moments, each outputs by units
 
     @classmethod
-    def start(cls, n_units: int, seed: int) -> "Net":
+    def start(cls, n_units: int, seed: int) -> Net:
         bias = np.random.default_rng([seed, n_units]).normal(0, 0.5, (1, n_units)).astype(np.float32)
         return cls(bias, np.full((1, 1), FIRST_SUM), np.zeros((3, 0, n_units), np.float32))
 
-    def with_lines(self, n_lines: int, spread: float, seed: int) -> "Net":
+    def with_lines(self, n_lines: int, spread: float, seed: int) -> Net:
         n_old, n_units = self.first.shape
         if n_lines <= n_old:
             return self
@@ -41,7 +41,7 @@ class Net(NamedTuple):
         new[:] = np.random.default_rng([seed, n_units, n_old]).normal(0, spread, new.shape)
         return Net(first, grown(self.squares, n_lines, fill=float(FIRST_SUM)), self.head)
 
-    def with_outputs(self, at: int, n_new: int, seed: int) -> "Net":
+    def with_outputs(self, at: int, n_new: int, seed: int) -> Net:
         if n_new <= 0:
             return self
         _, n_old, width = self.head.shape

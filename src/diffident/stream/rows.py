@@ -61,7 +61,7 @@ def read_row(x: Any) -> Row:
     try:
         if x == last:
             return row
-    except (TypeError, ValueError):  # arrays and pandas' NA are neither equal nor unequal
+    except TypeError, ValueError:  # arrays and pandas' NA are neither equal nor unequal
         pass
     ids, pick, pack, hasher = _layout(tuple(x))
     try:

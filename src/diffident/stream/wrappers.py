@@ -101,7 +101,7 @@ class ConfidentClassifier(ConfidentModel, base.Classifier):
     def _say(self, x: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
         try:
             scores = self.model.predict_proba_one(x, **kwargs)
-        except (NotImplementedError, AttributeError):
+        except NotImplementedError, AttributeError:
             scores = None
         last: Any = base.unwrap_estimator(self.model)
         if scores is not None and type(last).predict_one is base.Classifier.predict_one:  # it would ask again

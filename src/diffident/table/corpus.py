@@ -51,7 +51,7 @@ def _runs(values: np.ndarray, starts: np.ndarray, chosen: np.ndarray) -> tuple[n
 class Corpus:
     """Texts as runs of word codes. Each distinct word is looked at once, however common it is."""
 
-    _whole: "Corpus | None" = None
+    _whole: Corpus | None = None
 
     def __init__(self, texts: Sequence[str]) -> None:
         chunks, spellings, starts = _flattened(text.casefold().split() for text in texts)
@@ -59,14 +59,14 @@ class Corpus:
         self.codes, ends = _runs(codes, firsts, chunks)
         self.starts = ends[starts]
 
-    def take(self, texts: np.ndarray) -> "Corpus":
+    def take(self, texts: np.ndarray) -> Corpus:
         """Some of the texts. They keep the whole list of words, and share the work of cutting those into pieces."""
         part = Corpus([])
         (part.codes, part.starts), part.words, part._whole = _runs(self.codes, self.starts, texts), self.words, self
         return part
 
     @cached_property
-    def phrases(self) -> tuple[np.ndarray, np.ndarray, "Phrases"]:
+    def phrases(self) -> tuple[np.ndarray, np.ndarray, Phrases]:
         """Each text's words and pairs as codes, where each text starts, and the terms.
 
         The first and the last word pair up with nothing.

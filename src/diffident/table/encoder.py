@@ -76,7 +76,7 @@ class Encoder:
     @classmethod
     def fit_encode(
         cls, table: Table, kinds: list[str], *, keep_constant: bool = False, most_terms: int | None = None
-    ) -> tuple["Encoder", Inputs]:
+    ) -> tuple[Encoder, Inputs]:
         """`keep_constant` holds a place for columns that may start to vary in a later batch.
 
         `most_terms` limits the words and the categories of large columns, all together.
@@ -101,7 +101,7 @@ class Encoder:
         encoder._fit_scaler(table, positions, keep_constant)
         return encoder, encoder._encode(table, positions)
 
-    def without_terms(self) -> "Encoder":
+    def without_terms(self) -> Encoder:
         """One that gives the same dense block, and knows no word and no category of a large column."""
         categories = [known if len(known) <= MOST_DENSE_CATEGORIES else Vocabulary.empty() for known in self.categories]
         return replace(

@@ -18,7 +18,7 @@ class Inputs(NamedTuple):
     sparse_width: int
 
     @classmethod
-    def of(cls, dense: np.ndarray, matrix: Any = None) -> "Inputs":
+    def of(cls, dense: np.ndarray, matrix: Any = None) -> Inputs:
         if dense.dtype != np.float32 or not dense.flags.carray:
             dense = np.array(dense, np.float32, order="C")
         if matrix is None:
@@ -45,7 +45,7 @@ class Inputs(NamedTuple):
     def matrix(self) -> sparse.csr_array:
         return sparse.csr_array((self.values, self.columns, self.starts), (self.n_rows, self.sparse_width))
 
-    def take(self, rows: np.ndarray | slice) -> "Inputs":
+    def take(self, rows: np.ndarray | slice) -> Inputs:
         if isinstance(rows, slice) and rows.indices(self.n_rows) == (0, self.n_rows, 1):
             return self
         return Inputs.of(self.dense[rows], self.matrix[rows] if self.sparse_width else None)

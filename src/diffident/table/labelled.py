@@ -35,7 +35,7 @@ class Labelled:
         groups: Any = None,
         kinds: ColumnKinds = None,
         layout: Layout | None = None,
-    ) -> "Labelled":
+    ) -> Labelled:
         """`layout` is that of an earlier fit, if the columns are to be read as they were then."""
         table = Table.of(X)
         n_rows = table.n_rows
@@ -51,7 +51,7 @@ class Labelled:
             rows.y = np.array(rows.y.tolist())  # gaps made them objects, which scikit-learn would refuse
         return rows
 
-    def take(self, rows: np.ndarray) -> "Labelled":
+    def take(self, rows: np.ndarray) -> Labelled:
         if len(rows) == self.n_rows and np.array_equal(rows, np.arange(self.n_rows)):
             return self
         groups = None if self.groups is None else self.groups[rows]

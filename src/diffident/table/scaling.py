@@ -58,7 +58,7 @@ class Scaler:
     @classmethod
     def fit(
         cls, sample: np.ndarray, lowest: np.ndarray, highest: np.ndarray, has_gaps: np.ndarray, keep_constant: bool
-    ) -> "Scaler":
+    ) -> Scaler:
         """Fit to a sample of rows. The other arguments describe every row, so rare values count."""
         ordered = np.array(sample.T, order="C")
         ordered[np.isinf(ordered)] = np.nan

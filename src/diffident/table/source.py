@@ -59,7 +59,7 @@ def _as_array(X: Any) -> np.ndarray:
     return np.array(X, dtype=object) if array.dtype.kind == "U" else array
 
 
-def series_values(series: "nw.Series[Any]") -> np.ndarray:
+def series_values(series: nw.Series[Any]) -> np.ndarray:
     """Numbers with NaN, datetime64 with NaT, or objects."""
     dtype = series.dtype
     if dtype == nw.Duration:
@@ -94,7 +94,7 @@ class Table:
     encoded: tuple[Any, Any] | None = None  # the latest encoder to read it, and the result
     _rows: np.ndarray | None = None  # of `frame` or `matrix`, if not all
     _cells: np.ndarray | None = None
-    _whole: "Table | None" = None  # that `_rows` were taken from
+    _whole: Table | None = None  # that `_rows` were taken from
 
     def __init__(self, X: Any) -> None:
         self._given = X
@@ -115,7 +115,7 @@ class Table:
             raise ValueError(f"X has {self.n_columns:,} columns; past {MAX_COLUMNS:,}, pass a sparse matrix.")
 
     @cached_property
-    def frame(self) -> "nw.DataFrame[Any] | None":
+    def frame(self) -> nw.DataFrame[Any] | None:
         return None if self.matrix is not None else nw.from_native(self._given, eager_only=True)
 
     def _open(self, X: Any) -> None:
@@ -139,10 +139,10 @@ class Table:
             self.is_sparse = sparse.issparse(self.matrix)
 
     @classmethod
-    def of(cls, X: Any) -> "Table":
+    def of(cls, X: Any) -> Table:
         return X if isinstance(X, Table) else cls(X)
 
-    def take(self, rows: np.ndarray) -> "Table":
+    def take(self, rows: np.ndarray) -> Table:
         """Some rows by position. Dense ones are not copied: they are gathered in chunks as they are read."""
         if self.is_sparse:
             return Table(take_rows(self._given, rows))
@@ -183,7 +183,7 @@ class Table:
     def is_categorical(self, column: int) -> bool:
         return self.frame is not None and self._series(column).dtype in (nw.Categorical, nw.Enum)
 
-    def _series(self, column: int) -> "nw.Series[Any]":
+    def _series(self, column: int) -> nw.Series[Any]:
         assert self.frame is not None
         return self.frame.get_column((self.names or self.frame.columns)[column])
 

@@ -46,14 +46,14 @@ class Terms:
     idf: np.ndarray
 
     @classmethod
-    def fit(cls, counts: sparse.csr_array, terms: Sequence[str], most: int) -> "Terms":
+    def fit(cls, counts: sparse.csr_array, terms: Sequence[str], most: int) -> Terms:
         n_texts = texts_per_term(counts)
         vocabulary, kept = Vocabulary.fit(terms, n_texts, most)
         idf = 1 + np.log((1 + counts.shape[0]) / (1 + n_texts[kept]))
         return cls(vocabulary, idf.astype(np.float16).astype(np.float32))
 
     @classmethod
-    def empty(cls) -> "Terms":
+    def empty(cls) -> Terms:
         return cls(Vocabulary.empty(), np.empty(0, np.float32))
 
     def weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
@@ -72,7 +72,7 @@ class TextEncoder:
     pieces: Terms
 
     @classmethod
-    def fit(cls, corpus: Corpus, most_terms: int) -> "TextEncoder":
+    def fit(cls, corpus: Corpus, most_terms: int) -> TextEncoder:
         most, (codes, starts, terms) = min(most_terms // 2, MAX_TERMS), corpus.phrases
         phrases = Terms.fit(term_counts(codes, starts, len(terms)), terms, most)
         encoder = cls(phrases, Terms.empty())

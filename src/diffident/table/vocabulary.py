@@ -39,7 +39,7 @@ class Vocabulary:
     digests: np.ndarray
 
     @classmethod
-    def fit(cls, texts: Sequence[str], n_rows: np.ndarray, most: int) -> tuple["Vocabulary", np.ndarray]:
+    def fit(cls, texts: Sequence[str], n_rows: np.ndarray, most: int) -> tuple[Vocabulary, np.ndarray]:
         """Keep the commonest of `texts`, each seen in `n_rows` rows. Also return their positions."""
         fewest = MIN_ROWS_AS_TEXT
         while fewest > 1 and n_rows[n_rows < fewest].sum() > _RARE_SHARE * n_rows.sum():
@@ -55,7 +55,7 @@ class Vocabulary:
         return cls([spelt[at] for at in kept[common].tolist()], digests), kept
 
     @classmethod
-    def empty(cls) -> "Vocabulary":
+    def empty(cls) -> Vocabulary:
         return cls([], np.empty(0, np.int64))
 
     def __len__(self) -> int:

@@ -107,7 +107,7 @@ class Texts(NamedTuple):
     n_texts: Value
 
     @classmethod
-    def of(cls, strings: Value) -> "Texts":
+    def of(cls, strings: Value) -> Texts:
         """Flat strings in Unicode's NFKC form."""
         graph, filler = strings.graph, "<>"
         settings = {"mark": 0, "mincharnum": 1, "pad_value": filler, "separators": [""]}
@@ -123,7 +123,7 @@ class Texts(NamedTuple):
 
         return cls(*graph.either((codes < 0).any(), beyond_ascii, [codes[is_real], owners]), n_texts=strings.size())  # type: ignore[misc]
 
-    def _respelled(self, respell: Callable[[str], str]) -> "Texts":
+    def _respelled(self, respell: Callable[[str], str]) -> Texts:
         graph, (length_of, spellings) = self.codes.graph, _changes(respell)
         table, last = _table(graph, length_of)
         at = self.codes.at_most(last)
@@ -133,7 +133,7 @@ class Texts(NamedTuple):
         codes = where(pick(lengths, sources) > 0, new, pick(self.codes, sources))
         return Texts(codes, pick(self.owners, sources), self.n_texts)
 
-    def _normal(self) -> "Texts":
+    def _normal(self) -> Texts:
         """Decompose, sort each run of marks, then compose (Unicode Standard Annex 15)."""
         graph, (codes, owners, _) = self.codes.graph, self._respelled(_decomposed)
         ranks = described(codes, unicodedata.combining)
@@ -154,7 +154,7 @@ class Texts(NamedTuple):
         codes, owners = graph.loop(codes.size(), [pick(codes, order), owners], compose_once)
         return Texts(codes, owners, self.n_texts)
 
-    def folded(self) -> "Texts":
+    def folded(self) -> Texts:
         return self._respelled(str.casefold)
 
     def stripped(self) -> Spans:
@@ -165,7 +165,7 @@ class Texts(NamedTuple):
         starts = ends.scatter(owners, at, "min")
         return Spans(self.codes, starts, ends - starts)
 
-    def spaced(self, stands_alone: Callable[[str], int] | None = None) -> "Texts":
+    def spaced(self, stands_alone: Callable[[str], int] | None = None) -> Texts:
         """With one space after each word, and no other but the first."""
         gap = is_space(self.codes)
         ends_word = following(gap, True)

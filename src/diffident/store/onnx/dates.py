@@ -24,7 +24,7 @@ class Moments(NamedTuple):
     is_missing: Value
 
     @classmethod
-    def read(cls, cells: Value, name: str) -> "Moments":
+    def read(cls, cells: Value, name: str) -> Moments:
         graph, is_date, is_missing = cells.graph, cells.matches(_ISO), cells.matches(_GAP)
         padded = where(is_date, cells, "1970-01-01")[:, 0].op("StringConcat", "_" * len(_FIELDS))
         characters = padded.op("Tokenizer", domain=RUNTIME, mark=0, mincharnum=1, pad_value="_", separators=[""])

@@ -31,7 +31,7 @@ class Encoded(NamedTuple):
         return self.dense.size()
 
     @classmethod
-    def rows_of(cls, inputs: Inputs, rows: Value) -> "Encoded":
+    def rows_of(cls, inputs: Inputs, rows: Value) -> Encoded:
         """Rows of constant inputs that have at most one sparse entry each, a 1."""
         graph, entries = rows.graph, None
         if inputs.sparse_width:

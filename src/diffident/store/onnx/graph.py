@@ -33,8 +33,8 @@ def tensor(array: np.ndarray, name: str = "") -> onnx.TensorProto:
     return numpy_helper.from_array(array, name)
 
 
-def _operator(kind: str, result: Any = None, *, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
-    def apply(self: "Value", other: Any) -> "Value":
+def _operator(kind: str, result: Any = None, *, reflected: bool = False) -> Callable[[Value, Any], Value]:
+    def apply(self: Value, other: Any) -> Value:
         pair = self, self.like(other)
         return self.graph.op(kind, *(pair[::-1] if reflected else pair), dtype=result)
 
@@ -45,7 +45,7 @@ def _operator(kind: str, result: Any = None, *, reflected: bool = False) -> Call
 class Value:
     """A tensor in a graph. Numbers and arrays that meet it take its type; other values are never converted."""
 
-    graph: "Graph"
+    graph: Graph
     name: str
     dtype: np.dtype
 
@@ -62,28 +62,28 @@ class Value:
     __and__, __or__, __xor__ = _operator("And"), _operator("Or"), _operator("BitwiseXor")
     equals, at_least, at_most = _operator("Equal", bool), _operator("Max"), _operator("Min")
 
-    def like(self, other: Any) -> "Value":
+    def like(self, other: Any) -> Value:
         return other if isinstance(other, Value) else self.graph.constant(other, self.dtype)
 
-    def op(self, kind: str, *others: Any, **attributes: Any) -> "Value":
+    def op(self, kind: str, *others: Any, **attributes: Any) -> Value:
         return self.graph.op(kind, self, *others, **attributes)
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> Value:
         return self.op("Neg")
 
-    def __abs__(self) -> "Value":
+    def __abs__(self) -> Value:
         return self.op("Abs")
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> Value:
         return self.op("Not")
 
-    def __lshift__(self, bits: Any) -> "Value":
+    def __lshift__(self, bits: Any) -> Value:
         return self.op("BitShift", self.like(bits), direction="LEFT")
 
-    def __rshift__(self, bits: Any) -> "Value":
+    def __rshift__(self, bits: Any) -> Value:
         return self.op("BitShift", self.like(bits), direction="RIGHT")
 
-    def __getitem__(self, key: Any) -> "Value":
+    def __getitem__(self, key: Any) -> Value:
         """Per axis: a slice, None, or positions. A mask picks along the first axis."""
         value, axis = self, 0
         for part in key if isinstance(key, tuple) else (key,):
@@ -99,78 +99,78 @@ class Value:
             axis += not isinstance(part, int)
         return value
 
-    def astype(self, dtype: Any) -> "Value":
+    def astype(self, dtype: Any) -> Value:
         return self if self.dtype == dtype else self.op("Cast", dtype=dtype, to=_onnx_type(dtype))
 
-    def reshape(self, *sizes: "int | Value") -> "Value":
+    def reshape(self, *sizes: int | Value) -> Value:
         return self.op("Reshape", self.graph.shape(*sizes), allowzero=1)
 
-    def expand(self, *sizes: "int | Value") -> "Value":
+    def expand(self, *sizes: int | Value) -> Value:
         return self.op("Expand", self.graph.shape(*sizes))
 
-    def size(self, axis: int = 0) -> "Value":
+    def size(self, axis: int = 0) -> Value:
         return self.op("Shape", dtype=np.int64)[axis]
 
-    def clip(self, low: Any, high: Any) -> "Value":
+    def clip(self, low: Any, high: Any) -> Value:
         return self.at_least(low).at_most(high)
 
-    def exp(self) -> "Value":
+    def exp(self) -> Value:
         return self.op("Exp")
 
-    def log(self) -> "Value":
+    def log(self) -> Value:
         return self.op("Log")
 
-    def sqrt(self) -> "Value":
+    def sqrt(self) -> Value:
         return self.op("Sqrt")
 
-    def floor(self) -> "Value":
+    def floor(self) -> Value:
         return self.op("Floor")
 
-    def is_nan(self) -> "Value":
+    def is_nan(self) -> Value:
         return self.op("IsNaN", dtype=bool)
 
-    def sum(self, axis: int = 1) -> "Value":
+    def sum(self, axis: int = 1) -> Value:
         """This and the other reductions keep their axis, with size 1."""
         return self.op("ReduceSum", [axis])
 
-    def max(self, axis: int = 1) -> "Value":
+    def max(self, axis: int = 1) -> Value:
         return self.op("ReduceMax", [axis])
 
-    def min(self, axis: int = 1) -> "Value":
+    def min(self, axis: int = 1) -> Value:
         return self.op("ReduceMin", [axis])
 
-    def any(self) -> "Value":
+    def any(self) -> Value:
         return self.astype(np.int64).op("ReduceSum", keepdims=0) > 0
 
-    def cumsum(self, axis: int = 0, *, exclusive: bool = False) -> "Value":
+    def cumsum(self, axis: int = 0, *, exclusive: bool = False) -> Value:
         return self.astype(np.int64).op("CumSum", axis, exclusive=int(exclusive))
 
-    def scatter(self, positions: "Value", values: "Value", reduction: str = "none") -> "Value":
+    def scatter(self, positions: Value, values: Value, reduction: str = "none") -> Value:
         """A copy with `values` put at `positions` of the first axis, or combined by "add", "min" or "max"."""
         return self.op("ScatterElements", positions, values, reduction=reduction)
 
-    def matches(self, pattern: str) -> "Value":
+    def matches(self, pattern: str) -> Value:
         return self.op("RegexFullMatch", dtype=bool, pattern=pattern)
 
-    def position_among(self, keys: np.ndarray) -> "Value":
+    def position_among(self, keys: np.ndarray) -> Value:
         """Where each string or whole number is in `keys`, or -1."""
         return self.look_up(keys, np.arange(len(keys)), -1)
 
-    def look_up(self, keys: np.ndarray, values: np.ndarray, default: int) -> "Value":
+    def look_up(self, keys: np.ndarray, values: np.ndarray, default: int) -> Value:
         if not len(keys):
             return self.graph.constant(default).op("Expand", self.op("Shape", dtype=np.int64))
         tables = {"keys": keys.astype(self.dtype), "values": values.astype(np.int64), "default": np.array([default])}
         attributes = {f"{name}_tensor": tensor(array) for name, array in tables.items()}
         return self.op("LabelEncoder", dtype=np.int64, domain=ML, **attributes)
 
-    def sorted(self) -> tuple["Value", "Value"]:
+    def sorted(self) -> tuple[Value, Value]:
         """Of a flat tensor: its values in rising order, and where each was."""
         values, order = self.graph.node(
             "TopK", [self, self.graph.shape(self.size())], [self.dtype, np.int64], largest=0
         )
         return values, order
 
-    def unique(self) -> tuple["Value", "Value", "Value", "Value"]:
+    def unique(self) -> tuple[Value, Value, Value, Value]:
         """Of a flat tensor: the distinct values, where each first is, which of them each entry is, and their counts."""
         distinct, first, codes, counts = self.graph.node("Unique", [self], [self.dtype, *[np.int64] * 3])
         return distinct, first, codes, counts

@@ -51,10 +51,10 @@ class Spans(NamedTuple):
     starts: Value
     lengths: Value
 
-    def take(self, chosen: Value) -> "Spans":
+    def take(self, chosen: Value) -> Spans:
         return Spans(self.codes, self.starts[chosen], self.lengths[chosen])
 
-    def join(self, *others: "Spans") -> "Spans":
+    def join(self, *others: Spans) -> Spans:
         """More spans of the same codes."""
         every = self, *others
         return Spans(self.codes, concat([s.starts for s in every], 0), concat([s.lengths for s in every], 0))
@@ -83,7 +83,7 @@ class Entries(NamedTuple):
     width: int
 
     @classmethod
-    def side_by_side(cls, blocks: Sequence["Entries | None"]) -> "Entries | None":
+    def side_by_side(cls, blocks: Sequence[Entries | None]) -> Entries | None:
         given = [block for block in blocks if block and block.width]
         if not given:
             return None
@@ -92,7 +92,7 @@ class Entries(NamedTuple):
         return cls(concat(rows, 0), concat(moved, 0), concat(values, 0), sum(widths))
 
     @classmethod
-    def one_each(cls, columns: Value, width: int) -> "Entries":
+    def one_each(cls, columns: Value, width: int) -> Entries:
         """A 1 in each row whose column is not -1."""
         rows = columns.graph.range(columns.size())[columns >= 0]
         return cls(rows, pick(columns, rows), columns.graph.full(np.float32(1), rows.size()), width)

@@ -29,7 +29,7 @@ class Words(NamedTuple):
     n_rows: Value
 
     @classmethod
-    def of(cls, cells: Value) -> "Words":
+    def of(cls, cells: Value) -> Words:
         codes, owners, n_rows = Texts.of(cells[:, 0]).folded().spaced(_stands_alone)
         spaces = codes.graph.range(codes.size())[codes.equals(SPACE)]
         rows = pick(owners, spaces)
