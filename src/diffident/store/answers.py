@@ -19,7 +19,7 @@ from diffident.store.spellings import Spellings
 from diffident.store.writing import PathLike
 from diffident.table.cells import loosely
 from diffident.table.encoder import Encoder
-from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
+from diffident.table.kinds import CATEGORY, DATE, INPUT_KINDS, NUMBER
 from diffident.table.source import Table, find_columns
 
 _MOST_SCORES = 2_000_000  # in a batch
@@ -85,7 +85,7 @@ class Answerer:
         for layout in layouts:
             if layout.names is None or not layout.kinds:
                 return None
-            kinds = {layout.names[at]: layout.kinds[at] for at in layout.of_kind(NUMBER, CATEGORY, DATE, TEXT)} | kinds
+            kinds = {layout.names[at]: layout.kinds[at] for at in layout.of_kind(*INPUT_KINDS)} | kinds
         by = self.certificate.by if self.certificate else None
         if self.module and by not in (None, PREDICTION):
             name = str(by if isinstance(by, str) else (self.module.layout_.names or [])[by])

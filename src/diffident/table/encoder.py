@@ -11,7 +11,7 @@ from scipy import sparse
 from diffident.table.cells import name_order
 from diffident.table.dates import N_DATE_FEATURES, date_features, read_dates
 from diffident.table.inputs import Inputs
-from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
+from diffident.table.kinds import CATEGORY, DATE, INPUT_KINDS, NUMBER, TEXT
 from diffident.table.scaling import Scaler
 from diffident.table.source import Table, find_columns
 from diffident.table.text import Terms, TextEncoder
@@ -39,7 +39,7 @@ class Layout:
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
         """`of_kind` for each kind that is read, worked out once."""
-        return {kind: np.array(self.of_kind(kind), np.intp) for kind in (NUMBER, CATEGORY, DATE, TEXT)}
+        return {kind: np.array(self.of_kind(kind), np.intp) for kind in INPUT_KINDS}
 
     def located(self, table: Table, owner: str = "diffident") -> dict[str, np.ndarray]:
         """`columns`, as positions in `table`."""
@@ -51,7 +51,7 @@ class Layout:
     def locate(self, table: Table, owner: str = "diffident") -> np.ndarray:
         """For each training column, its position in `table`: by name where both have names."""
         if self.names and table.names and table.names != self.names:
-            needed = self.of_kind(NUMBER, CATEGORY, DATE, TEXT)
+            needed = self.of_kind(*INPUT_KINDS)
             positions = np.full(self.n_columns, -1)
             positions[needed] = find_columns([self.names[column] for column in needed], table.names)
             return positions
@@ -161,7 +161,8 @@ class Encoder:
             unknown, total = unknown + n_unknown[codes], total + n_words[codes]
         return unknown / np.maximum(total, 1)
 
-    def _number_chunks(self, table: Table, positions: dict[str, np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
+    def number_chunks(self, table: Table, positions: dict[str, np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
+        """Blocks of rows as the scaler reads them: the number columns, then the numbers that other columns give."""
         date_columns = positions[DATE].tolist()
         dates = [read_dates(table, *both)[0] for both in zip(date_columns, self.day_first, strict=True)]
         for rows, block in table.number_chunks(positions[NUMBER], keep_float32=True):
@@ -175,7 +176,7 @@ class Encoder:
         rng = np.random.default_rng(0)  # not a stride, which could fall in step with a cycle in the rows
         lowest, highest, has_gaps = np.full(width, np.inf), np.full(width, -np.inf), np.zeros(width, bool)
         sample = []
-        for _, block in self._number_chunks(table, positions):
+        for _, block in self.number_chunks(table, positions):
             low, high = block.min(axis=0), block.max(axis=0)
             if not np.isfinite([low, high]).all():
                 has_gaps |= np.isnan(low)
@@ -195,7 +196,7 @@ class Encoder:
         if self.scaler and not self.day_first and (few := table.few_numbers(positions[NUMBER])) is not None:
             self.scaler.scale(few, dense)
         elif self.scaler:
-            for rows, block in self._number_chunks(table, positions):
+            for rows, block in self.number_chunks(table, positions):
                 self.scaler.scale(block, dense[rows])
         if not self.categories and not self.texts:
             return Inputs.of(dense)

@@ -12,6 +12,7 @@ from diffident.table.dates import look_like_dates
 from diffident.table.source import Table, quoted
 
 NUMBER, CATEGORY, DATE, TEXT, IGNORE = KINDS = ("number", "category", "date", "text", "ignore")
+INPUT_KINDS = NUMBER, CATEGORY, DATE, TEXT  # those that a model reads
 IDENTIFIER = "identifier"  # left out like IGNORE, but found and not asked for
 
 ColumnKinds = Mapping[Any, str] | None

@@ -59,10 +59,8 @@ def _encode(encoder: Encoder, cells: Cells, source: str | Value | None) -> Encod
 
     dense = [graph.full(np.float32(0), cells.n_rows, 0)]
     if encoder.scaler and encoder.scaler.width:
-        block = [cells.values[source] if isinstance(source, str) else source] if source else []
-        block = block or [cells.values[name] for name in names_of(layout, NUMBER)]
-        block += [cells.moments(name).features() for name in names_of(layout, DATE)]
-        dense = _scale(encoder.scaler, concat(block, 1))
+        given = cells.values[source] if isinstance(source, str) else source
+        dense = _scale(encoder.scaler, given or numbers(encoder, cells))
     blocks = []
     for known, place in zip(encoder.categories, places(CATEGORY), strict=True):
         found = _category(known, cells.labels(*place))
@@ -75,6 +73,12 @@ def _encode(encoder: Encoder, cells: Cells, source: str | Value | None) -> Encod
         weights, unknown, total = cells.words(*place).encode(text)
         blocks, n_unknown, n_words = blocks + weights, n_unknown + unknown, n_words + total
     return Encoded(concat(dense, 1), Entries.side_by_side(blocks), _share(n_unknown, n_words))
+
+
+def numbers(encoder: Encoder, cells: Cells) -> Value:
+    """As `Encoder.number_chunks`."""
+    block = [cells.values[name] for name in names_of(encoder.layout, NUMBER)]
+    return concat(block + [cells.moments(name).features() for name in names_of(encoder.layout, DATE)], 1)
 
 
 def _share(part: Value, whole: Value) -> Value:
