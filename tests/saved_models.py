@@ -1,10 +1,6 @@
-"""Small models that between them use every part of the model file.
-
-`python tests/saved_models.py` saves them for a new format version. Never rewrite a released version's.
-"""
+"""Small models that answer the same few rows. `golden.py` saves them for each format, with more."""
 
 import json
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -91,10 +87,9 @@ def outputs(model):
     return {name: getattr(model, name)(X).ravel().tolist() for name in methods}
 
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    folder = FOLDER / str(FORMAT)
-    folder.mkdir(parents=True)
+def write():
+    (folder := FOLDER / str(FORMAT)).mkdir(exist_ok=True)
     for kind, fit in KINDS.items():
-        save(model := fit(), folder / f"{kind}.dfd")
-        (folder / f"{kind}.json").write_text(json.dumps(outputs(model)) + "\n")
+        if not (path := folder / f"{kind}.dfd").exists():
+            save(model := fit(), path)
+            path.with_suffix(".json").write_text(json.dumps(outputs(model)) + "\n")
