@@ -26,9 +26,11 @@ from diffident.store.unpacking import Unpacker
 from diffident.store.writing import PathLike, replacing
 
 
-def to_bytes(model: Any) -> bytes:
+def to_bytes(model: Any, *, keep_rows: bool = False) -> bytes:
     if is_stream(model):
-        return pack_stream(model)
+        return pack_stream(model, keep_rows)
+    if keep_rows:
+        raise ValueError("keep_rows is for stream estimators. No other model's file can hold rows: leave it out.")
     if stored_name(model) not in ESTIMATORS:
         raise TypeError(f"save takes one of {', '.join(ESTIMATORS)}, not {type(model).__name__}.")
     check_is_fitted(model)
@@ -42,12 +44,15 @@ def to_bytes(model: Any) -> bytes:
     return content
 
 
-def save(model: Any, path: PathLike) -> None:
+def save(model: Any, path: PathLike, *, keep_rows: bool = False) -> None:
     """Write a fitted model, with its module and certificate, to one file that holds no code and no rows.
 
     An estimator from another library stays outside the file: keep `model.estimator_` your own way.
+
+    With `keep_rows`, a stream estimator resumes exactly. Its file then holds its recent rows, those that wait
+    for labels, their ids, and hashes of rare words and categories.
     """
-    content = to_bytes(model)
+    content = to_bytes(model, keep_rows=keep_rows)
     with replacing(path) as file:
         file.write(content)
 

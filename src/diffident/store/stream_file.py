@@ -14,7 +14,7 @@ def is_stream(model: Any) -> bool:
     return type(model).__module__.startswith("diffident.stream.") and hasattr(model, "learn_one")
 
 
-def pack_stream(model: Any) -> bytes:
+def pack_stream(model: Any, keep_rows: bool) -> bytes:
     """The tree of a stream file is a list: the estimator, then the fingerprint of the model kept outside."""
     from diffident.stream.saving import fingerprint, outside_model, take_apart
 

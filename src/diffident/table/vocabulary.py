@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from diffident.table.cells import MISSING_WORDS, loose_index, loosely
+from diffident.table.secrets import is_secret as is_secret
 
 MIN_ROWS_AS_TEXT = 5
 # Rare entries are worth a place only where they make up this share of all occurrences.
