@@ -2,13 +2,21 @@
 
 import csv
 import datetime
+import gc
+import glob
 import gzip
 import io
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
+import tempfile
+import time
 import zipfile
+from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -499,3 +507,131 @@ def test_an_audit_counts_a_class_named_none_that_a_log_never_predicts(table):
     name = save("log.csv", as_csv(log))
     run("fit", name, "--target", "label", "--prediction", "said", "-o", "model.dfd")
     assert json.loads(run("audit", "model.dfd", name, "--json").stdout)["n_labelled"] == len(log)
+
+
+@pytest.mark.usefixtures("tiny_batches")
+@pytest.mark.parametrize("name", ["gaps.csv", "gaps.xlsx"])
+def test_blank_rows_are_counted_in_the_summary(model, table, name):
+    rows = [list(table.columns), *table.astype(object).fillna("").to_numpy().tolist()]
+    for at, blank in ((4, []), (5, [""] * table.shape[1]), (70, [" "])):
+        rows.insert(at, blank)
+    if name.endswith("csv"):
+        Path(name).write_text("".join(",".join(map(str, cells)) + "\n" for cells in rows), "utf-8")
+    else:
+        with xlsxwriter.Workbook(name) as book:
+            sheet = book.add_worksheet()
+            for at, cells in enumerate(rows):
+                sheet.write_row(at, 0, cells)
+    predicted = json.loads(run("predict", model, name, "-o", "out.csv", "--json").stdout)
+    assert predicted["n_rows"] == len(table)
+    for summary in (predicted, fit(name)):
+        [note] = [note for note in summary["notes"] if "blank" in note]
+        assert re.match(r"Left out 3 blank rows, the first (on line|in row) 5 of", note)
+
+
+def test_lines_that_are_left_out_count_once_however_often_they_are_read():
+    Path("joined.csv").write_text("a,b\n1,2\n\na,b\n3,4\n")
+    file = DataFile("joined.csv")
+    assert joined(list(file.batches())).equals(joined(list(file.batches())))
+    assert file.notes == [
+        "Left out 1 blank row on line 3 of joined.csv.",
+        "Left out 1 repeated header on line 4 of joined.csv.",
+    ]
+
+
+def test_what_a_sheet_would_change_is_written_as_text(model, table):
+    amounts = ["12345678901234567890.000", "1234567890123.456", "123456789012.345", "-0.500"]
+    days = [datetime.date(1, 1, 1), datetime.date(1899, 12, 31), datetime.date(1900, 2, 28), datetime.date(1900, 3, 1)]
+    moments = [datetime.datetime.combine(day, datetime.time(8, 30)) for day in days]
+    columns = pl.DataFrame({"amount": list(map(Decimal, amounts)), "day": days, "moment": moments})
+    pl.from_pandas(table[:4]).hstack(columns).write_parquet("in.parquet")
+    run("predict", model, "in.parquet", "-o", "out.xlsx")
+    cells = zip(
+        *CalamineWorkbook.from_path("out.xlsx").get_sheet_by_index(0, load_merged_cells=False).to_python(), strict=True
+    )
+    found = {name: values for name, *values in cells}
+    assert found["amount"] == [*amounts[:2], 123456789012.345, -0.5]
+    assert found["day"] == ["0001-01-01", "1899-12-31", "1900-02-28", days[3]]
+    assert found["moment"] == [*map(str, moments[:3]), moments[3]]
+
+
+@pytest.mark.filterwarnings("ignore:Period.*B")
+@pytest.mark.parametrize("output", ["out.csv", "out.jsonl", "out.xlsx", "out.parquet"])
+def test_periods_are_written_as_pandas_shows_them(model, table, output):
+    frequencies = ["Y", "Y-JUN", "Q", "Q-MAR", "M", "3M", "W", "W-WED", "B", "D", "h", "min", "s", "ms", "us", "ns"]
+    moments = pd.to_datetime(["2020-01-31 08:30:15.123456789", "1969-05-02", "2024-12-31", None], format="ISO8601")
+    periods = pd.DataFrame({f"by {at}": moments.to_period(each) for at, each in enumerate(frequencies)})
+    table[:4].join(periods).assign(span=pd.interval_range(0, 4)).to_parquet("in.parquet")
+    run("predict", model, "in.parquet", "-o", output)
+    if output == "out.parquet":
+        pd.testing.assert_frame_equal(pd.read_parquet(output)[periods.columns], periods)
+    else:
+        found = joined(list(DataFile(output).batches()))
+        assert found[list(periods)].rows() == [*map(tuple, periods[:3].map(str).to_numpy()), (None,) * periods.shape[1]]
+
+
+def test_the_copy_of_standard_input_is_closed_before_it_is_read_and_goes_with_its_source(tmp_path, monkeypatch):
+    made, make = [], tempfile.NamedTemporaryFile
+    monkeypatch.setattr(tempfile, "NamedTemporaryFile", lambda **given: made.append(make(**given)) or made[-1])
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"a,b\n1,2\n")))
+    file = DataFile("-")
+    [copy] = made
+    assert copy.closed  # Windows would refuse to open it again
+    assert joined(list(file.batches())).rows() == [("1", "2")]
+    del file
+    gc.collect()
+    assert not os.path.exists(copy.name)
+
+
+def started(*arguments, before="", **options):
+    """The command in a process of its own, with its temporary files in `scratch`."""
+    os.mkdir("scratch")
+    program = f"{before}\nfrom diffident.cli import main; main()"
+    environment = os.environ | {"TMPDIR": os.path.abspath("scratch"), "PYTHONDONTWRITEBYTECODE": "1"}
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, **options)
+
+
+def files_here():
+    return {str(path) for path in Path().rglob("*")} - {"scratch"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows ends a process without a signal")
+@pytest.mark.parametrize("command", ["fit", "predict"])
+def test_a_terminated_command_leaves_no_file(model, table, command):
+    pd.concat([table] * 2000).to_csv("long.csv", index=False)
+    arguments = ["-", "--target", "label", "-o", "model.dfd"] if command == "fit" else [model, "-", "-o", "out.xlsx"]
+    by_passes = "import diffident.cli.fitting as fitting; fitting.MOST_BYTES_HELD = 1"
+    with open("long.csv") as rows, started(command, *arguments, "-q", before=by_passes, stdin=rows) as process:
+        while process.poll() is None and not glob.glob("scratch/*/*"):
+            time.sleep(0.01)
+        process.terminate()
+        assert process.stderr.read() == ""
+    assert process.returncode == 128 + signal.SIGTERM
+    assert files_here() == {"long.csv"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full and a limit on the size of files")
+@pytest.mark.parametrize(
+    ("data", "output", "place"),
+    [
+        ("in.csv", "out.xlsx", "out.xlsx"),
+        ("in.csv", "full.xlsx", "full.xlsx"),
+        ("in.csv", "-", "standard output"),
+        ("-", "out.csv", "a copy of standard input in"),
+    ],
+)
+def test_a_full_disk_gives_one_message_that_names_the_place(model, table, data, output, place):
+    table.to_csv("in.csv", index=False)
+    answers(model, "in.csv")  # all that the limit would keep out of the cache of kernels
+    os.symlink("/dev/full", "full.xlsx")
+    limit = "" if output == "full.xlsx" else "from resource import *; setrlimit(RLIMIT_FSIZE, (2000, 2000))"
+    with (
+        open("in.csv") as rows,
+        open("/dev/full", "w") as full,
+        started("predict", model, data, "-o", output, before=limit, stdin=rows, stdout=full) as process,
+    ):
+        [message] = process.stderr.read().splitlines()
+    assert process.returncode == 2
+    assert message.startswith(f"Error: There is no room to write {place}")
+    assert files_here() == {"in.csv", "answers.parquet", "full.xlsx"}

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from diffident import __version__
+from diffident.cli.stopping import abandon_writes, exiting_on_signals
 
 _INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 _DATA = click.Path(exists=True, allow_dash=True, path_type=Path)
@@ -79,12 +80,15 @@ def explains_mistakes(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def guarded(**options: Any) -> None:
         try:
-            command(**options)
+            with exiting_on_signals():
+                command(**options)
         except BrokenPipeError:
             raise
         except (ValueError, OSError) as error:
             from diffident.report.terminal import plain
 
+            if isinstance(error, OSError):
+                abandon_writes(error)
             raise Mistake(plain(" ".join(str(error).splitlines())).plain) from None
 
     return guarded

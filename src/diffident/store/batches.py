@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from diffident.table.source import MAX_COLUMNS
 
 BATCH_BYTES = 4 << 20
 MOST_TITLE_ROWS = 100
+BLANK_ROW = "blank row"
 
 
 @dataclass
@@ -29,6 +31,23 @@ class Batch:
         return Batch(self.frame[rows], self.lines[rows], self.place)
 
 
+class LeftOut:
+    """Counts of the lines under the header that are not rows. Passing over them again changes nothing."""
+
+    def __init__(self) -> None:
+        self._counts: dict[tuple[str, tuple[str, str]], dict[int, int]] = {}  # by the first such line of each batch
+
+    def add(self, what: str, lines: np.ndarray, place: tuple[str, str]) -> None:
+        if len(lines):
+            self._counts.setdefault((what, place), {})[int(lines[0])] = len(lines)
+
+    def notes(self) -> Iterator[str]:
+        for (what, (before, after)), counts in self._counts.items():
+            total = sum(counts.values())
+            counted = f"1 {what}" if total == 1 else f"{total:,} {what}s, the first"
+            yield f"Left out {counted} {before} {min(counts)} of {after}."
+
+
 class Reader:
     """One file of one format. `read` may be called any number of times."""
 
@@ -41,6 +60,10 @@ class Reader:
 
     def read(self) -> Iterator[Batch]:
         raise NotImplementedError
+
+    @cached_property
+    def left_out(self) -> LeftOut:
+        return LeftOut()
 
 
 def check_cell_lengths(batch: Batch) -> None:

@@ -50,7 +50,7 @@ class DataFile:
         encoding = self.reader.encoding
         is_sure = self.source.encoding or encoding.lower().startswith(("utf", "ascii"))
         guess = f"Read {self.source} as {encoding}. If letters with accents come out wrong, name its --encoding."
-        return [guess] * (not is_sure) + list(self._skipped)
+        return [guess] * (not is_sure) + [*self.reader.left_out.notes(), *self._skipped]
 
 
 def _reader(source: Source, wanted: Sequence[str], known: Sequence[str]) -> Reader:

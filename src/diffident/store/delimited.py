@@ -10,7 +10,16 @@ from typing import IO
 import numpy as np
 import polars as pl
 
-from diffident.store.batches import BATCH_BYTES, MOST_TITLE_ROWS, Batch, Reader, check_width, find_header, name_columns
+from diffident.store.batches import (
+    BATCH_BYTES,
+    BLANK_ROW,
+    MOST_TITLE_ROWS,
+    Batch,
+    Reader,
+    check_width,
+    find_header,
+    name_columns,
+)
 from diffident.store.encodings import find_encoding
 from diffident.store.sources import Source
 from diffident.table.cells import MAX_CELL_LENGTH
@@ -175,15 +184,22 @@ class DelimitedReader(TextReader):
             ) from None
 
     def _without_filler(self, batch: Batch) -> Batch:
-        """Drop empty rows, and the header where files were joined end to end."""
-        frame = batch.frame
+        """Drop blank rows, and the header where files were joined end to end."""
+        blanks, headers = self._find_filler(batch.frame)
+        if not len(blanks) + len(headers):
+            return batch
+        self.left_out.add(BLANK_ROW, batch.lines[blanks], batch.place)
+        self.left_out.add("repeated header", batch.lines[headers], batch.place)
+        return batch.take(np.delete(np.arange(batch.frame.height), np.append(blanks, headers)))
+
+    def _find_filler(self, frame: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         if frame.width == 1:
-            return batch.take(np.flatnonzero(frame.to_series().is_not_null().to_numpy()))
+            return np.flatnonzero(frame.to_series().is_null().to_numpy()), np.empty(0, np.intp)
         first = frame.to_series().str.strip_chars(_BLANKS).fill_null("")
         suspects = np.flatnonzero(first.is_in(["", self._header[0].strip()]).to_numpy())
         if not len(suspects):
-            return batch
+            return suspects, suspects
         cells = frame[suspects].select(pl.all().str.strip_chars(_BLANKS).fill_null(""))
         is_header = pl.all_horizontal(pl.nth(at) == name.strip() for at, name in enumerate(self._header))
-        is_filler = cells.select(pl.all_horizontal(pl.all() == "") | is_header).to_series().to_numpy()
-        return batch.take(np.delete(np.arange(frame.height), suspects[is_filler])) if is_filler.any() else batch
+        found = cells.select(blank=pl.all_horizontal(pl.all() == ""), header=is_header)
+        return suspects[found["blank"].to_numpy()], suspects[found["header"].to_numpy()]

@@ -4,11 +4,14 @@ import os
 import shutil
 import sys
 import tempfile
+import weakref
 import zipfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO
+
+from diffident.store.writing import naming_full_disk
 
 STANDARD = "-"  # in place of a path: standard input or output
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
@@ -37,21 +40,24 @@ class Source:
         return "standard input" if str(self.path) == STANDARD else str(self.path)
 
     @cached_property
-    def _copy(self) -> IO[bytes] | None:
+    def _stored(self) -> Path:
         """A pipe is copied to a temporary file, because a table may be read more than once."""
         if str(self.path) != STANDARD and self.path.is_file():
-            return None
-        copy = tempfile.NamedTemporaryFile(prefix="diffident-")  # noqa: SIM115  it lives as long as this source
-        with sys.stdin.buffer if str(self.path) == STANDARD else self.path.open("rb") as pipe:
+            return self.path
+        with (
+            naming_full_disk(f"a copy of {self} in {tempfile.gettempdir()} (set by TMPDIR)"),
+            sys.stdin.buffer if str(self.path) == STANDARD else self.path.open("rb") as pipe,
+            tempfile.NamedTemporaryFile(prefix="diffident-", delete=False) as copy,  # Windows reopens only a closed one
+        ):
+            weakref.finalize(self, Path(copy.name).unlink, missing_ok=True)
             shutil.copyfileobj(pipe, copy)
-        copy.flush()
-        return copy
+        return Path(copy.name)
 
     def open(self) -> IO[bytes]:
         """The table's bytes from the start, decompressed."""
         from xopen import xopen
 
-        path = self.path if self._copy is None else Path(self._copy.name)
+        path = self._stored
         with path.open("rb") as file:
             is_archive = file.read(4) == b"PK\x03\x04"
         if not is_archive:

@@ -1,19 +1,26 @@
 """Writing a table a batch at a time, whole or not at all."""
 
+import datetime
 import itertools
 import os
 import sys
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from decimal import Decimal
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import polars as pl
 
 from diffident.store.batches import Reader
+from diffident.store.extension_types import without_extension
 from diffident.store.sources import COMPRESSED, STANDARD, format_suffix
-from diffident.store.writing import PathLike, check_destination, replacing
+from diffident.store.writing import PathLike, check_destination, naming_full_disk, replacing
+
+if TYPE_CHECKING:
+    from xlsxwriter import Workbook
 
 _UNWRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".json", ".dfd", ".onnx", ".tar")
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_576, 16_384, 32_767
@@ -49,6 +56,7 @@ def write_table(
         file: IO[bytes]
         if os.fspath(path) == STANDARD:
             file, suffix = sys.stdout.buffer, like.piped_as
+            stack.enter_context(naming_full_disk("standard output"))
             stack.callback(file.flush)
         else:
             file = stack.enter_context(replacing(path))
@@ -64,9 +72,9 @@ def write_table(
         if suffix in (".parquet", ".pq"):
             _write_parquet(frames, file)
         elif suffix == ".xlsx":
-            _write_workbook(frames, file, like)
+            _write_workbook(frames, file, path, like)
         elif suffix in (".jsonl", ".ndjson"):
-            for frame in frames:
+            for frame in map(_without_extensions, frames):
                 _check_types(frame, "JSON", lambda dtype: dtype == pl.Binary)
                 file.write(frame.write_ndjson().encode())
         else:
@@ -80,8 +88,14 @@ def _check_types(frame: pl.DataFrame, holder: str, is_unfit: Callable[[pl.DataTy
         raise ValueError(f"The column {unfit[0]!r} has a type that {holder} cannot hold. Write a .parquet file.")
 
 
+def _without_extensions(frame: pl.DataFrame) -> pl.DataFrame:
+    names = [name for name, dtype in frame.schema.items() if isinstance(dtype, pl.Extension)]
+    return frame.with_columns(without_extension(frame[name]) for name in names)
+
+
 def _as_cells(frame: pl.DataFrame) -> pl.DataFrame:
     """The frame in the types that a spreadsheet's cells have."""
+    frame = _without_extensions(frame)
     _check_types(frame, "a cell", lambda dtype: dtype == pl.Binary)
     as_json = (
         pl.when(pl.nth(at).is_not_null())
@@ -134,36 +148,62 @@ def _as_text(cells: pl.Expr) -> pl.Expr:
     return pl.when(_is_formula(cells)).then("'" + cells).otherwise(cells).name.keep()
 
 
-def _write_workbook(frames: Iterator[pl.DataFrame], file: IO[bytes], like: Reader) -> None:
+def _write_workbook(frames: Iterator[pl.DataFrame], file: IO[bytes], path: PathLike, like: Reader) -> None:
     """Text is written as text, so nothing in it is run."""
-    import xlsxwriter
+    from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
 
     options = {"constant_memory": True, "strings_to_formulas": False, "strings_to_urls": False, "remove_timezone": True}
-    with xlsxwriter.Workbook(file, options | {"use_zip64": True}) as book:
-        sheet, row, typed_in = book.add_worksheet(), 0, set(like.names if like.separator else ())
-        styles = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
-        formats: dict[Any, Any] = {dtype: book.add_format({"num_format": style}) for dtype, style in styles.items()}
-        for frame in map(_as_cells, frames):
-            lengths = frame.select(pl.col(pl.String).str.len_chars().max().fill_null(0))
-            is_too_long = any(column[0] > _SHEET_CELL for column in lengths)
-            if row + frame.height >= _SHEET_ROWS or frame.width > _SHEET_COLUMNS or is_too_long:
-                raise ValueError(
-                    f"A sheet holds {_SHEET_ROWS:,} rows, {_SHEET_COLUMNS:,} columns and {_SHEET_CELL:,} characters "
-                    "in a cell, and this table has more. Write a .csv or .parquet file."
-                )
-            if not row:
-                for at, name in enumerate(frame.columns):
-                    sheet.write_string(0, at, name)
-            column_formats = [formats.get(dtype.base_type()) for dtype in frame.dtypes]
-            was_typed_in = [name in typed_in for name in frame.columns]
-            for cells in frame.iter_rows():
-                row += 1
-                for at, cell in enumerate(cells):
-                    value = _as_number(cell) if was_typed_in[at] and cell else cell
-                    if isinstance(value, str) or (isinstance(value, int | float) and not abs(value) < 1e15):
-                        sheet.write_string(row, at, str(value))  # a sheet keeps 15 digits, and has no NaN
-                    elif value is not None:
-                        sheet.write(row, at, value, column_formats[at])
+    with (
+        naming_full_disk(f"{path}, or its parts in {tempfile.gettempdir()} (set by TMPDIR)"),
+        tempfile.TemporaryDirectory(prefix="diffident-", ignore_cleanup_errors=True) as parts,
+    ):
+        # Not `with`, which would still pack up the rows after a failure.
+        book = Workbook(file, options | {"use_zip64": True, "tmpdir": parts})
+        _fill_sheet(book, frames, like)
+        try:
+            book.close()
+        except FileCreateError as error:
+            raise error.args[0] from None  # the OSError
+
+
+def _fill_sheet(book: Workbook, frames: Iterator[pl.DataFrame], like: Reader) -> None:
+    sheet, row, typed_in = book.add_worksheet(), 0, set(like.names if like.separator else ())
+    styles = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
+    formats: dict[Any, Any] = {dtype: book.add_format({"num_format": style}) for dtype, style in styles.items()}
+    for frame in map(_as_cells, frames):
+        lengths = frame.select(pl.col(pl.String).str.len_chars().max().fill_null(0))
+        is_too_long = any(column[0] > _SHEET_CELL for column in lengths)
+        if row + frame.height >= _SHEET_ROWS or frame.width > _SHEET_COLUMNS or is_too_long:
+            raise ValueError(
+                f"A sheet holds {_SHEET_ROWS:,} rows, {_SHEET_COLUMNS:,} columns and {_SHEET_CELL:,} characters "
+                "in a cell, and this table has more. Write a .csv or .parquet file."
+            )
+        if not row:
+            for at, name in enumerate(frame.columns):
+                sheet.write_string(0, at, name)
+        column_formats = [formats.get(dtype.base_type()) for dtype in frame.dtypes]
+        was_typed_in = [name in typed_in for name in frame.columns]
+        for cells in frame.iter_rows():
+            row += 1
+            for at, cell in enumerate(cells):
+                value = _as_number(cell) if was_typed_in[at] and cell else cell
+                if _needs_text(value):
+                    sheet.write_string(row, at, f"{value:f}" if isinstance(value, Decimal) else str(value))
+                elif value is not None:
+                    sheet.write(row, at, value, column_formats[at])
+
+
+def _needs_text(value: object) -> bool:
+    """A sheet keeps 15 digits and has no NaN. Its calendar starts in 1900, and is a day off until that March."""
+    match value:
+        case int() | float():
+            return not abs(value) < 1e15
+        case Decimal():
+            return not abs(value) < 10**15 or Decimal(f"{value:.15g}") != value
+        case datetime.date():
+            return (value.year, value.month) < (1900, 3)
+    return isinstance(value, str)
 
 
 def _as_number(text: str) -> float | str:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
 
-from diffident.store.batches import MOST_TITLE_ROWS, Batch, Reader, find_header, name_columns
+from diffident.store.batches import BLANK_ROW, MOST_TITLE_ROWS, Batch, Reader, find_header, name_columns
 from diffident.store.sources import Source
 from diffident.table.cells import loosely
 from diffident.table.source import quoted
@@ -34,6 +34,7 @@ class WorkbookReader(Reader):
         frame = pl.DataFrame({name: _column(columns[position]) for name, position in positions.items()})
         self.names = frame.columns
         self._batch = Batch(frame, np.array(body) + 1, ("in row", f"sheet {title!r} in {source}"))
+        self.left_out.add(BLANK_ROW, np.setdiff1d(np.arange(header + 1, len(rows)), body) + 1, self._batch.place)
 
     def read(self) -> Iterator[Batch]:
         yield self._batch.take(slice(None))

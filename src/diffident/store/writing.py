@@ -1,5 +1,6 @@
 """Writing a file whole or not at all."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -10,6 +11,25 @@ from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
 PARQUET_PARTS = (".parquet", ".pq", "")  # the suffixes of the files that are read from a folder
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class NoRoomError(OSError):
+    """A full disk or quota, with the place that was being written."""
+
+    def __str__(self) -> str:
+        return f"There is no room to write {self.filename}: {self.strerror}. Free some space, or write somewhere else."
+
+
+@contextmanager
+def naming_full_disk(place: PathLike) -> Iterator[None]:
+    """The error of a failed write does not say which file it was for. The innermost `place` is named."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM or isinstance(error, NoRoomError):
+            raise
+        raise NoRoomError(error.errno, error.strerror, str(place)) from None
 
 
 def check_destination(path: PathLike, *inputs: PathLike) -> None:
@@ -36,13 +56,13 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once it is complete."""
     check_destination(path)
     if Path(path).exists() and not Path(path).is_file():  # a pipe or a device cannot be swapped
-        with open(path, "wb") as stream:
+        with naming_full_disk(path), open(path, "wb") as stream:
             yield stream
         return
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
     try:
-        with open(draft, "xb") as file:
+        with naming_full_disk(path), open(draft, "xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
             yield file
