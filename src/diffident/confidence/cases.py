@@ -1,6 +1,7 @@
 """What a predictor said about some rows, in the forms that evidence reads."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -8,17 +9,19 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
+from diffident.confidence.score_order import FEWEST_ROWS, misplaced_classes
 from diffident.table.cells import as_answer, as_text, factorize_texts, is_number
 from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
 from diffident.table.kinds import CATEGORY, NUMBER, TEXT, find_kinds
-from diffident.table.labels import as_numbers, as_values
+from diffident.table.labels import as_numbers, as_values, is_present
 from diffident.table.source import Table, quoted
 from diffident.table.vocabulary import digest
 
 # What the predictor's answers are.
 CLASSES, LABELS, NUMBERS, OPEN = "classes", "labels", "numbers", "open"
 _MOST_CLASSES = 1000
+_MOST_SCORES_COMPARED = 100_000
 _PLAIN_LABEL = str | int
 
 
@@ -31,25 +34,43 @@ class Said(NamedTuple):
 
     @classmethod
     def of(cls, prediction: Any, scores: Any, n_rows: int) -> Said:
+        names = _column_names(scores)
+        outputs = _column_names(prediction) if names else ()
         if prediction is not None:
             prediction = as_values(prediction, "prediction", n_rows)
-        frame = nw.from_native(scores, eager_only=True, pass_through=True)
-        names = tuple(frame.columns) if isinstance(frame, nw.DataFrame) and len(frame.columns) > 1 else ()
         if scores is not None:
             try:
                 scores = as_values(scores, "scores", n_rows).astype(np.float64).reshape(n_rows, -1)
             except TypeError as error:
                 raise ValueError(f"scores must be numbers: {error}.") from None
-        return cls(prediction, scores, () if names == tuple(range(len(names))) else names)
+        return cls(prediction, scores, names).in_order_of(outputs)
 
     @classmethod
     def join(cls, parts: list[Said]) -> Said:
-        predictions, scores, _ = zip(*parts, strict=True)
-        return cls(np.concatenate(predictions), None if scores[0] is None else np.concatenate(scores))
+        names = parts[0].score_names
+        predictions, scores, _ = zip(*(part.in_order_of(names) for part in parts), strict=True)
+        return cls(np.concatenate(predictions), None if scores[0] is None else np.concatenate(scores), names)
+
+    def in_order_of(self, names: tuple[Any, ...]) -> Said:
+        """With the scores in the order of `names`, if those are the names of their columns."""
+        if self.scores is None or names == self.score_names or set(names) != set(self.score_names):
+            return self
+        return Said(self.prediction, self.scores[:, list(map(self.score_names.index, names))], names)
 
     def take(self, rows: np.ndarray | slice) -> Said:
         prediction, scores = (None if values is None else values[rows] for values in (self.prediction, self.scores))
         return Said(prediction, scores, self.score_names)
+
+
+def _column_names(values: Any) -> tuple[Any, ...]:
+    frame = nw.from_native(values, eager_only=True, pass_through=True)
+    return tuple(frame.columns) if isinstance(frame, nw.DataFrame) and len(frame.columns) > 1 else ()
+
+
+def _chosen_names(said: Said) -> np.ndarray:
+    """The names of the scores' columns, unless they are the numbers that pandas gives to unnamed ones."""
+    is_default = said.score_names == tuple(range(len(said.score_names)))
+    return np.array(() if is_default else said.score_names, object)
 
 
 @lru_cache(maxsize=4096, typed=True)
@@ -83,6 +104,8 @@ class Answers:
     n_scores: int
     classes: np.ndarray  # digests; the first `n_scores` own the columns of per-class scores
     encoder: Encoder  # of the answers as columns of a table
+    score_names: list[str] = field(default_factory=list)  # if the scores came as a frame
+    watches_order: bool = False  # whether the scores' columns agreed with the answers in `fit`
 
     @classmethod
     def fit(cls, y: np.ndarray, said: Said, classes: Any, wants_numbers: bool) -> Answers:
@@ -92,9 +115,9 @@ class Answers:
         n_outputs, n_scores = columns.shape[1], 0 if said.scores is None else said.scores.shape[1]
         kind, known = _kind_of(y, columns, classes is not None, wants_numbers), np.empty(0, np.int64)
         if kind == CLASSES:
-            names = np.array(said.score_names, object)
-            if classes is None and len(names) and np.isin(_digests(prediction)[1], _digests(names)[1]).all():
-                classes = names
+            if classes is None and len(names := _chosen_names(said)):
+                answered = _digests(prediction[is_present(prediction)])[1]
+                classes = names if np.isin(answered, _digests(names)[1]).all() else None
             known = _class_digests(y, prediction, n_scores, classes)
         table = Table(columns)
         kinds = [NUMBER if kind in (NUMBERS, LABELS) else CATEGORY] * n_outputs
@@ -102,6 +125,18 @@ class Answers:
             kinds = [TEXT if found == TEXT else NUMBER if found == NUMBER else CATEGORY for found in find_kinds(table)]
         answers = cls(kind, n_outputs, n_scores, known, Encoder.fit_encode(table, kinds)[0])
         answers.check(said)
+        answers.score_names = list(map(str, said.score_names))
+        if kind == CLASSES and n_scores > 1:
+            disorder = answers._disorder(said)
+            if disorder and classes is None:
+                raise ValueError(
+                    f"The columns of scores= do not seem to be the classes in sorted order: {disorder}. Give their "
+                    "order with classes=, or pass a frame with columns named after the classes. If a lower score "
+                    "is surer, negate the scores."
+                )
+            if disorder:
+                _warn_of_order(disorder)
+            answers.watches_order = not disorder
         return answers
 
     def codes(self, labels: np.ndarray) -> np.ndarray:
@@ -136,13 +171,45 @@ class Answers:
         n_scores = 0 if said.scores is None else said.scores.shape[1]
         if self.n_scores and n_scores != self.n_scores:
             raise ValueError(f"scores= has {n_scores} columns, but the module was fitted with {self.n_scores}.")
-        if said.score_names and self.n_scores and self.kind == CLASSES:
-            codes = self.codes(np.array(said.score_names, object))
-            if sorted(codes) == list(range(n_scores)) != codes.tolist():
+        if said.score_names and self.n_scores:
+            self._check_names(said)
+        if self.watches_order and len(said.prediction) >= FEWEST_ROWS and (disorder := self._disorder(said)):
+            _warn_of_order(disorder)  # not refused: one may ask what other answers would have risked
+
+    def _check_names(self, said: Said) -> None:
+        if (names := list(map(str, said.score_names))) == self.score_names:
+            return
+        if sorted(names) == sorted(self.score_names):
+            raise ValueError(
+                "The columns of scores= are in another order than in fit. "
+                f"Put them in this one: {quoted(self.score_names, 30)}."
+            )
+        if self.kind == CLASSES and len(chosen := _chosen_names(said)):
+            codes = self.codes(chosen)
+            if sorted(codes) == list(range(self.n_scores)) != codes.tolist():
                 raise ValueError(
                     "The columns of scores= are named after the classes, but the module reads them in another "
                     f"order. Put them in this one: {quoted([said.score_names[at] for at in np.argsort(codes)], 30)}."
                 )
+
+    def _disorder(self, said: Said) -> str:
+        """In words, how the scores' columns plainly disagree with the answers; empty if they do not."""
+        assert said.prediction is not None
+        assert said.scores is not None
+        step = said.scores.size // _MOST_SCORES_COMPARED + 1
+        answers = said.prediction.ravel()[::step]
+        codes = self.codes(answers)
+        for code, column in misplaced_classes(codes, said.scores[::step]).items():
+            answer = as_text(answers[np.argmax(codes == code)])[:60]
+            return (
+                f"where the answer is {answer!r}, the top score is in column {column} and not {code} (counting from 0)"
+            )
+        return ""
+
+
+def _warn_of_order(disorder: str) -> None:
+    message = f"The columns of scores= do not seem to be in the order of the classes: {disorder}."
+    warnings.warn(f"{message} Check their order, or the expected errors will be wrong.", stacklevel=2)
 
 
 def _kind_of(y: np.ndarray, answers: np.ndarray, has_classes: bool, wants_numbers: bool) -> str:
@@ -162,11 +229,16 @@ def _kind_of(y: np.ndarray, answers: np.ndarray, has_classes: bool, wants_number
     return NUMBERS if numeric and all(value == value for value in sample) else OPEN
 
 
+def _digests_in_order(labels: np.ndarray) -> list[int]:
+    codes, digests = _digests(labels)
+    return list(dict.fromkeys(digests[codes].tolist()))
+
+
 def _class_digests(y: np.ndarray, prediction: np.ndarray, n_scores: int, classes: Any) -> np.ndarray:
     """The scores' classes in their order, then any other labels in `y`."""
     if classes is None and n_scores > 1:
         seen = sorted(
-            {*y.ravel().tolist(), *prediction.ravel().tolist()},
+            {*y.ravel().tolist(), *prediction[is_present(prediction)].ravel().tolist()},
             key=lambda c: (isinstance(c, str), c if is_number(c) else str(c)),
         )
         is_index = all(is_number(label) and label in range(n_scores) for label in seen)
@@ -176,7 +248,7 @@ def _class_digests(y: np.ndarray, prediction: np.ndarray, n_scores: int, classes
                 "Say which class each column is for with classes=, such as classes=model.classes_."
             )
         classes = list(range(n_scores)) if is_index else seen
-    given = [] if classes is None else _digests(as_values(classes, "classes"))[1].tolist()
+    given = [] if classes is None else _digests_in_order(as_values(classes, "classes"))
     if n_scores > 1 and len(given) != n_scores:
         raise ValueError(f"scores has {n_scores} columns, but classes= names {len(given)} distinct classes.")
     return np.array(list(dict.fromkeys(given + _digests(y)[1].tolist())), np.int64)

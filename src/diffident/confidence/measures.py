@@ -1,5 +1,6 @@
 """The errors that a module can learn: the four methods of Schmidhuber (1991), or the user's own."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from diffident.table.cells import as_answer, factorize_texts
 from diffident.table.labels import as_numbers
 
 ERRORS = ("failure", "absolute", "squared", "half_squared")
+_MOST_COMPARED = 2000
 
 
 @dataclass
@@ -50,10 +52,14 @@ class Measure:
             each = _call(self.error, y, prediction)
             return each if self.per_output else each.sum(axis=1, keepdims=True)
         if y.size != prediction.size:
-            raise ValueError(f"y has shape {y.shape} and prediction has shape {prediction.shape}; they must match.")
+            hint = " Probabilities go in scores=." if prediction.size > y.size and not self.is_for_amounts else ""
+            raise ValueError(
+                f"y has shape {y.shape} and prediction has shape {prediction.shape}; they must match.{hint}"
+            )
         y, prediction = y.reshape(len(y), -1), prediction.reshape(len(y), -1)
         if self.error == "failure" and not self.tolerance:
             wrong = differ(y, prediction)
+            _refuse_fractions(y, prediction, wrong)
             return np.asarray(wrong if self.per_output else wrong.any(axis=1, keepdims=True), np.float64)
         return self.of_differences(as_numbers(y, "y") - as_numbers(prediction, "prediction"))
 
@@ -72,6 +78,37 @@ def differ(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
     (y_codes, y_texts), (codes, texts) = factorize_texts(y.ravel()), factorize_texts(prediction.ravel())
     truths, answers = (np.array(list(map(as_answer, some)), dtype=object) for some in (y_texts, texts))
     return (truths[y_codes] != answers[codes]).reshape(y.shape)
+
+
+def _refuse_fractions(y: np.ndarray, prediction: np.ndarray, wrong: np.ndarray) -> None:
+    """Probabilities or amounts cannot be answers where no truth is a fraction. A stray one is merely wrong."""
+    if prediction.dtype.kind in "biu":
+        return
+    step = len(y) // _MOST_COMPARED + 1
+    fractions = _fractions(prediction[::step][wrong[::step]])
+    if len(set(fractions)) < 3 or len(fractions) < 0.02 * wrong[::step].size or _fractions(y[::step].ravel()):
+        return
+    if all(0 < fraction < 1 for fraction in fractions):
+        raise ValueError(
+            f"The answers, such as {fractions[0]:.6g}, look like probabilities, but the truths are classes. Give the "
+            "predicted class as prediction= (--prediction), and the probability as scores= (--score)."
+        )
+    raise ValueError(
+        f"The answers, such as {fractions[0]:.6g}, are fractions and no truth is, so they can never be right. For "
+        "classes, give the predicted class as prediction= (--prediction) and these as scores= (--score). For "
+        "amounts, say how far off is still right with tolerance= (--task regression, --tolerance)."
+    )
+
+
+def _fractions(values: np.ndarray) -> list[float]:
+    """The values that are, or spell, numbers with a fractional part."""
+    codes, texts = factorize_texts(values)
+    numbers = np.zeros(len(texts))
+    for at, text in enumerate(texts):
+        with contextlib.suppress(ValueError):
+            numbers[at] = float(text)
+    is_fraction = np.isfinite(numbers) & (numbers != np.floor(numbers))
+    return numbers[codes[is_fraction[codes]]].tolist()
 
 
 def _call(function: Callable[[Any, Any], Any], y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
