@@ -131,6 +131,7 @@ class CrossFitter:
         def finish() -> Fitted:
             final = map_threads(grow, [(at, np.arange(len(x))) for at in each_output], self.n_jobs)
             trees = Trees.from_boosters(final, sparse_columns)
+            trees.round_thresholds(x)
             trees.compile()
             return Fitted(trees, calibration)
 

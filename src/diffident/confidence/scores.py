@@ -8,6 +8,7 @@ import numpy as np
 from diffident.compiled import kernel
 from diffident.confidence.cases import CLASSES, LABELS, Cases
 from diffident.differential.elementary import exp, largest, log
+from diffident.table.rounding import rounded
 
 LEAST_LOG = -700.0
 _LOG_OF_TINIEST = math.log(1e-300)
@@ -137,7 +138,7 @@ class ScoreReader:
     floor: float  # stands in for a probability of exactly 0
     center: float
     scale: float
-    if_missing: float  # the least sure score seen
+    if_missing: float  # a little below the least sure score seen
     per_output: bool
 
     @classmethod
@@ -150,7 +151,12 @@ class ScoreReader:
         floor = max(float(inner[inner > 0].min(initial=0.02)) / 2, 1e-300)
         low, center, high = np.quantile(finite, [0.1, 0.5, 0.9])
         scale = float(high - low) / 5 or float(finite.std()) or 1.0
-        return cls(is_probability, floor, float(center), scale, float(finite.min()), per_output)
+        least = float(finite.min())
+        floor, least = rounded(
+            [floor, least], [floor / 4, least / 4 if is_probability else scale / 4], np.floor
+        ).tolist()
+        center, scale = rounded([center, scale], scale / 8).tolist()
+        return cls(is_probability, floor, center, scale, least, per_output)
 
     def _logs(self, scores: np.ndarray) -> np.ndarray:
         scores = scores if scores.flags.carray else scores.copy()

@@ -8,9 +8,11 @@ import numpy as np
 
 from diffident.compiled import kernel
 from diffident.table.inputs import Inputs
+from diffident.table.rounding import rounded
 
 _MOST_SPARSE_COLUMNS = 100
 _BLOCK = 256
+_ROWS_PASSED = 2  # at most, by a threshold on its way to a round number
 
 
 @kernel
@@ -131,6 +133,19 @@ class Trees:
         columns, values, jumps = np.array(nodes).T
         arrays = np.array(roots, np.int32), np.array(outputs, np.int32), columns.astype(np.int32)
         return cls(sparse_columns, n_outputs, *arrays, values.astype(np.float32), jumps.astype(np.uint8))
+
+    def round_thresholds(self, x: np.ndarray) -> None:
+        """LightGBM splits halfway between two rows of `x`, which gives both away where they are close."""
+        is_split = self.jumps > 0
+        for column in np.unique(self.columns[is_split]).tolist():
+            nodes, ordered = np.flatnonzero(is_split & (self.columns == column)), np.sort(x[:, column])
+            n_below = ordered.searchsorted(self.values[nodes], side="right")
+            low, high = (
+                ordered.take(at, mode="clip").astype(np.float64)
+                for at in (n_below - 1 - _ROWS_PASSED, n_below + _ROWS_PASSED)
+            )
+            moved = rounded((low + high) / 2, (high - low) / 2).astype(np.float32)
+            self.values[nodes] = np.where(moved < high, moved, self.values[nodes])
 
     def compile(self) -> None:
         """Have both kernels cached now, so that the first prediction does not wait for one."""

@@ -9,6 +9,7 @@ from diffident.differential.network import Network
 from diffident.differential.polynomial import Polynomial
 from diffident.differential.task import Task
 from diffident.table.prototypes import class_prototypes, squared_distances
+from diffident.table.rounding import rounded
 
 DISCRIMINATORS = ("linear", "logistic", "polynomial", "rbf", "mlp")
 Size = int | tuple[int, ...]
@@ -90,8 +91,17 @@ def place_knots(columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if len(ends) > n_knots:
             ranks = np.cumsum(np.sqrt(ends - np.append(-1, ends[:-1])))
             ends = ends[np.unique(np.searchsorted(ranks, shares * ranks[-1]))]
-        knots[column, : len(ends)] = values[ends]
+        knots[column, : len(ends)] = _rounded_knots(values[ends].astype(np.float64))
     return knots
+
+
+def _rounded_knots(knots: np.ndarray) -> np.ndarray:
+    """Each moves by a little of the way to its nearer neighbour, and the two ends move outwards."""
+    gaps = np.minimum(np.diff(knots, prepend=-np.inf, append=np.inf), 1.0)
+    steps = np.minimum(gaps[:-1], gaps[1:]) / 8
+    moved = rounded(knots, steps)
+    moved[0], moved[-1] = rounded(knots[0], steps[0], np.floor), rounded(knots[-1], steps[-1], np.ceil)
+    return moved
 
 
 def _start_rbf(task: Task, per_class: int, rows: np.ndarray, rng: np.random.Generator) -> Network:

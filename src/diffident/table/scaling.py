@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from diffident.compiled import kernel
+from diffident.table.rounding import rounded
 
 # Values keep their spacing up to this many scales from the centre, and are compressed beyond.
 LINEAR_RANGE = 3.0
@@ -96,7 +97,7 @@ class Scaler:
         many_valued = np.flatnonzero(varies & ~two_valued)
         is_read = varies | keep_constant | (has_gaps & np.isfinite(lowest))
         columns = np.concatenate([many_valued, np.flatnonzero(is_read & two_valued)])
-        centers, scales = low + mean * width, spread * width
+        centers, scales = rounded([low + mean * width, spread * width], spread * width / 32)
         with np.errstate(over="ignore"):
             has_wild = np.maximum(highest - centers, centers - lowest) >= FARTHEST * scales
         gaps = np.flatnonzero((has_gaps | has_wild)[columns])
