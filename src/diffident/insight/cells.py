@@ -18,7 +18,7 @@ from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
 from diffident.table.source import Table
 from diffident.table.text import texts_per_term
-from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, Vocabulary
+from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, Vocabulary, is_secret
 
 _MOST_SPARSE_COLUMNS = 200
 _LONGEST_TEXT = 60
@@ -129,7 +129,8 @@ class Cells:
             if kind in (CATEGORY, TEXT):
                 counts = _count_texts(values[0], values[1])
                 common = heapq.nsmallest(n_texts, counts, key=lambda text: (-counts[text], text))
-                texts.append([t for t in common if counts[t] >= MIN_ROWS_AS_TEXT and len(t) <= _LONGEST_TEXT])
+                common = [text for text in common if counts[text] >= MIN_ROWS_AS_TEXT and len(text) <= _LONGEST_TEXT]
+                texts.append([text for text in common if not is_secret(text)])
         places = np.argsort(order := _read_order(layout))[np.searchsorted(np.sort(order), columns)]
         return cls(places, np.array(list(map(len, cuts)), int), np.concatenate([[], *cuts]), texts)
 
@@ -190,7 +191,7 @@ def cell_effects(members: sparse.csr_array, values: np.ndarray, ridge: float) ->
 
 def _count_texts(codes: np.ndarray, texts: list[str] | Corpus) -> dict[str, int]:
     if isinstance(texts, Corpus):  # copies of a text count once, so that none alone can put its words in a model file
-        counts = texts_per_term(term_counts(texts.codes, texts.starts, len(texts.words))).tolist()
+        counts = texts_per_term(term_counts(texts.public_codes, texts.starts, len(texts.words))).tolist()
         return {word: count for word, count in zip(texts.words, counts, strict=True) if word[0].isalnum()}
     return dict(zip(texts, np.bincount(codes, minlength=len(texts)).tolist(), strict=True))
 

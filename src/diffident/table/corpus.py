@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from diffident.table.cells import factorize
+from diffident.table.secrets import SECRET_DIGITS_IN_TEXT, may_be_secret, secret_spans
 
 # Punctuation, symbols, emoji, kana and ideographs stand alone; all else runs together as a word.
 # `\w` would not do: it cuts Indic and Thai words at every vowel sign.
@@ -21,6 +22,17 @@ _pieces = CountVectorizer(analyzer="char_wb", ngram_range=(2, 4), lowercase=Fals
 
 def tokens(text: str) -> list[str]:
     return _TOKEN.findall(text.casefold())
+
+
+def secret_tokens(text: str) -> list[int]:
+    """The positions among `tokens(text)` of those that have part of a secret in them."""
+    text = text.casefold()
+    if not (spans := list(secret_spans(text, SECRET_DIGITS_IN_TEXT))):
+        return []
+    is_secret = bytearray(len(text))
+    for start, end in spans:
+        is_secret[start:end] = b"\1" * (end - start)
+    return [at for at, token in enumerate(_TOKEN.finditer(text)) if 1 in is_secret[token.start() : token.end()]]
 
 
 def _flattened(lists: Iterable[list[str]]) -> tuple[np.ndarray, list[str], np.ndarray]:
@@ -57,13 +69,36 @@ class Corpus:
         chunks, spellings, starts = _flattened(text.casefold().split() for text in texts)
         codes, self.words, firsts = _flattened(map(_TOKEN.findall, spellings))
         self.codes, ends = _runs(codes, firsts, chunks)
-        self.starts = ends[starts]
+        self.starts, self._texts = ends[starts], texts
 
     def take(self, texts: np.ndarray) -> Corpus:
         """Some of the texts. They keep the whole list of words, and share the work of cutting those into pieces."""
         part = Corpus([])
         (part.codes, part.starts), part.words, part._whole = _runs(self.codes, self.starts, texts), self.words, self
+        part._texts = [self._texts[at] for at in texts.tolist()]
         return part
+
+    @cached_property
+    def public_codes(self) -> np.ndarray:
+        """`codes`, with -1 for the words of a secret. Were they counted, their pairs and pieces would spell it out."""
+        is_suspect = np.fromiter(map(bool, map(may_be_secret, self.words)), bool, len(self.words))
+        suspects = np.unique(self.starts.searchsorted(np.flatnonzero(is_suspect[self.codes]), side="right") - 1)
+        secret = [
+            start + at
+            for text, start in zip(suspects.tolist(), self.starts[suspects].tolist(), strict=True)
+            for at in secret_tokens(self._texts[text])
+        ]
+        codes = self.codes.copy()
+        codes[secret] = -1
+        return codes
+
+    @property
+    def public_phrase_codes(self) -> np.ndarray:
+        """The codes of `phrases`, with -1 for the words of a secret and for their pairs."""
+        if not (is_secret := self.public_codes < 0).any():
+            return self.phrases[0]
+        lefts, rights = np.insert(is_secret, self.starts[:-1], False), np.insert(is_secret, self.starts[1:], False)
+        return np.where(np.column_stack([rights, lefts | rights]).ravel(), -1, self.phrases[0])
 
     @cached_property
     def phrases(self) -> tuple[np.ndarray, np.ndarray, Phrases]:
@@ -86,8 +121,9 @@ class Corpus:
         """Those of each distinct word."""
         return self._whole.pieces if self._whole else _flattened(map(_pieces, self.words))
 
-    def piece_counts(self, codes: np.ndarray, n_pieces: int) -> sparse.csr_array:
-        return term_counts(self.codes, self.starts, len(self.words)) @ term_counts(codes, self.pieces[2], n_pieces)
+    def piece_counts(self, codes: np.ndarray, n_pieces: int, *, public_only: bool = False) -> sparse.csr_array:
+        words = term_counts(self.public_codes if public_only else self.codes, self.starts, len(self.words))
+        return words @ term_counts(codes, self.pieces[2], n_pieces)
 
 
 class Phrases(Sequence[str]):

@@ -16,6 +16,8 @@ _DATE_OR_BAND = re.compile(
 )
 _LONGEST_BAND = 25
 
+may_be_secret = re.compile(r"[@\d]").search  # spares most texts the full search
+
 
 def secret_spans(text: str, fewest_digits: int) -> Iterator[tuple[int, int]]:
     """Digits count across separators. A date, a span of years, a round amount and a band such as 50000-74999 do not."""
@@ -31,4 +33,4 @@ def secret_spans(text: str, fewest_digits: int) -> Iterator[tuple[int, int]]:
 
 def is_secret(text: str) -> bool:
     """Whether a category or a label has an e-mail address or a long run of digits in it."""
-    return any(secret_spans(text, _SECRET_DIGITS))
+    return may_be_secret(text) is not None and any(secret_spans(text, _SECRET_DIGITS))

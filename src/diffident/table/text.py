@@ -1,17 +1,21 @@
 """Free text as TF-IDF over words, word pairs and pieces of words, in any script."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from diffident.compiled import kernel
 from diffident.table.corpus import Corpus, Phrases, term_counts
-from diffident.table.vocabulary import Vocabulary
+from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, Vocabulary, digest
 
 _LONG = 200  # words in a mean text
 MAX_TERMS = 50_000  # of words with word pairs, and again of pieces
+_MOST_BUCKETS = 64
+_MOST_IN_BUCKETS = 256  # more rare words than this only blur each other
+_RARE_SHARE = 0.1  # of all occurrences; below it the common words are enough
 
 
 def _summed(counts: sparse.csr_array) -> sparse.csr_array:
@@ -40,30 +44,51 @@ def texts_per_term(counts: sparse.csr_array) -> np.ndarray:
 
 @dataclass
 class Terms:
-    """One family of terms, with their inverse document frequencies."""
+    """One family of terms, with their inverse document frequencies.
+
+    In a few dozen texts most words are rare. All words outside the vocabulary then share a few buckets by hash,
+    so few that a wrong guess often meets a bucket in use. Pairs and pieces get none: together, the many buckets
+    of one word would confirm it.
+    """
 
     vocabulary: Vocabulary
     idf: np.ndarray
+    n_buckets: int = 0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.n_buckets <= _MOST_BUCKETS:
+            raise ValueError("The number of buckets for rare words is impossible: the model is damaged.")
 
     @classmethod
-    def fit(cls, counts: sparse.csr_array, terms: Sequence[str], most: int) -> Terms:
-        n_texts = texts_per_term(counts)
+    def fit(cls, n_texts: np.ndarray, n_all_texts: int, terms: Sequence[str], most: int) -> Terms:
         vocabulary, kept = Vocabulary.fit(terms, n_texts, most)
-        idf = 1 + np.log((1 + counts.shape[0]) / (1 + n_texts[kept]))
+        idf = 1 + np.log((1 + n_all_texts) / (1 + n_texts[kept]))
         return cls(vocabulary, idf.astype(np.float16).astype(np.float32))
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """One for each term, then for each bucket that of the rarest term."""
+        return np.append(self.idf, np.full(self.n_buckets, self.idf.max(initial=1), np.float32))
 
     @classmethod
     def empty(cls) -> Terms:
         return cls(Vocabulary.empty(), np.empty(0, np.float32))
 
     def weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
-        """`counts` has a column per known term."""
+        """`counts` has a column per known term and bucket."""
         counts = _summed(counts)
-        counts.data = (1 + np.log(counts.data)) * self.idf[counts.indices]
+        counts.data = (1 + np.log(counts.data)) * self.weights[counts.indices]
         sizes = np.diff(counts.indptr)
         squares = np.add.reduceat(np.square(counts.data, dtype=np.float64), counts.indptr[:-1][sizes > 0])
         counts.data /= np.repeat(np.sqrt(squares), sizes[sizes > 0])
         return counts
+
+
+def _count_buckets(n_texts: np.ndarray) -> int:
+    """From the number of texts that have each word."""
+    rare = n_texts[(n_texts > 0) & (n_texts < MIN_ROWS_AS_TEXT)]
+    is_needed = rare.sum() > _RARE_SHARE * n_texts.sum() and len(rare) <= _MOST_IN_BUCKETS
+    return min(2 * len(rare), _MOST_BUCKETS) if is_needed else 0
 
 
 @dataclass
@@ -73,15 +98,20 @@ class TextEncoder:
 
     @classmethod
     def fit(cls, corpus: Corpus, most_terms: int) -> TextEncoder:
-        most, (codes, starts, terms) = min(most_terms // 2, MAX_TERMS), corpus.phrases
-        phrases = Terms.fit(term_counts(codes, starts, len(terms)), terms, most)
+        most, (_, starts, terms) = min(most_terms // 2, MAX_TERMS), corpus.phrases
+        n_texts = texts_per_term(term_counts(corpus.public_phrase_codes, starts, len(terms)))
+        phrases = Terms.fit(n_texts, len(starts) - 1, terms, most)
+        if np.all(corpus.public_codes >= 0):  # or the buckets would learn from a secret's words too
+            room = most - len(phrases.idf)
+            phrases = replace(phrases, n_buckets=min(_count_buckets(n_texts[: terms.n_words]), room))
         encoder = cls(phrases, Terms.empty())
         # Pieces stand in for words that are missing or unknown. Long texts of known words lack none,
         # and their pieces would be most of the work.
         n_unknown, n_words = encoder.count_unknown_words(corpus)
         if n_words.mean() < _LONG or n_unknown.sum() > 0.2 * n_words.sum():
             codes, pieces, _ = corpus.pieces
-            encoder.pieces = Terms.fit(corpus.piece_counts(codes, len(pieces)), pieces, most)
+            n_texts = texts_per_term(corpus.piece_counts(codes, len(pieces), public_only=True))
+            encoder.pieces = Terms.fit(n_texts, len(starts) - 1, pieces, most)
         return encoder
 
     def encode(self, corpus: Corpus) -> sparse.csr_array:
@@ -89,8 +119,11 @@ class TextEncoder:
         known, maybe = self.phrases.vocabulary, self._pairs_maybe_known(terms)
         positions = np.full(len(terms) + 1, -1)
         positions[: terms.n_words] = known.positions(corpus.words)
+        if n_buckets := self.phrases.n_buckets:
+            unknown = np.flatnonzero(positions[: terms.n_words] < 0).tolist()
+            positions[unknown] = [len(known) + digest(corpus.words[at]) % n_buckets for at in unknown]
         positions[terms.n_words + maybe] = known.positions(terms.pairs(maybe))
-        phrases = self.phrases.weigh(term_counts(positions[codes], starts, len(known)))
+        phrases = self.phrases.weigh(term_counts(positions[codes], starts, len(self.phrases.weights)))
         if not len(known := self.pieces.vocabulary):
             return phrases
         codes, pieces, _ = corpus.pieces
@@ -115,4 +148,4 @@ class TextEncoder:
 
     @property
     def width(self) -> int:
-        return len(self.phrases.idf) + len(self.pieces.idf)
+        return len(self.phrases.weights) + len(self.pieces.weights)

@@ -1,4 +1,4 @@
-"""The categories or terms that a model knows, without the text of those that few rows had."""
+"""The categories or terms that a model knows. It keeps nothing of those that few rows had, or of secrets."""
 
 import hashlib
 from collections.abc import Sequence
@@ -10,9 +10,7 @@ import numpy as np
 from diffident.table.cells import MISSING_WORDS, loose_index, loosely
 from diffident.table.secrets import is_secret as is_secret
 
-MIN_ROWS_AS_TEXT = 5
-# Rare entries are worth a place only where they make up this share of all occurrences.
-_RARE_SHARE = 0.1
+MIN_ROWS_AS_TEXT = 5  # or as a digest, which would confirm a guess
 
 
 def digest(text: str) -> int:
@@ -34,26 +32,22 @@ def merge_slips(texts: Sequence[str], n_rows: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Vocabulary:
-    """Common entries as text, then rare ones as digests."""
+    """Entries, the commonest first."""
 
     texts: list[str]
-    digests: np.ndarray
+    digests: np.ndarray  # of further, rare entries; only files of format 1 have any
 
     @classmethod
     def fit(cls, texts: Sequence[str], n_rows: np.ndarray, most: int) -> tuple[Vocabulary, np.ndarray]:
         """Keep the commonest of `texts`, each seen in `n_rows` rows. Also return their positions."""
         fewest = MIN_ROWS_AS_TEXT
-        while fewest > 1 and n_rows[n_rows < fewest].sum() > _RARE_SHARE * n_rows.sum():
-            fewest -= 1
         if 0 < most < len(n_rows):
             fewest = max(fewest, np.partition(n_rows, -most)[-most])  # spares sorting what will not be kept
         # Ties go by spelling, so that the order of rows does not shape the model.
         spelt = {at: texts[at] for at in np.flatnonzero(n_rows >= fewest).tolist()}
-        ranked = sorted(spelt, key=spelt.__getitem__)
+        ranked = sorted((at for at, text in spelt.items() if not is_secret(text)), key=spelt.__getitem__)
         kept = np.array(ranked, np.int64)[np.argsort(-n_rows[ranked], kind="stable")][:most]
-        common = n_rows[kept] >= MIN_ROWS_AS_TEXT
-        digests = np.array([digest(spelt[at]) for at in kept[~common].tolist()], np.int64)
-        return cls([spelt[at] for at in kept[common].tolist()], digests), kept
+        return cls([spelt[at] for at in kept.tolist()], np.empty(0, np.int64)), kept
 
     @classmethod
     def empty(cls) -> Vocabulary:

@@ -58,6 +58,18 @@ def positions(spans: Spans, texts: Sequence[str], rare: np.ndarray) -> Value:
     return found.graph.either(missed.size() > 0, among_rare, [found])[0]
 
 
+def with_buckets(spans: Spans, found: Value, is_missed: Value, first: int, n_buckets: int) -> Value:
+    """`found`, with each missed span in the bucket of its digest. The buckets' positions start at `first`."""
+    missed = found.graph.range(found.size())[is_missed]
+
+    def in_buckets() -> list[Value]:
+        _, firsts, codes, _ = pick(keys(spans), missed).unique()
+        buckets = digests(spans.take(pick(missed, firsts))) % n_buckets
+        return [found.scatter(missed, pick(buckets, codes) + first)]
+
+    return found.graph.either(missed.size() > 0, in_buckets, [found])[0]
+
+
 def _utf8(spans: Spans) -> tuple[Value, Value]:
     """The bytes of the spans, and the owner of each."""
     codes, owners, _ = spans.unroll()

@@ -53,18 +53,22 @@ class Words(NamedTuple):
             hashing.positions(spans, terms.vocabulary.texts, terms.vocabulary.digests)
             for spans, terms in [(self.phrases, encoder.phrases), (self.pieces, encoder.pieces)]
         )
-        blocks = [self._weigh(encoder.phrases, phrases, self.phrase_rows)]
+        columns = phrases
+        if n_buckets := encoder.phrases.n_buckets:
+            is_missed = (phrases < 0) & (phrases.graph.range(phrases.size()) < self.n_words)
+            columns = hashing.with_buckets(self.phrases, phrases, is_missed, len(encoder.phrases.idf), n_buckets)
+        blocks = [self._weigh(encoder.phrases, columns, self.phrase_rows)]
         blocks.append(self._weigh(encoder.pieces, pieces, self.piece_rows))
         rows = self.phrase_rows[: self.n_words]
         return blocks, count_by(rows[phrases[: self.n_words] < 0], self.n_rows), count_by(rows, self.n_rows)
 
     def _weigh(self, terms: Terms, found: Value, rows: Value) -> Entries:
         """TF-IDF with each row of unit length, rounded where Python's is."""
-        width = max(len(terms.idf), 1)
+        width = max(n_columns := len(terms.weights), 1)
         cells = (rows * width + found)[found >= 0].sorted()[0]  # quicker than `unique`
         cells, counts = sum_runs(cells, cells.graph.full(1, cells.size()))
         rows, columns = cells // width, cells % width
-        idf = cells.graph.compact(np.append(terms.idf, np.float32(0)), columns).astype(np.float32)
+        idf = cells.graph.compact(np.append(terms.weights, np.float32(0)), columns).astype(np.float32)
         weights = (1 + counts.astype(float).log().astype(np.float32)) * idf
         lengths = sum_by(rows, (weights * weights).astype(float), self.n_rows).sqrt()
-        return Entries(rows, columns, (weights.astype(float) / pick(lengths, rows)).astype(np.float32), len(terms.idf))
+        return Entries(rows, columns, (weights.astype(float) / pick(lengths, rows)).astype(np.float32), n_columns)
