@@ -113,12 +113,11 @@ class Answers:
         assert prediction is not None
         columns = prediction.reshape(len(prediction), -1)
         n_outputs, n_scores = columns.shape[1], 0 if said.scores is None else said.scores.shape[1]
-        kind, known = _kind_of(y, columns, classes is not None, wants_numbers), np.empty(0, np.int64)
-        if kind == CLASSES:
-            if classes is None and len(names := _chosen_names(said)):
-                answered = _digests(prediction[is_present(prediction)])[1]
-                classes = names if np.isin(answered, _digests(names)[1]).all() else None
-            known = _class_digests(y, prediction, n_scores, classes)
+        if classes is None and len(names := _chosen_names(said)):
+            answered = _digests(prediction[is_present(prediction)])[1]
+            classes = names if np.isin(answered, _digests(names)[1]).all() else None
+        kind = _kind_of(y, columns, classes is not None, n_scores, wants_numbers)
+        known = _class_digests(y, prediction, n_scores, classes) if kind == CLASSES else np.empty(0, np.int64)
         table = Table(columns)
         kinds = [NUMBER if kind in (NUMBERS, LABELS) else CATEGORY] * n_outputs
         if kind == OPEN:
@@ -212,7 +211,7 @@ def _warn_of_order(disorder: str) -> None:
     warnings.warn(f"{message} Check their order, or the expected errors will be wrong.", stacklevel=2)
 
 
-def _kind_of(y: np.ndarray, answers: np.ndarray, has_classes: bool, wants_numbers: bool) -> str:
+def _kind_of(y: np.ndarray, answers: np.ndarray, has_classes: bool, n_scores: int, wants_numbers: bool) -> str:
     if y.size != answers.size:
         return OPEN
     sample = np.concatenate([y.ravel()[:2000].astype(object), answers.ravel()[:2000].astype(object)])
@@ -224,7 +223,11 @@ def _kind_of(y: np.ndarray, answers: np.ndarray, has_classes: bool, wants_number
     if answers.shape[1] == 1:
         n_distinct = len(factorize_texts(y.ravel())[1])
         whole = not numeric or all(value != value or float(value).is_integer() for value in sample)
-        if has_classes or (whole and n_distinct <= min(_MOST_CLASSES, max(len(y) / 4, 10))):
+        if (
+            has_classes
+            or n_distinct == n_scores > 1
+            or (whole and n_distinct <= min(_MOST_CLASSES, max(len(y) / 4, 10)))
+        ):
             return CLASSES
     return NUMBERS if numeric and all(value == value for value in sample) else OPEN
 

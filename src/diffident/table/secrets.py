@@ -9,12 +9,11 @@ SECRET_DIGITS_IN_TEXT = 6  # among words, six digits are more often a passcode
 
 _ADDRESS = re.compile(r"(?<![\w.+%'-])[\w.+%'-]++@[\w-]++(?:\.[\w-]++)+")
 _DIGITS = re.compile(r"\d(?:[\s()./-]{0,3}+\d){5,}+")
-_YEAR, _DAY, _ROUND = r"(?:19|20)\d\d", r"[0-3]?\d", r"(?:0|[1-9]\d{0,2}(?:[ .]?(?:00+1?|99+))+)"
+_YEAR, _DAY, _ROUND = r"(?:19|20)\d\d", r"[0-3]?\d", r"(?:0|[1-9]\d{0,2}(?:[ .]?(?:000?|001|999?)){1,2})"
 _DATE_OR_BAND = re.compile(
     rf"{_YEAR}[./-]{_DAY}(?:[./-]{_DAY})?|{_DAY}[./-]{_DAY}[./-]{_YEAR}|{_YEAR} ?[/-] ?{_YEAR}"
     rf"|{_ROUND}(?: ?- ?{_ROUND})?"
 )
-_LONGEST_BAND = 25
 
 may_be_secret = re.compile(r"[@\d]").search  # spares most texts the full search
 
@@ -24,10 +23,7 @@ def secret_spans(text: str, fewest_digits: int) -> Iterator[tuple[int, int]]:
     if "@" in text:
         yield from (found.span() for found in _ADDRESS.finditer(text))
     for found in _DIGITS.finditer(text):
-        run = found[0]
-        if sum(map(str.isdecimal, run)) >= fewest_digits and (
-            len(run) > _LONGEST_BAND or not _DATE_OR_BAND.fullmatch(run)
-        ):
+        if sum(map(str.isdecimal, found[0])) >= fewest_digits and not _DATE_OR_BAND.fullmatch(found[0]):
             yield found.span()
 
 
