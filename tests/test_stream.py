@@ -124,7 +124,7 @@ def test_saving_mid_stream_resumes_exactly(make, make_rows, delay, tmp_path):
     model, rows = make(), make_rows(500)
     run(model, rows[:300], everything, delay)
     everything(model, rows[300][0])
-    diffident.save(model, tmp_path / "model.dfd")
+    diffident.save(model, tmp_path / "model.dfd", keep_rows=True)
     inner = getattr(model, "model", None)
     is_foreign = inner is not None and not isinstance(inner, stream.DifferentialClassifier)
     loaded = diffident.load(tmp_path / "model.dfd", pickle.loads(pickle.dumps(inner)) if is_foreign else None)
@@ -165,7 +165,7 @@ def test_another_process_resumes_rows_that_wait(tmp_path):
     """Python's own hashes of text differ between processes."""
     model, rows = stream.ConfidentClassifier(), [({"city": f"c{at % 7}", "n": at}, at % 7 > 3) for at in range(60)]
     run(model, rows, everything, delay=5)
-    diffident.save(model, tmp_path / "model.dfd")
+    diffident.save(model, tmp_path / "model.dfd", keep_rows=True)
     for row in rows[-5:]:
         model.learn_one(*row)
     code = f"""import diffident, sys

@@ -19,7 +19,7 @@ def pack_stream(model: Any, keep_rows: bool) -> bytes:
     from diffident.stream.saving import fingerprint, outside_model, take_apart
 
     outside = outside_model(model)
-    parts = [take_apart(model, outside), None if outside is None else fingerprint(outside)]
+    parts = [take_apart(model, outside, keep_rows), None if outside is None else fingerprint(outside)]
     return Packer([]).to_bytes(parts, None if outside is None else str(outside))
 
 

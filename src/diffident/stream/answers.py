@@ -4,17 +4,19 @@ import functools
 import math
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from diffident.confidence.measures import Measure
+from diffident.stream.positions import fill_vacancy, vacated
 from diffident.table.cells import as_answer, as_text, is_missing, is_number
-from diffident.table.vocabulary import digest
+from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, digest, is_secret
 
 MOST_OUTPUTS = 1000
 MOST_CLASSES = 256  # further labels share codes; whether an answer is wrong does not depend on codes
+_MOST_UNLIKE = 20
 _PLAIN = {str, bool, int, float, type(None)}
 _SEVERAL = (dict, list, tuple, np.ndarray)
 _LEAST_PROBABILITY = 1e-12
@@ -47,6 +49,11 @@ def plain(answer: Any) -> Any:
     return [plain(value) for value in answer] if isinstance(answer, list | tuple) else answer
 
 
+def plain_scores(scores: Any) -> Any:
+    """`plain`, but a pandas Series keeps the classes in its index."""
+    return plain(dict(scores.items()) if hasattr(scores, "items") else scores)
+
+
 def has_label(y: Any) -> bool:
     if type(y) in _PLAIN:
         return y is not None and y == y and y != ""
@@ -57,6 +64,15 @@ def has_label(y: Any) -> bool:
 
 def _by_output(answer: Any) -> dict[Any, Any]:
     return answer if isinstance(answer, dict) else dict(enumerate(answer)) if isinstance(answer, list) else {0: answer}
+
+
+def _own_score(scores: Mapping[Any, Any], answer: Any) -> Any:
+    """That of the answer's class, however its key is spelled: JSON turns the class 7 into "7"."""
+    if not answer.__hash__:
+        return None
+    if answer in scores:
+        return scores[answer]
+    return next((score for label, score in scores.items() if _spelling(label) == _spelling(answer)), None)
 
 
 def _as_float(value: Any) -> float:
@@ -72,6 +88,13 @@ class Answers:
     codes: dict[int, int] = field(default_factory=dict)  # of classes, by their digests
     outputs: dict[Any, int] = field(default_factory=dict)  # positions by name
     are_probabilities: bool = True  # until a score falls outside [0, 1]
+    n_rows: dict[int, int] = field(default_factory=dict)  # by a label's digest, until it is common enough to save
+    n_unlike: int = -1  # the first rows, while every answer is of another form than its label; -1 after that
+
+    def without_rare(self) -> tuple[Answers, list[int]]:
+        """Without the labels that are rare or secret. Also return their codes."""
+        rare = [code for spelling, code in self.codes.items() if spelling in self.n_rows]
+        return replace(self, codes=vacated(self.codes, rare), n_rows={}), rare
 
     def code(self, label: Any) -> int:
         try:
@@ -112,7 +135,7 @@ class Answers:
                 pass
         try:
             if type(scores) is dict or isinstance(scores, Mapping):
-                given = scores.get(answer) if answer.__hash__ else None
+                given = _own_score(scores, answer)
                 every = sorted(scores.values())
             else:
                 given, every = None, sorted(np.ravel(np.asarray(scores, np.float64)).tolist())
@@ -135,8 +158,10 @@ class Answers:
         if self.has_classes and not is_several and measure.error == "failure":
             spelling = _spelling(y)
             is_right = prediction.__hash__ is not None and spelling == _spelling(prediction)
+            if self.n_unlike >= 0:
+                self._check_coding(y, prediction, is_right)
             code = self.codes.get(spelling)
-            if code is None:
+            if code is None or spelling in self.n_rows:
                 return self._class_outcome(y, float(not is_right))
             return Outcome(_RIGHT, _PACKED_RIGHT, code) if is_right else Outcome(_WRONG, _PACKED_WRONG, code)
         is_one_amount = type(y) is type(prediction) is float and len(self.outputs) == 1 and 0 in self.outputs
@@ -163,6 +188,20 @@ class Answers:
             )
         return self._outcome_of_outputs(measure, y, prediction, errors if callable(measure.error) else None)
 
+    def _check_coding(self, y: Any, prediction: Any, is_right: bool) -> None:
+        if prediction is None:
+            return
+        if is_right or _form(prediction) == _form(y) or self.code(prediction) >= 0:
+            self.n_unlike = -1
+        elif self.n_unlike < _MOST_UNLIKE:
+            self.n_unlike += 1
+        else:
+            raise ValueError(
+                f"No answer so far could have been right: prediction={prediction!r:.60} is not a class like "
+                f"y={y!r:.60}. Give the predicted class as prediction=, spelled as in y, and any probability as "
+                "scores=. For amounts, say how far off is still right with tolerance=."
+            )
+
     @staticmethod
     def _are_classes(measure: Measure, y: Any) -> bool:
         if callable(measure.error):
@@ -172,8 +211,16 @@ class Answers:
 
     def _class_outcome(self, y: Any, error: float) -> Outcome:
         code = self.code(y)
-        if code < 0 and y.__hash__ is not None:
-            code = self.codes[_spelling(y)] = len(self.codes)
+        if y.__hash__ is not None:
+            spelling = _spelling(y)
+            if code < 0:
+                if not fill_vacancy(self.codes, spelling):
+                    self.codes[spelling] = len(self.codes)
+                code, self.n_rows[spelling] = self.codes[spelling], 0
+            if spelling in self.n_rows and not is_secret(as_text(y)):
+                self.n_rows[spelling] += 1
+                if self.n_rows[spelling] >= MIN_ROWS_AS_TEXT:
+                    del self.n_rows[spelling]
         return Outcome([error], _pack_one(error), code)
 
     def _outcome_of_outputs(
@@ -201,6 +248,13 @@ class Answers:
             self.outputs = {name: at for at, name in enumerate(names)}
         residuals = [residual if abs(residual) < _WILD else _NAN for residual in residuals]
         return Outcome(errors, struct.pack(f"{len(errors) + len(names)}d", *errors, *residuals), -1)
+
+
+def _form(label: Any) -> str:
+    try:
+        return "whole" if float(as_answer(as_text(label))).is_integer() else "fraction"
+    except ValueError:
+        return "name"
 
 
 def _order(name: Any) -> tuple[bool, Any]:

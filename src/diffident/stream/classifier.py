@@ -16,8 +16,9 @@ from diffident.stream.discriminants import PROBABILITY, State, discriminate, lea
 from diffident.stream.gaussians import Gaussians
 from diffident.stream.net import Net
 from diffident.stream.rows import Row, read_row
-from diffident.stream.scaling import N_STATISTICS, Features, grown
+from diffident.stream.scaling import N_STATISTICS, Features, cleared, grown
 from diffident.table.estimator import check_choice, is_count
+from diffident.table.vocabulary import MIN_ROWS_AS_TEXT
 
 MOST_CLASSES, MOST_UNITS = 2000, 4096
 _discriminate, _learn = Direct(discriminate), Direct(learn)
@@ -73,6 +74,20 @@ class DifferentialClassifier(base.Classifier):
         check_alike(state["_state"], self._state)
         self.__setstate__(state)
 
+    def state_without_rows(self) -> dict[str, Any]:
+        """For `diffident.save`: the parts that change when rare features and classes are forgotten.
+
+        All that a class of one row has learned is that row, in its prototype and in its weights.
+        """
+        statistics, linear, squares, net, gaussians, mix = self._state
+        features, lines = self._features.without_rare(statistics)
+        codes = np.flatnonzero(gaussians.rows_per_class < MIN_ROWS_AS_TEXT)
+        linear, net = cleared(linear, 1 + lines), net.without_lines(1 + lines).without_outputs(codes)
+        linear[:, codes] = 0
+        statistics, squares = cleared(statistics, lines), cleared(squares, 1 + lines)
+        state = State(statistics, linear, squares, net, gaussians.without_classes(codes), mix)
+        return {"_features": features, "_state": state}
+
     @property
     def _multiclass(self) -> bool:
         return True
@@ -120,6 +135,8 @@ class DifferentialClassifier(base.Classifier):
             code = self._classes[y.item() if isinstance(y, np.generic) else y] = len(self._classes)
         if self._features.meet(row.ids) or is_new:
             self._make_room()
+        if row.secret_ids:
+            self._features.count_secrets(row.secret_ids)
         (_, found, best), self._latest, course = self._discriminate(row), None, self._course
         is_drifting, q = course.advance(best != code), course.exponent if self.objective == "cfm" else 0.0
         lines = self._features.locate(row.ids)

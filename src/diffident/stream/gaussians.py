@@ -38,6 +38,19 @@ class Gaussians(NamedTuple):
     def empty(cls) -> Gaussians:
         return cls(np.zeros((0, 1, 0), np.float32), np.zeros((0, 1, 1), np.float32), np.zeros((0, 1, 4)))
 
+    @property
+    def rows_per_class(self) -> np.ndarray:
+        """All that were learned, whatever they are worth by now."""
+        return self.tallies[..., _VISITS].sum(axis=1)
+
+    def without_classes(self, codes: np.ndarray) -> Gaussians:
+        """As if those classes had had no rows."""
+        copy = Gaussians(*(array.copy() for array in self))
+        if len(codes):
+            for array, unused in zip(copy, self.empty().resized(1, self.centers.shape[2]), strict=True):
+                array[codes] = unused
+        return copy
+
     def resized(self, n_classes: int, n_features: int) -> Gaussians:
         """Wider prototypes are fewer; those that stay are the heaviest."""
         n_old, _, old_width = self.centers.shape

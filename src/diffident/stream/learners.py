@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from diffident.stream.calls import Direct, Held, check_alike, check_positions, h
 from diffident.stream.evidence import HEADER, N_TALLIES, N_TOLD, PER_OUTPUT, State
 from diffident.stream.net import Net
 from diffident.stream.rows import Row
-from diffident.stream.scaling import N_STATISTICS, Features, grown
+from diffident.stream.scaling import N_STATISTICS, Features, cleared, grown, without_rare_values
+from diffident.table.vocabulary import MIN_ROWS_AS_TEXT
 
 _PRESENT_UNITS, _PAST_UNITS = 64, 16
 _PRESENT_SPREAD, _PAST_SPREAD = 0.3, 0.05  # of the first weights
@@ -111,6 +112,24 @@ class Nets:
         if not is_sound:
             raise ValueError("the rows that wait for labels do not fit the module")
 
+    def without_rows(self, rare_codes: list[int]) -> Nets:
+        """Without rare features and classes, and with the longest running means in place of the latest rows."""
+        state = self.state
+        features, lines = self.features.without_rare(state.statistics)
+        opinions = len(state.weights) + np.array(rare_codes, int)
+        present, past = (  # the features have a net's last lines
+            net.without_lines(lines + len(net.first) - len(state.statistics)).without_outputs(opinions)
+            for net in (state.present, state.past)
+        )
+        state = state._replace(
+            statistics=cleared(state.statistics, lines),
+            said_statistics=without_rare_values(state.said_statistics),
+            present=present,
+            past=past,
+            memory=_blurred(state.memory) if self.n_rows >= MIN_ROWS_AS_TEXT else Memory.empty(len(state.memory.codes)),
+        )
+        return replace(self, state=state, features=features)
+
     def assess(
         self, x: Any, row: Row, answers: Answers, prediction: Any, scores: Any, is_step: bool
     ) -> tuple[list[float], Note]:
@@ -135,6 +154,8 @@ class Nets:
         n_heads = len(outcome.errors) + len(answers.outputs) + len(answers.codes)
         if self.features.meet(row.ids) or n_heads != self._n_heads:
             self.make_room(len(outcome.errors), answers)
+        if row.secret_ids:
+            self.features.count_secrets(row.secret_ids)
         _learn.call(
             self._held or self._hold(),
             self.n_rows,
@@ -157,6 +178,14 @@ class Nets:
             evidence.step_in_time(self.state, self.n_rows, lines, row.values, self._n_channels)
 
 
+def _blurred(memory: Memory) -> Memory:
+    """Every lag and trace of a signal set to its slowest trace, which is the last of them."""
+    inputs, feedback, n_past = memory.inputs.copy(), memory.feedback.copy(), memory.feedback.shape[1]
+    for lines in (inputs, feedback):
+        lines[:, :n_past] = lines[:, n_past - 1, None]
+    return Memory(inputs, feedback, np.full_like(memory.codes, -1), memory.times)
+
+
 @dataclass
 class Counts:
     """The mean error over the earlier times that the same input was seen: n1 / n2 for failures.
@@ -169,10 +198,21 @@ class Counts:
     most_inputs: int
     overall: list[float] = field(default_factory=lambda: [0.0, 0.0])
     tallies: OrderedDict[bytes, list[float]] = field(default_factory=OrderedDict)  # least recently learned first
+    secret_keys: dict[bytes, None] = field(default_factory=dict)  # of the inputs that have a secret in them
 
     def __post_init__(self) -> None:
         if not self.overall or any(len(tally) % 2 for tally in (self.overall, *self.tallies.values())):
             raise ValueError("its counts do not come in pairs")
+
+    def without_rows(self, rare_codes: list[int]) -> Counts:
+        """Only the inputs that were seen often, since a key confirms a guess at its input."""
+        too_few = sum(self.kept**visit for visit in range(MIN_ROWS_AS_TEXT - 1)) + 1e-12
+        tallies = OrderedDict(
+            (key, tally)
+            for key, tally in self.tallies.items()
+            if max(tally[1::2], default=0) > too_few and key not in self.secret_keys
+        )
+        return replace(self, tallies=tallies, secret_keys={})
 
     def assess(
         self, x: Any, row: Row, answers: Answers, prediction: Any, scores: Any, is_step: bool
@@ -187,7 +227,9 @@ class Counts:
         own = self.tallies.setdefault(row.key, [])
         self.tallies.move_to_end(row.key)
         if len(self.tallies) > self.most_inputs:
-            self.tallies.popitem(last=False)
+            self.secret_keys.pop(self.tallies.popitem(last=False)[0], None)
+        if row.secret_ids:
+            self.secret_keys[row.key] = None
         for tally in (own, self.overall):
             tally += [0.0] * (2 * len(outcome.errors) - len(tally))
             for output, error in enumerate(outcome.errors):

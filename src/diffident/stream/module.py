@@ -1,14 +1,16 @@
 """The confidence module, a row at a time."""
 
 import secrets
+from collections import OrderedDict
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 from river import base
 
 from diffident.confidence.measures import Measure
 from diffident.confidence.memory import check_lags
-from diffident.stream.answers import Answers, has_label, plain
+from diffident.stream.answers import Answers, has_label, plain, plain_scores
 from diffident.stream.classifier import check_seed
 from diffident.stream.learners import Counts, Foreign, Nets
 from diffident.stream.rows import Row, read_row
@@ -66,7 +68,7 @@ class ConfidenceModule(base.Estimator):
         self._check_parameters()
         self.threshold = None if max_error is None else AdaptiveThreshold(max_error)
         self.n_rows = 0
-        self._answers, self._waiting, self._learner = Answers(), Waiting(max_waiting), self._first_learner()
+        self._answers, self._waiting, self._learner = Answers(n_unlike=0), Waiting(max_waiting), self._first_learner()
         self._is_bounded = True  # whether no error so far was above 1
 
     def _check_parameters(self) -> None:
@@ -107,6 +109,15 @@ class ConfidenceModule(base.Estimator):
             n_errors = max(len(answers.outputs), 1) if self.per_output else 1
             state["_learner"].check(self._learner, n_errors, answers, notes)
         vars(self).update(state)
+
+    def state_without_rows(self) -> dict[str, Any]:
+        """For `diffident.save`: the parts that change when recent and waiting rows, and all that is rare, go."""
+        (answers, rare_codes), learner = self._answers.without_rare(), self._learner
+        return {
+            "_answers": answers,
+            "_waiting": replace(self._waiting, latest=None, rows=OrderedDict()),
+            "_learner": learner if isinstance(learner, Foreign) else learner.without_rows(rare_codes),
+        }
 
     def _unit_test_skips(self) -> set[str]:
         return {"check_learn_one_constant"}  # it gives a label with no prediction to judge
@@ -167,7 +178,7 @@ class ConfidenceModule(base.Estimator):
 
     def ask(self, x: Any, row: Row, prediction: Any, scores: Any, row_id: Hashable) -> Asked:
         """`predict_one` for the wrappers."""
-        prediction, scores = plain(prediction), scores.copy() if type(scores) is dict else plain(scores)
+        prediction, scores = plain(prediction), scores.copy() if type(scores) is dict else plain_scores(scores)
         key, waiting = _key(row, row_id), self._waiting
         latest = waiting.latest
         if latest is not None:
@@ -195,7 +206,9 @@ class ConfidenceModule(base.Estimator):
             prediction = found.prediction
         elif is_as_asked and is_labelled:
             raise ValueError("prediction= is needed: pass the answer that the predictor gave for this row at the time.")
-        asked = found or self._assess(x, row, key, prediction, scores, False)
+        asked = found or self._assess(
+            x, row, key, prediction, scores if type(scores) is dict else plain_scores(scores), False
+        )
         outcome = self._answers.judge(self._measure, y, prediction, self.threshold is not None) if is_labelled else None
         if outcome is None:
             self._learner.pass_over(row, asked.note)

@@ -12,7 +12,7 @@ import numpy as np
 from diffident.compiled import kernel
 from diffident.differential.descent import adagrad, adam
 from diffident.differential.objectives import ONE, ZERO
-from diffident.stream.scaling import grown
+from diffident.stream.scaling import cleared, grown
 
 FIRST_SUM = np.float32(1e-3)
 _KEPT_SUM = np.float32(0.999)  # AdaGrad's sums leak, or learning would stop and drift go unfollowed
@@ -40,6 +40,14 @@ class Net(NamedTuple):
         new = first[n_old:_RANDOM_LINES]
         new[:] = np.random.default_rng([seed, n_units, n_old]).normal(0, spread, new.shape)
         return Net(first, grown(self.squares, n_lines, fill=float(FIRST_SUM)), self.head)
+
+    def without_lines(self, lines: np.ndarray) -> Net:
+        return Net(cleared(self.first, lines), cleared(self.squares, lines, float(FIRST_SUM)), self.head)
+
+    def without_outputs(self, outputs: np.ndarray) -> Net:
+        head = self.head.copy()
+        head[:, outputs] = 0
+        return self._replace(head=head)
 
     def with_outputs(self, at: int, n_new: int, seed: int) -> Net:
         if n_new <= 0:

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from diffident.table.cells import as_number, as_text, is_missing
-from diffident.table.corpus import tokens
-from diffident.table.vocabulary import digest
+from diffident.table.corpus import secret_tokens, tokens
+from diffident.table.vocabulary import digest, is_secret
 
 _MINUS_ZERO, _ZERO = struct.pack("d", -0.0), struct.pack("d", 0.0)
 _UNCHANGING = {float, int, bool, str, type(None), np.float64, np.float32, np.int64}  # a list could be altered in place
@@ -30,6 +30,7 @@ class Row:
     ids: tuple[int, ...]
     values: bytes  # float64; a kernel takes bytes faster than NumPy can build an array
     key: bytes  # the same for equal rows, in any process
+    secret_ids: tuple[int, ...] = ()  # those that come from an e-mail address or a long run of digits
 
 
 # A row is read for each question about it, and again for its label.
@@ -89,26 +90,29 @@ def _as_dict(x: Any) -> dict[Any, Any]:
 
 def _read_mixed(x: dict[Any, Any]) -> Row:
     entries: list[tuple[int, float]] = []
+    secret_ids: list[int] = []
     texts: list[str] = []  # whatever the entries do not spell out in full
     for name, value in x.items():
         kind = type(value)
         if kind is float or (kind is int and value.bit_length() < 1000):
             entries.append((_id(str(name)), value))
         elif kind is str and len(value) <= _LONGEST_CATEGORY:
-            entries += _short_text_entries(str(name), value)
+            own, secret = _short_text_entries(str(name), value)
+            entries += own
+            secret_ids += secret
         else:
-            entries += _entries(str(name), value, texts)
+            entries += _entries(str(name), value, texts, secret_ids)
     entries.sort()
     ids, numbers = zip(*entries, strict=True) if entries else ((), ())
     values, hasher = struct.pack(f"{len(ids)}d", *numbers), _hasher(ids)
     hasher.update(values.replace(_MINUS_ZERO, _ZERO) + "\0".join(sorted(texts)).encode(errors="replace"))
-    return Row(ids, values, hasher.digest())
+    return Row(ids, values, hasher.digest(), tuple(secret_ids))
 
 
-def _entries(name: str, value: Any, texts: list[str]) -> Iterator[tuple[int, float]]:
+def _entries(name: str, value: Any, texts: list[str], secret_ids: list[int]) -> Iterator[tuple[int, float]]:
     if isinstance(value, Mapping | list | tuple | np.ndarray):
         for part, item in value.items() if isinstance(value, Mapping) else enumerate(np.ravel(np.array(value, object))):
-            yield from _entries(f"{name}\0{part}", item, texts)
+            yield from _entries(f"{name}\0{part}", item, texts, secret_ids)
     elif is_missing(value):
         yield _id(name), math.nan
     elif isinstance(value, datetime.date | np.datetime64):
@@ -120,21 +124,32 @@ def _entries(name: str, value: Any, texts: list[str]) -> Iterator[tuple[int, flo
     elif isinstance(value, float | np.number | np.bool_):
         yield _id(name), float(value)
     elif len(text := as_text(value)) <= _LONGEST_CATEGORY:
-        yield from _short_text_entries(name, text)
+        own, secret = _short_text_entries(name, text)
+        secret_ids += secret
+        yield from own
     else:
         texts.append(f"{name}\0{text}")
-        yield from ((_id(name, word), 1.0) for word in set(tokens(text)))
+        words = tokens(text)
+        secret_ids += {_id(name, words[at]) for at in secret_tokens(text)}
+        yield from ((_id(name, word), 1.0) for word in set(words))
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _short_text_entries(name: str, value: str) -> tuple[tuple[int, float], ...]:
-    """Text that spells a number is that number, as in a table. Other text is a category; a phrase has words too."""
+def _short_text_entries(name: str, value: str) -> tuple[tuple[tuple[int, float], ...], tuple[int, ...]]:
+    """Text that spells a number is that number, as in a table. Other text is a category; a phrase has words too.
+
+    Also return the ids of those that are secret.
+    """
     text = as_text(value)
     with contextlib.suppress(ValueError):
         if not math.isnan(number := as_number(text)) or not text:
-            return ((_id(name), number),)
-    words = set(tokens(text)) if " " in text or not text.isascii() else set()
-    return tuple((_id(name, term), 1.0) for term in {text, *(words if len(words) > 1 else ())})
+            return ((_id(name), number),), ()
+    words = tokens(text) if " " in text or not text.isascii() else []
+    words = words if len(set(words)) > 1 else []
+    secret = {words[at] for at in secret_tokens(text)} if words else set()
+    if secret or is_secret(text):
+        secret.add(text)
+    return tuple((_id(name, term), 1.0) for term in {text, *words}), tuple(_id(name, term) for term in secret)
 
 
 def _date_entries(name: str, date: Any) -> Iterator[tuple[int, float]]:

@@ -27,7 +27,7 @@ from diffident.stream.waiting import Asked, Waiting
 from diffident.stream.wrappers import ConfidentClassifier, ConfidentModel, ConfidentRegressor
 from diffident.table.estimator import is_count
 
-# These names, and those of the classes' fields, are part of the file format.
+# These names, and the order of the classes' fields, are part of the file format.
 _STATE: dict[type, tuple[str, ...]] = {
     DifferentialClassifier: ("n_rows", "_course", "_seed", "_classes", "_features", "_state"),
     ConfidenceModule: ("n_rows", "threshold", "_answers", "_waiting", "_learner", "_is_bounded"),
@@ -51,7 +51,7 @@ def fingerprint(model: Any) -> str:
     return Fingerprint.of(model, []).digest
 
 
-def take_apart(value: Any, outside: Any) -> Any:
+def take_apart(value: Any, outside: Any, keep_rows: bool) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     kind = type(value)
     if value is None or kind in (bool, int, float, str, np.ndarray):
@@ -59,19 +59,21 @@ def take_apart(value: Any, outside: Any) -> Any:
     if value is outside:
         return "outside", None
     if kind is list:
-        return [take_apart(item, outside) for item in value]
+        return [take_apart(item, outside, keep_rows) for item in value]
     if kind is bytes:
         return "bytes", value.hex()
     if kind is tuple:
-        return "tuple", take_apart(list(value), outside)
+        return "tuple", take_apart(list(value), outside, keep_rows)
     if kind in _MAPPINGS.values():
-        return kind.__name__, take_apart([list(value), list(value.values())], outside)
+        return kind.__name__, take_apart([list(value), list(value.values())], outside, keep_rows)
     if kind in _STATE:
-        names = [*inspect.signature(kind).parameters, *_STATE[kind]]
-        return _TAGS[kind], {name: take_apart(getattr(value, name), outside) for name in names}
+        fields = {name: getattr(value, name) for name in (*inspect.signature(kind).parameters, *_STATE[kind])}
+        if _STATE[kind] and not keep_rows:
+            fields |= value.state_without_rows()
+        return _TAGS[kind], {name: take_apart(item, outside, keep_rows) for name, item in fields.items()}
     if kind in _TAGS:
         parts = value if isinstance(value, tuple) else [getattr(value, at.name) for at in dataclasses.fields(value)]
-        return _TAGS[kind], take_apart(list(parts), outside)
+        return _TAGS[kind], take_apart(list(parts), outside, keep_rows)
     raise ValueError(f"This stream model holds a {kind.__name__}, which cannot be saved without code. Use pickle.")
 
 
@@ -93,7 +95,8 @@ def put_together(tree: Any, outside: Any, check_fields: Callable[[type, dict[str
         return tuple(put_together(content, outside, check_fields))
     if (kind := _TYPES[tag]) not in _STATE:
         names = kind._fields if issubclass(kind, tuple) else [at.name for at in dataclasses.fields(kind)]
-        fields = dict(zip(names, put_together(content, outside, check_fields), strict=True))
+        parts = put_together(content, outside, check_fields)
+        fields = dict(zip(names[: len(parts)], parts, strict=True))  # those added since have defaults
         check_fields(kind, fields)
         return kind(**fields)
     fields = {name: put_together(item, outside, check_fields) for name, item in content.items()}

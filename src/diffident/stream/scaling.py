@@ -7,7 +7,9 @@ import numpy as np
 
 from diffident.compiled import kernel
 from diffident.stream.calls import check_positions
+from diffident.stream.positions import fill_vacancy, vacated
 from diffident.table.scaling import LINEAR_RANGE
+from diffident.table.vocabulary import MIN_ROWS_AS_TEXT
 
 # Past these many lines, new categories and words share lines by hash, and later new numbers do too.
 _LINES_FOR_CATEGORIES, _OWN_LINES, _SHARED_LINES = 512, 2048, 8192
@@ -24,6 +26,7 @@ _PRESENCE = 2.0
 class Features:
     lines: dict[int, int] = field(default_factory=dict)  # by the ids of `Row`
     n_lines: int = 0
+    n_secret: dict[int, int] = field(default_factory=dict)  # by line: the rows in which it stood for a secret
 
     def __post_init__(self) -> None:
         self._ids: tuple[int, ...] | None = None
@@ -52,10 +55,23 @@ class Features:
                 continue
             if self._is_late(id_):
                 self.n_lines = _OWN_LINES + _SHARED_LINES
-            else:
+            elif len(self.lines) >= _LINES_FOR_CATEGORIES or not fill_vacancy(self.lines, id_):
                 self.lines[id_] = len(self.lines)
                 self.n_lines = max(self.n_lines, len(self.lines))
         return True
+
+    def count_secrets(self, ids: tuple[int, ...]) -> None:
+        """`ids` have been met."""
+        for id_ in ids:
+            line = self.lines.get(id_, _shared_line(id_))
+            self.n_secret[line] = self.n_secret.get(line, 0) + 1
+
+    def without_rare(self, statistics: np.ndarray) -> tuple[Features, np.ndarray]:
+        """Without the features that few rows had, or had only as secrets. Also return their lines, to be cleared."""
+        n_rows = statistics[: self.n_lines, _COUNT].copy()
+        n_rows[list(self.n_secret)] -= list(self.n_secret.values())
+        rare = np.flatnonzero(n_rows < MIN_ROWS_AS_TEXT)
+        return Features(vacated(self.lines, set(rare.tolist())), self.n_lines), rare
 
     def _is_late(self, id_: int) -> bool:
         return len(self.lines) >= (_LINES_FOR_CATEGORIES if id_ & 1 else _OWN_LINES)
@@ -69,6 +85,8 @@ class Features:
         check_positions(self.lines, _OWN_LINES)
         if self.n_lines not in (len(self.lines), _OWN_LINES + _SHARED_LINES):
             raise ValueError("its count of features is wrong")
+        if not all(0 <= line < self.n_lines and 0 < count < 1 << 62 for line, count in self.n_secret.items()):
+            raise ValueError("its counts of secrets are wrong")
 
 
 def _shared_line(id_: int) -> int:
@@ -83,6 +101,16 @@ def grown(array: np.ndarray, *shape: int, fill: float = 0.0) -> np.ndarray:
     padded = np.full(shape, fill, array.dtype)
     padded[tuple(map(slice, array.shape))] = array
     return padded
+
+
+def cleared(array: np.ndarray, lines: np.ndarray, fill: float = 0.0) -> np.ndarray:
+    copy = array.copy()
+    copy[lines] = fill
+    return copy
+
+
+def without_rare_values(statistics: np.ndarray) -> np.ndarray:
+    return cleared(statistics, statistics[:, _COUNT] < MIN_ROWS_AS_TEXT)
 
 
 @kernel

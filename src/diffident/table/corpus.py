@@ -26,8 +26,7 @@ def tokens(text: str) -> list[str]:
 
 def secret_tokens(text: str) -> list[int]:
     """The positions among `tokens(text)` of those that have part of a secret in them."""
-    text = text.casefold()
-    if not (spans := list(secret_spans(text, SECRET_DIGITS_IN_TEXT))):
+    if not (may_be_secret(text) and (spans := list(secret_spans(text := text.casefold(), SECRET_DIGITS_IN_TEXT)))):
         return []
     is_secret = bytearray(len(text))
     for start, end in spans:
