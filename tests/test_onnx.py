@@ -231,8 +231,11 @@ def test_dates_are_read_as_python_reads_them_or_refused(rng, tmp_path):
     moments = pd.Series(np.datetime64("1890-01-01", "us") + rng.integers(0, 7e15, 400).astype("timedelta64[us]"))
     model = NetRegressor(discriminator="linear").fit(moments.to_frame("day"), rng.normal(size=400))
     graph = Exported(model, tmp_path)
-    spelled = ["2024-02-29", "1900-03-01 23:59", "2000-12-31T08:30:15.5", "1969-12-31 12:00:00+02:00", "", "N/A", "NaT"]
-    for X in (moments.to_frame("day"), pd.DataFrame({"day": [*spelled, "2024-01-31T08:30Z"]})):
+    spelled = ["2024-02-29", "1900-03-01 23:59", "2000-12-31T08:30:15.5", "0001-01-01", "", "N/A", "NaT"]
+    for X in (moments.to_frame("day"), pd.DataFrame({"day": spelled})):
+        assert_same(graph(X), prediction=model.predict(X))
+    X = pd.DataFrame({"day": ["1969-12-31 12:00:00+02:00", "2024-01-31T08:30Z"]})
+    with pytest.warns(UserWarning, match="read by its own clock"):
         assert_same(graph(X), prediction=model.predict(X))
     for unread in ("01/02/2024", "2023-02-29", "soon"):
         with pytest.raises(Exception, match="Column 'day' has a cell that is not a date"):

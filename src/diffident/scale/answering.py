@@ -37,7 +37,7 @@ def _prepared(answerer: Answerer, workers: Workers, table: Any, prefix: str) -> 
     """Numbers and dates that are stored as text take a pass of their own, so that all parts read them alike."""
     file = table if isinstance(table, DataFile) else None
     answerer.check_new_names(workers.names, prefix, file.source if file else "The table")
-    answering = Answering(answerer, workers.names, Spellings(file, answerer.day_first))
+    answering = Answering(answerer, workers.names, answerer.spellings(file))
     has_text = any(answering.kinds.get(name) in (NUMBER, DATE) for name in workers.text_columns)
     for shown in workers.over_parts(_shown_by, answering) if has_text else ():
         answering.spellings.learn_from(shown)
@@ -88,7 +88,7 @@ def answer_frame(answerer: Answerer, table: Any, prefix: str) -> Any:
 
     rows = dataframe.read_parquet(Path(table.source).resolve()) if isinstance(table, DataFile) else table
     answerer.check_new_names(list(rows.columns), prefix, "The table")
-    answering = Answering(answerer, list(rows.columns), Spellings(None, answerer.day_first))
+    answering = Answering(answerer, list(rows.columns), answerer.spellings(None))
     spelled = {
         name: kind
         for name, kind in answering.kinds.items()

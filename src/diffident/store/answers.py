@@ -18,8 +18,9 @@ from diffident.store.numbers import NumberColumn
 from diffident.store.spellings import Spellings
 from diffident.store.writing import PathLike
 from diffident.table.cells import loosely
+from diffident.table.dates import DateStyle
 from diffident.table.encoder import Encoder
-from diffident.table.kinds import CATEGORY, DATE, INPUT_KINDS, NUMBER
+from diffident.table.kinds import CATEGORY, DATE, INPUT_KINDS, NUMBER, VECTOR
 from diffident.table.source import Table, find_columns
 
 _MOST_SCORES = 2_000_000  # in a batch
@@ -99,20 +100,29 @@ class Answerer:
     @property
     def known_words(self) -> list[str]:
         encoder = self._encoder
-        vocabularies = [*encoder.categories, *(text.phrases.vocabulary for text in encoder.texts)] if encoder else []
+        words = [text.phrases.vocabulary for text in encoder.texts] if encoder else []
+        vocabularies = [*encoder.categories, *encoder.tags, *words] if encoder else []
         classes = [label for label in np.ravel(getattr(self.model, "classes_", [])).tolist() if isinstance(label, str)]
         return classes + [word for vocabulary in vocabularies for word in vocabulary.texts[:2000]]
 
     @property
-    def day_first(self) -> dict[str, bool | None]:
-        """By date column, how training spelled it."""
+    def _dates(self) -> dict[str, DateStyle]:
         if self._stages and self.kinds:
-            return {name: order for stage in self._stages for name, order in Answerer(stage).day_first.items()}
+            styles = [pair for stage in self._stages for pair in Answerer(stage)._dates.items()]
+            return dict(sorted(styles, key=lambda pair: pair[1].zone is not None))  # a zone keeps the instants
         encoder = self._encoder
         if encoder is None or not encoder.layout.names:
             return {}
         names = [encoder.layout.names[at] for at in encoder.layout.of_kind(DATE)]
-        return dict(zip(names, encoder.day_first, strict=True))
+        return dict(zip(names, encoder.date_styles, strict=True))
+
+    def spellings(self, file: DataFile | None) -> Spellings:
+        encoder, widths = self._encoder, {}
+        if encoder and (names := encoder.layout.names):
+            widths = {
+                names[at]: width for at, width in zip(encoder.layout.of_kind(VECTOR), encoder.widths, strict=True)
+            }
+        return Spellings(file, self._dates, widths)
 
     @property
     def outputs(self) -> list[str]:
@@ -221,7 +231,7 @@ class AnsweredFile(Answering):
         is_number = NumberColumn(pl.Series(names, dtype=pl.String)).plain.is_not_null()
         if answerer.kinds is None and is_number.all() and names != list(map(str, range(len(names)))):
             raise ValueError(f"{data} starts with a row of numbers. Put a header above it, with any names.")
-        super().__init__(answerer, names, Spellings(self.file, answerer.day_first))
+        super().__init__(answerer, names, answerer.spellings(self.file))
 
     def __iter__(self) -> Iterator[AnsweredBatch]:
         return self.answer(self.file.batches())

@@ -13,7 +13,7 @@ from diffident.store.spellings import Spellings
 from diffident.store.targets import labels_of, read_amounts
 from diffident.table.cells import name_order
 from diffident.table.encoder import Layout
-from diffident.table.kinds import CATEGORY, DATE, NUMBER
+from diffident.table.kinds import CATEGORY, DATE, NUMBER, VECTOR
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Reading:
             name: NUMBER if dtype.is_numeric() else DATE if dtype.is_temporal() else CATEGORY
             for name, dtype in X.schema.items()
         }
+        found |= dict.fromkeys(filter(self.spellings.has_vectors, found), VECTOR)
         return replace(self, kinds={name: found[name] for name in self.kinds})
 
     def finish(self, model: ConfidentModel) -> None:

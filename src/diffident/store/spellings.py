@@ -12,9 +12,11 @@ from diffident.store.data_files import DataFile, naming_lines
 from diffident.store.numbers import NumberColumn
 from diffident.store.sources import Source
 from diffident.table.cells import MISSING_WORDS, TRUTH_WORDS, as_text, loosely
-from diffident.table.dates import DateColumn, look_like_dates
-from diffident.table.kinds import DATE, NUMBER
+from diffident.table.dates import DateColumn, DateStyle, Times, look_like_dates
+from diffident.table.kinds import DATE, NUMBER, VECTOR, hold_numbers, spell_lists
 from diffident.table.source import Table
+from diffident.table.vectors import read_vectors
+from diffident.table.zones import UTC
 
 
 class Spellings:
@@ -24,12 +26,22 @@ class Spellings:
     other columns. The file is read ahead only as far as that takes.
     """
 
-    def __init__(self, file: DataFile | None, day_first: Mapping[str, bool | None] | None = None) -> None:
-        """`day_first` is how training spelled each date column, for a file that does not show it."""
+    def __init__(
+        self,
+        file: DataFile | None,
+        trained: Mapping[str, DateStyle] | None = None,
+        widths: Mapping[str, int] | None = None,
+    ) -> None:
+        """`trained` is how training had each date column: its zone, and its order for a file that does not show it.
+
+        `widths` are those of its vectors. Without training, the first rows that are read settle zones and widths.
+        """
         self._source = file.source if file else Source(Path())
         self.is_all_text = bool(file and file.reader.separator)
         self._has_semicolons = bool(file and file.reader.separator == ";")
-        self._trained = {loosely(name): order for name, order in (day_first or {}).items()}
+        self._trained = {loosely(name): style.day_first for name, style in (trained or {}).items()}
+        self._zones = {loosely(name): style.zone for name, style in (trained or {}).items()}
+        self._widths = {loosely(name): width for name, width in (widths or {}).items()}
         self._shown: dict[str, dict[str, bool]] = {NUMBER: {}, DATE: {}}  # by column: a comma, or the day first
         self._kinds: dict[str, str] = {}
         self._guessed: set[str] = set()
@@ -58,6 +70,9 @@ class Spellings:
         shown = set(self._shown[DATE].values())
         return self._shown[DATE].get(name, shown.pop() if len(shown) == 1 and name in self._kinds else None)
 
+    def has_vectors(self, name: str) -> bool:
+        return loosely(name) in self._widths
+
     @property
     def has_decimal_comma(self) -> bool:
         if self._source.decimal:
@@ -66,7 +81,7 @@ class Spellings:
         return shown == {True} if shown else self._has_semicolons
 
     def typed(self, batch: Batch, kinds: Mapping[str, str | None]) -> pl.DataFrame:
-        """The columns in `kinds`, with text read as numbers and dates. With None, the cells show which."""
+        """The columns in `kinds`, with text read as numbers, dates and vectors. With None, the cells show which."""
         with naming_lines(batch):
             return self.give_types(batch.frame, kinds)
 
@@ -83,6 +98,10 @@ class Spellings:
                 del texts[numbers.name]
         for name in plain_words([columns[name] for name, kind in texts.items() if kind is None]):
             del texts[name]
+        for name, kind in kinds.items():
+            if kind == VECTOR or (kind is None and _holds_vectors(columns[name], name in texts)):
+                columns[name] = self._vectors(columns[name])
+                texts.pop(name, None)
         read: dict[str, NumberColumn | DateColumn] = {}
         for name, kind in texts.items():
             if kind in (None, NUMBER, DATE):
@@ -100,7 +119,7 @@ class Spellings:
             if isinstance(column, NumberColumn):
                 columns[name] = self._numbers(column)
             else:
-                columns[name] = pl.Series(column.moments(self._day_first(column)))
+                columns[name] = self._dates(column.times(self._day_first(column)))
         return pl.DataFrame(columns)
 
     def _plain_numbers(
@@ -137,6 +156,29 @@ class Spellings:
         order = self._settled(column.name, bool(column.both_ways.any()))
         return self._trained.get(loosely(column.name)) if order is None else order
 
+    def _dates(self, times: Times) -> pl.Series:
+        """With a zone as part of the type, so that the instants are kept."""
+        key = loosely(times.name)
+        if key not in self._zones:
+            self._zones[key] = times.find_zone()
+        zone = self._zones[key]
+        # In training, all batches need one type. Afterwards, plain times can stay as they are.
+        if zone is None or (times.offsets is None and key in self._trained):
+            return pl.Series(times.in_zone(zone))
+        return pl.Series(times.instants(zone)).dt.replace_time_zone(UTC).dt.convert_time_zone(zone)
+
+    def _vectors(self, cells: pl.Series) -> pl.Series:
+        """Text is read once, here, where a vector of another length can be given by its line."""
+        if not len(cells):
+            return cells
+        vectors = read_vectors(Table(cells.to_frame()), 0, self._widths.get(loosely(cells.name)) or None)
+        self._widths[loosely(cells.name)] = vectors.shape[1]
+        if cells.dtype != pl.String:
+            return cells
+        if not vectors.size:
+            return pl.Series(cells.name, dtype=pl.List(pl.Float64)).clear(len(cells))
+        return pl.Series(cells.name, vectors.astype(float, copy=False)).arr.to_list()
+
     def _numbers(self, column: NumberColumn) -> pl.Series:
         name, both_ways, source = column.text.name, column.both_ways, self._source
         comma = source.decimal == "," if source.decimal else self._settled(name, both_ways.any())
@@ -171,6 +213,13 @@ class Spellings:
 
 def _column(text: pl.Series, kind: str) -> NumberColumn | DateColumn:
     return NumberColumn(text) if kind == NUMBER else DateColumn(text.name, *Table(text.to_frame()).texts(0))
+
+
+def _holds_vectors(cells: pl.Series, may_be_spelled: bool) -> bool:
+    if isinstance(cells.dtype, pl.List | pl.Array):
+        return cells.dtype.inner.is_numeric()
+    head = cells.drop_nulls().head(100).to_list() if may_be_spelled else []
+    return spell_lists(head) and hold_numbers(head)
 
 
 def _holds_truths(text: pl.Series) -> bool:

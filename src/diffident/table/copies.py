@@ -3,13 +3,17 @@
 import numpy as np
 
 from diffident.compiled import kernel
+from diffident.table.clocks import read_clock_times
 from diffident.table.dates import read_dates
 from diffident.table.encoder import Layout
-from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
+from diffident.table.kinds import CATEGORY, CLOCK, DATE, INPUT_KINDS, NUMBER, TAGS, TEXT, VECTOR
 from diffident.table.source import Table
+from diffident.table.tags import read_tags
+from diffident.table.vectors import read_vectors
 from diffident.table.vocabulary import digest
 
 _FEW_VALUES = 100
+_CELLS_AT_ONCE = 1 << 19
 # Repeats are taken as chance where the columns alone would give this share of rows a twin.
 _CHANCE_TWINS = 0.05
 
@@ -57,7 +61,33 @@ def row_keys(table: Table, layout: Layout) -> np.ndarray:
         keys += _mix(np.array([digest(text) for text in texts]), np.array([column]))[codes]
     for column in layout.of_kind(DATE):
         keys += _mix(read_dates(table, positions[column], day_first=True)[0], np.array([column]))
+    for column in layout.of_kind(*_CELL_KEYS):
+        keys += _mix(_CELL_KEYS[layout.kinds[column]](table, int(positions[column])), np.array([column]))
     return keys
+
+
+def _clock_keys(table: Table, column: int) -> np.ndarray:
+    return np.nan_to_num(read_clock_times(table, column), nan=-1).astype(np.int64)
+
+
+def _vector_keys(table: Table, column: int) -> np.ndarray:
+    """Missing components add nothing, so a missing vector has one key, whatever else is in the batch."""
+    vectors = read_vectors(table, column)
+    keys, step = np.zeros(len(vectors), np.uint64), _CELLS_AT_ONCE // max(vectors.shape[1], 1) + 1
+    for start in range(0, len(vectors), step):
+        block = np.add(vectors[start : start + step], 0.0, dtype=np.float64)
+        mixed = _mix(block.ravel(), np.tile(np.arange(block.shape[1]), len(block))).reshape(block.shape)
+        keys[start : start + step] = mixed.sum(axis=1, where=block == block)
+    return keys
+
+
+def _tag_keys(table: Table, column: int) -> np.ndarray:
+    sets = read_tags(table, column)
+    digests = np.array([digest(tag) for tag in sets.tags], np.int64)
+    return np.diff(np.append(0, np.cumsum(digests[sets.members.indices]))[sets.members.indptr])
+
+
+_CELL_KEYS = {CLOCK: _clock_keys, VECTOR: _vector_keys, TAGS: _tag_keys}
 
 
 def find_copies(table: Table, layout: Layout, keys: np.ndarray) -> np.ndarray | None:
@@ -76,19 +106,24 @@ def repeats_are_expected(table: Table, layout: Layout, distinct_rows: np.ndarray
         return n_values <= _FEW_VALUES and n_distinct > _CHANCE_TWINS * float(n_values) ** min(layout.n_columns, 64)
     positions = layout.locate(table)
     twins, n_measured = float(n_distinct), 0
-    for column in layout.of_kind(NUMBER, CATEGORY, DATE, TEXT):
-        is_number = layout.kinds[column] == NUMBER
-        values = table.numbers(positions[column]) if is_number else table.texts(positions[column])[0]
+    for column in layout.of_kind(*INPUT_KINDS):
+        kind, position = layout.kinds[column], int(positions[column])
+        is_number = kind == NUMBER
+        if kind in _CELL_KEYS:
+            values = _CELL_KEYS[kind](table, position)
+        else:
+            values = table.numbers(position) if is_number else table.texts(position)[0]
         distinct, counts = np.unique(values[distinct_rows], return_counts=True)
         agreement = np.sum(counts * (counts - 1.0)) / max(n_distinct * (n_distinct - 1), 1)
-        countable = layout.kinds[column] == CATEGORY or (
+        countable = kind in (CATEGORY, TAGS) or (
             is_number and distinct[-1] < distinct[0] + 2 * len(distinct) and np.all(distinct == np.floor(distinct))
         )
         twins *= max(agreement, 1 / len(distinct)) if countable or len(distinct) <= _FEW_VALUES else agreement
         # Among very few distinct rows every column looks few-valued. Measurements show by their many digits.
-        if is_number and len(distinct) == n_distinct:
-            fractions = np.modf(distinct)[0]
-            n_measured += bool(np.any(np.abs(fractions - fractions.round(2)) > 1e-5))
-        if twins < _CHANCE_TWINS or n_measured == 2:
+        if kind in (NUMBER, VECTOR) and len(distinct) == n_distinct:
+            numbers = distinct[:, None] if is_number else read_vectors(table, position)[distinct_rows[:_FEW_VALUES]]
+            fractions = np.modf(numbers)[0]
+            n_measured += int(np.any(np.abs(fractions - fractions.round(2)) > 1e-5, axis=0).sum())
+        if twins < _CHANCE_TWINS or n_measured >= 2:
             return False
     return True

@@ -33,4 +33,5 @@ def _parts(table: Table) -> Iterator[Any]:
     else:
         for at, series in enumerate(table.frame.iter_columns()):
             is_rounded = series.dtype.is_integer() and series.null_count()  # as an array, gaps make them floats
-            yield series.name, repr(series.dtype), series.to_list() if is_rounded else table.values(at)
+            read = table.instants if table.zone(at) else table.values  # a clock shows one hour twice in autumn
+            yield series.name, repr(series.dtype), series.to_list() if is_rounded else read(at)

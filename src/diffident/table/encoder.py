@@ -1,7 +1,7 @@
 """Turning a table into `Inputs`, the same way in training and afterwards."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,12 +9,15 @@ import numpy as np
 from scipy import sparse
 
 from diffident.table.cells import name_order
-from diffident.table.dates import N_DATE_FEATURES, date_features, read_dates
+from diffident.table.clocks import N_CLOCK_FEATURES, clock_features, read_clock_times
+from diffident.table.dates import N_DATE_FEATURES, DateStyle, date_features, find_date_style, read_dates
 from diffident.table.inputs import Inputs
-from diffident.table.kinds import CATEGORY, DATE, INPUT_KINDS, NUMBER, TEXT
+from diffident.table.kinds import CATEGORY, CLOCK, DATE, INPUT_KINDS, NUMBER, TAGS, TEXT, VECTOR
 from diffident.table.scaling import Scaler
 from diffident.table.source import Table, find_columns
+from diffident.table.tags import read_tags
 from diffident.table.text import Terms, TextEncoder
+from diffident.table.vectors import read_vectors
 from diffident.table.vocabulary import Vocabulary, merge_slips
 
 MAX_CATEGORIES = 200_000
@@ -64,7 +67,7 @@ class Layout:
 
 @dataclass
 class Encoder:
-    """Dense: scaled numbers and dates, then small categories. Sparse: large categories, then text."""
+    """Dense: scaled numbers, small categories, small sets of tags. Sparse: large categories, text, other tags."""
 
     layout: Layout
     scaler: Scaler | None
@@ -72,6 +75,9 @@ class Encoder:
     categories: list[Vocabulary]
     texts: list[TextEncoder]
     sparse_scales: np.ndarray | None = None  # only for a sparse matrix; negative for a column in under two rows
+    zones: list[str | None] = field(default_factory=list)  # per date column; empty if all None
+    widths: list[int] = field(default_factory=list)  # per vector column; 0 if it had none
+    tags: list[Vocabulary] = field(default_factory=list)
 
     @classmethod
     def fit_encode(
@@ -87,6 +93,8 @@ class Encoder:
             return encoder, encoder.encode(table)
 
         large = [at for at in layout.of_kind(CATEGORY) if len(table.texts(at)[1]) > MOST_DENSE_CATEGORIES]
+        tag_sets = {column: read_tags(table, column) for column in layout.of_kind(TAGS)}
+        large += [at for at, each in tag_sets.items() if np.count_nonzero(each.n_rows_by_tag) > MOST_DENSE_CATEGORIES]
         n_sharing = max(len(large) + len(layout.of_kind(TEXT)), 1)
         share = MAX_CATEGORIES if most_terms is None else min(most_terms // n_sharing, MAX_CATEGORIES)
         categories = []
@@ -95,18 +103,33 @@ class Encoder:
             most = share if column in large else MOST_DENSE_CATEGORIES
             categories.append(Vocabulary.fit(texts, merge_slips(texts, np.bincount(codes)), most)[0])
         text_encoders = [TextEncoder.fit(table.corpus(column), share) for column in layout.of_kind(TEXT)]
-        day_first = [read_dates(table, column)[1] for column in layout.of_kind(DATE)]
-        encoder = cls(layout, None, day_first, categories, text_encoders)
+        dates = [find_date_style(table, column) for column in layout.of_kind(DATE)]
+        day_first, zones = [order for order, _ in dates], [zone for _, zone in dates]
+        widths = [read_vectors(table, column).shape[1] for column in layout.of_kind(VECTOR)]
+        tags = [each.vocabulary(share if at in large else MOST_DENSE_CATEGORIES) for at, each in tag_sets.items()]
+        encoder = cls(layout, None, day_first, categories, text_encoders, None, zones * any(zones), widths, tags)
         positions = layout.columns
         encoder._fit_scaler(table, positions, keep_constant)
         return encoder, encoder._encode(table, positions)
 
     def without_terms(self) -> Encoder:
-        """One that gives the same dense block, and knows no word and no category of a large column."""
-        categories = [known if len(known) <= MOST_DENSE_CATEGORIES else Vocabulary.empty() for known in self.categories]
-        return replace(
-            self, categories=categories, texts=[TextEncoder(Terms.empty(), Terms.empty()) for _ in self.texts]
+        """One that gives the same dense block, and knows no word, and no category or tag of a large column."""
+        categories, tags = (
+            [known if len(known) <= MOST_DENSE_CATEGORIES else Vocabulary.empty() for known in vocabularies]
+            for vocabularies in (self.categories, self.tags)
         )
+        texts = [TextEncoder(Terms.empty(), Terms.empty()) for _ in self.texts]
+        return replace(self, categories=categories, texts=texts, tags=tags)
+
+    @property
+    def date_styles(self) -> list[DateStyle]:
+        return list(map(DateStyle, self.day_first, self.zones or [None] * len(self.day_first), strict=True))
+
+    @cached_property
+    def number_counts(self) -> dict[str, list[int]]:
+        """By kind, in the order of `number_chunks`: how many numbers each column gives."""
+        each = {NUMBER: 1, DATE: N_DATE_FEATURES, CLOCK: N_CLOCK_FEATURES}
+        return {kind: [count] * self.layout.kinds.count(kind) for kind, count in each.items()} | {VECTOR: self.widths}
 
     def encode(self, table: Table, owner: str = "diffident") -> Inputs:
         """A predictor and its module may share an encoder, so the table keeps the result for the second."""
@@ -136,14 +159,16 @@ class Encoder:
 
     @property
     def n_parameters(self) -> int:
-        """A centre and a scale per number, a key per category, a key and a weight per term."""
+        """A centre and a scale per number, a key per category or tag, a key and a weight per term."""
         n_scales = 0 if self.sparse_scales is None else len(self.sparse_scales)
         n_terms = sum(text.width for text in self.texts)
-        return 2 * self.n_numbers + sum(map(len, self.categories)) + 2 * n_terms + n_scales
+        return 2 * self.n_numbers + sum(map(len, self.categories + self.tags)) + 2 * n_terms + n_scales
 
     def timeless_columns(self, inputs: Inputs) -> np.ndarray:
         """The dense columns that do not come from dates."""
-        dated: Any = np.flatnonzero(self.scaler.columns >= len(self.layout.of_kind(NUMBER))) if self.scaler else []
+        first, end = np.cumsum([sum(self.number_counts[kind]) for kind in (NUMBER, DATE)])
+        read = self.scaler.columns if self.scaler else np.empty(0)
+        dated = np.flatnonzero((read >= first) & (read < end))
         return np.delete(np.arange(inputs.dense.shape[1]), dated)
 
     def unknown_shares(self, table: Table, inputs: Inputs) -> np.ndarray:
@@ -163,13 +188,25 @@ class Encoder:
 
     def number_chunks(self, table: Table, positions: dict[str, np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
         """Blocks of rows as the scaler reads them: the number columns, then the numbers that other columns give."""
-        date_columns = positions[DATE].tolist()
-        dates = [read_dates(table, *both)[0] for both in zip(date_columns, self.day_first, strict=True)]
-        for rows, block in table.number_chunks(positions[NUMBER], keep_float32=True):
-            yield rows, np.hstack([block, *(date_features(moments[rows]) for moments in dates)]) if dates else block
+        dates = zip(positions[DATE].tolist(), self.date_styles, strict=True)
+        others: list[tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]] = [
+            *((date_features, read_dates(table, column, *style)[0]) for column, style in dates),
+            *((clock_features, read_clock_times(table, column)) for column in positions[CLOCK].tolist()),
+        ]
+        for column, width in zip(positions[VECTOR].tolist(), self.widths, strict=True):
+            others += [(np.asarray, read_vectors(table, column, width))] if width else []
+        chunks = table.number_chunks(positions[NUMBER], keep_float32=True)
+        if not others:
+            yield from chunks
+            return
+        step = max(1, _SAMPLE_CELLS // sum(map(sum, self.number_counts.values())))
+        for chunk, block in chunks:
+            for start in range(0, len(block), step):
+                rows = slice(chunk.start + start, min(chunk.start + start + step, chunk.stop))
+                yield rows, np.hstack([block[start : start + step], *(derive(cells[rows]) for derive, cells in others)])
 
     def _fit_scaler(self, table: Table, positions: dict[str, np.ndarray], keep_constant: bool) -> None:
-        width = len(self.layout.of_kind(NUMBER)) + N_DATE_FEATURES * len(self.day_first)
+        width = sum(map(sum, self.number_counts.values()))
         if not width:
             return
         share = max(_SAMPLE_CELLS / width, 1000) / table.n_rows
@@ -188,17 +225,18 @@ class Encoder:
 
     @cached_property
     def _dense_width(self) -> int:
-        n_categories = sum(len(known) for known in self.categories if len(known) <= MOST_DENSE_CATEGORIES)
+        n_categories = sum(len(known) for known in self.categories + self.tags if len(known) <= MOST_DENSE_CATEGORIES)
         return (self.scaler.width if self.scaler else 0) + n_categories
 
     def _encode(self, table: Table, positions: dict[str, np.ndarray]) -> Inputs:
         dense = np.zeros((table.n_rows, self._dense_width), np.float32)
-        if self.scaler and not self.day_first and (few := table.few_numbers(positions[NUMBER])) is not None:
+        derives_numbers = self.day_first or self.widths or len(positions[CLOCK])
+        if self.scaler and not derives_numbers and (few := table.few_numbers(positions[NUMBER])) is not None:
             self.scaler.scale(few, dense)
         elif self.scaler:
             for rows, block in self.number_chunks(table, positions):
                 self.scaler.scale(block, dense[rows])
-        if not self.categories and not self.texts:
+        if not (self.categories or self.texts or self.tags):
             return Inputs.of(dense)
 
         blocks, filled = [], self.scaler.width if self.scaler else 0
@@ -216,6 +254,13 @@ class Encoder:
             if text.width:
                 codes, matrix = table.texts(column)[0], text.encode(table.corpus(column))
                 blocks.append(matrix if np.array_equal(codes, np.arange(len(codes))) else matrix[codes])
+        for known, column in zip(self.tags, positions[TAGS].tolist(), strict=True):
+            members = read_tags(table, column).encode(known)
+            if len(known) <= MOST_DENSE_CATEGORIES:
+                dense[:, filled : filled + len(known)] = 2 * members.toarray()
+                filled += len(known)
+            else:
+                blocks.append(members)
         return Inputs.of(dense, sparse.hstack(blocks, format="csr") if len(blocks) > 1 else next(iter(blocks), None))
 
 

@@ -3,9 +3,9 @@
 import copy
 import difflib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -65,7 +65,7 @@ def series_values(series: nw.Series[Any]) -> np.ndarray:
     if dtype == nw.Duration:
         return series.to_numpy() / np.timedelta64(1, "s")
     if dtype == nw.Datetime and getattr(dtype, "time_zone", None):
-        series = series.dt.replace_time_zone(None)  # the hour on the wall is what people act on
+        series = series.dt.replace_time_zone(None)  # by the clock of its own zone
     if dtype in (nw.Datetime, nw.Date):
         return series.cast(nw.Datetime("us")).to_numpy()
     if dtype.is_numeric():
@@ -86,6 +86,10 @@ def _cells_of_few_rows(X: Any) -> tuple[list[Any], np.ndarray] | None:
     return (names, cells) if 0 < len(set(names)) == len(names) else None
 
 
+class _ByRow(Protocol):
+    def __getitem__(self, rows: np.ndarray, /) -> Self: ...
+
+
 class Table:
     """`X` as columns, without copying it. One text or series counts as a table of one column."""
 
@@ -102,6 +106,7 @@ class Table:
         self._texts: dict[int, tuple[np.ndarray, list[str]]] = {}
         self._kept: dict[int, np.ndarray] = {}  # which of the whole table's texts these are
         self._corpora: dict[int, Corpus] = {}
+        self._parsed: dict[tuple[int, object], Any] = {}
         if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
             self.matrix, self.names = X, None
             self.n_rows, self.n_columns = X.shape
@@ -148,7 +153,7 @@ class Table:
             return Table(take_rows(self._given, rows))
         part = copy.copy(self)
         part._rows, part.n_rows = rows if self._rows is None else self._rows[rows], len(rows)
-        part._whole, part._kept = self._whole or self, {}
+        part._whole, part._kept, part._parsed = self._whole or self, {}, {}
         part._texts, part._corpora, part._blocks, part._cells, part.encoded = {}, {}, {}, None, None
         return part
 
@@ -190,6 +195,30 @@ class Table:
     def values(self, column: int) -> np.ndarray:
         values = self.matrix[:, column] if self.frame is None else series_values(self._series(column))
         return values if self._rows is None else values[self._rows]
+
+    def zone(self, column: int) -> str | None:
+        """The time zone that is part of the column's type."""
+        return None if self.frame is None else getattr(self._series(column).dtype, "time_zone", None)
+
+    def instants(self, column: int) -> np.ndarray:
+        """A column that has a `zone`, in UTC."""
+        values = series_values(self._series(column).dt.convert_time_zone("UTC"))
+        return values if self._rows is None else values[self._rows]
+
+    def nested_series(self, column: int) -> nw.Series[Any] | None:
+        """A column whose type is a list or a struct. `values` would make an object of every number in it."""
+        if self.frame is None or not (series := self._series(column)).dtype.is_nested():
+            return None
+        return series if self._rows is None else series[self._rows]
+
+    def parsed[T: _ByRow](self, column: int, parse: Callable[[Table, int], T]) -> T:
+        """`parse(self, column)`, worked out once. A fold takes its rows from the whole table's result."""
+        key = column, parse
+        if self._whole and key in self._whole._parsed:
+            return self._whole._parsed[key][self._rows]
+        if key not in self._parsed:
+            self._parsed[key] = parse(self, column)
+        return self._parsed[key]
 
     def texts(self, column: int) -> tuple[np.ndarray, list[str]]:
         """A column as codes and distinct texts; missing is ""."""

@@ -8,13 +8,14 @@ import numpy as np
 from diffident.store.onnx import hashing
 from diffident.store.onnx.columns import SPARSE_INPUT, Cells, Labels, names_of
 from diffident.store.onnx.graph import Value, concat, where
-from diffident.store.onnx.ragged import Entries, count_by, pick
+from diffident.store.onnx.ragged import Entries, count_by, pick, sum_by, sum_runs
 from diffident.table.cells import MISSING_WORDS, loosely
 from diffident.table.encoder import MOST_DENSE_CATEGORIES, Encoder, Layout
 from diffident.table.inputs import Inputs
-from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
+from diffident.table.kinds import CATEGORY, CLOCK, DATE, NUMBER, TAGS, TEXT, VECTOR
 from diffident.table.scaling import FARTHEST, LINEAR_RANGE, Scaler
 from diffident.table.vocabulary import Vocabulary, digest
+from diffident.table.zones import UTC
 
 _BEYOND_SPARSE = 10
 
@@ -72,13 +73,35 @@ def _encode(encoder: Encoder, cells: Cells, source: str | Value | None) -> Encod
     for text, place in zip(encoder.texts, places(TEXT), strict=True):
         weights, unknown, total = cells.words(*place).encode(text)
         blocks, n_unknown, n_words = blocks + weights, n_unknown + unknown, n_words + total
+    for known, (name, _) in zip(encoder.tags, places(TAGS), strict=True):
+        labels, rows = cells.tags(name)
+        rows, found = _distinct_pairs(rows, _category(known, labels), len(known))
+        ones = graph.full(np.float32(1), rows.size())
+        if len(known) <= MOST_DENSE_CATEGORIES:
+            flat = sum_by(rows * len(known) + found, ones * 2, cells.n_rows * len(known))
+            dense.append(flat.reshape(cells.n_rows, len(known)))
+        else:
+            blocks.append(Entries(rows, found, ones, len(known)))
     return Encoded(concat(dense, 1), Entries.side_by_side(blocks), _share(n_unknown, n_words))
 
 
 def numbers(encoder: Encoder, cells: Cells) -> Value:
     """As `Encoder.number_chunks`."""
-    block = [cells.values[name] for name in names_of(encoder.layout, NUMBER)]
-    return concat(block + [cells.moments(name).features() for name in names_of(encoder.layout, DATE)], 1)
+    layout = encoder.layout
+    block = [cells.values[name] for name in names_of(layout, NUMBER)]
+    for name, style in zip(names_of(layout, DATE), encoder.date_styles, strict=True):
+        block.append(cells.moments(name, style.zone).features())
+    block += [cells.clock_times(name).features() for name in names_of(layout, CLOCK)]
+    block += [cells.values[name] for name, width in zip(names_of(layout, VECTOR), encoder.widths, strict=True) if width]
+    return concat(block, 1)
+
+
+def _distinct_pairs(rows: Value, codes: Value, n_codes: int | Value) -> tuple[Value, Value]:
+    """Without the codes of -1."""
+    width = codes.like(n_codes).at_least(1)
+    pairs = (rows * width + codes)[codes >= 0].sorted()[0]
+    pairs = sum_runs(pairs, pairs)[0]
+    return pairs // width, pairs % width
 
 
 def _share(part: Value, whole: Value) -> Value:
@@ -140,8 +163,16 @@ def row_keys(layout: Layout, cells: Cells) -> Value:
         ),
     ]
     for column, name in zip(layout.of_kind(DATE), names_of(layout, DATE), strict=True):
-        moments = cells.moments(name)
+        moments = cells.moments(name, UTC)
         parts = [*parts, (column, where(moments.is_missing, np.iinfo(np.int64).min, moments.microseconds)[:, 0])]
+    for column, name in zip(layout.of_kind(CLOCK), names_of(layout, CLOCK), strict=True):
+        times = cells.clock_times(name)
+        parts = [*parts, (column, where(times.is_missing, -1, times.microseconds)[:, 0])]
+    for column, name in zip(layout.of_kind(TAGS), names_of(layout, TAGS), strict=True):
+        labels, rows = cells.tags(name)
+        digests, _, codes, _ = labels.digests.unique()
+        rows, codes = _distinct_pairs(rows, codes, digests.size())
+        parts = [*parts, (column, sum_by(rows, pick(digests, codes), cells.n_rows))]
     for column, part in parts:
         keys = keys + hashing.scramble(part.astype(np.uint64), graph.constant(column, np.uint64))
     return keys.astype(np.int64)

@@ -1,0 +1,63 @@
+"""Cells that hold several values, as objects or spelled as text."""
+
+import ast
+import contextlib
+import json
+import re
+from collections.abc import Mapping, Sized
+
+import numpy as np
+
+from diffident.table.cells import MISSING_WORDS, as_number, is_missing
+
+_QUOTED = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+_ITEM = re.compile(rf"{_QUOTED}|[^\s,]+")
+_NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
+# One value in round or curly brackets, such as (12), is no list.
+_BRACKETED = re.compile(r"\[.*\]|\((?:[^,]*+,.*)?\)|\{(?:[^,]*+,.*|'.*')?\}", re.DOTALL)
+_NESTED = re.compile(rf"\[?\s*\{{\s*(?:{_QUOTED})\s*:.*[\]}}]|\[\s*\[[-\d\s.,e+\[\]]*\]", re.DOTALL)
+
+
+def is_container(kind: type) -> bool:
+    """Of a cell's type. Arrays, series and tensors count."""
+    return issubclass(kind, Sized) and not issubclass(kind, str | bytes | bytearray | np.generic)
+
+
+def is_gap(cell: object) -> bool:
+    if isinstance(cell, str):
+        return cell.strip().lower() in MISSING_WORDS
+    return not is_container(type(cell)) and is_missing(cell)
+
+
+def is_nested(cell: object) -> bool:
+    """Whether it is a record or a list of lists or records, from which no kind of column is read."""
+    if (items := as_list(cell)) is not None:
+        return any(map(is_container, set(map(type, items))))
+    return bool(_NESTED.fullmatch(cell.strip())) if isinstance(cell, str) else is_container(type(cell))
+
+
+def as_list(cell: object) -> list[object] | None:
+    """The values in a list, tuple, set or array, or in its spelling by JSON, Python or NumPy. None for other cells."""
+    if isinstance(cell, str):
+        return _spelled(text) if _BRACKETED.fullmatch(text := cell.strip()) else None
+    if isinstance(cell, list | tuple | set | frozenset):
+        return list(cell)
+    if isinstance(cell, Mapping) or not is_container(type(cell)):
+        return None
+    return array.tolist() if (array := np.asarray(cell)).ndim else None
+
+
+def _spelled(text: str) -> list[object] | None:
+    with contextlib.suppress(ValueError, RecursionError):
+        values = json.loads(text)
+        return values if isinstance(values, list) else None if values else []
+    try:
+        return [_item(word) for word in _ITEM.findall(_NUMPY_SCALAR.sub(r"\1", text[1:-1]))]
+    except ValueError, SyntaxError:
+        return None
+
+
+def _item(word: str) -> object:
+    if word[0] in "'\"" and word[1:].endswith(word[0]):
+        return ast.literal_eval(word) if "\\" in word else word[1:-1]
+    return ... if word == "..." else as_number(word)  # NumPy prints a long array with its middle left out
