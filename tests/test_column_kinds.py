@@ -84,6 +84,7 @@ ZONED = {
     "pandas": lambda at: at.to_frame(),
     "polars": lambda at: pl.from_pandas(at.to_frame()),
     "arrow": lambda at: pa.Table.from_pandas(at.to_frame()),
+    "arrow in pandas": lambda at: pa.Table.from_pandas(at.to_frame()).to_pandas(types_mapper=pd.ArrowDtype),
     "datetimes": lambda at: pd.DataFrame({"at": pd.Series(at.dt.to_pydatetime(), dtype=object)}),
     "iso": lambda at: at.map(pd.Timestamp.isoformat).to_frame(),
     "day first": lambda at: at.dt.strftime("%d/%m/%Y %I:%M:%S %p %z").to_frame(),
@@ -101,6 +102,13 @@ def test_times_are_read_by_the_clock_of_the_training_zone(given_as, zone):
     for X in (local.to_frame(), given_as(new), given_as(new.dt.tz_convert("Australia/Adelaide"))):
         np.testing.assert_array_equal(model.predict(X), due)
     np.testing.assert_allclose(model.predict(given_as(new.dt.tz_convert(zone)[:1])), due[:1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("given_as", list(ZONED.values())[:5], ids=list(ZONED)[:5])
+def test_a_missing_time_is_missing_in_any_zone(given_as):
+    at = instants(50).dt.tz_convert("Asia/Tokyo").mask(np.arange(50) % 9 == 0)
+    plain = at.dt.tz_localize(None).to_frame()
+    np.testing.assert_array_equal(probe(given_as(at)).predict(given_as(at)), probe(plain).predict(plain))
 
 
 def test_offsets_that_fit_no_zone_are_read_in_utc(rng):
@@ -146,6 +154,14 @@ def test_the_latest_instants_certify_though_clocks_go_back(given_as):
     model = ConfidentClassifier(linear(), max_error=0.5, time_column="at", holdout=0.25, cv=2, random_state=0)
     model.fit(given_as(at.dt.tz_convert("Europe/Berlin")), np.arange(120) % 2)
     assert set(model.assessment_["judged"][0]) == set(at.nlargest(30).index)
+
+
+def test_the_command_orders_a_file_by_instant():
+    at = pd.Series(pd.date_range("2024-10-27 00:00", periods=120, freq="min", tz="UTC")).dt.tz_convert("Europe/Berlin")
+    labels = ["a", "b"] * 45 + ["c", "d"] * 15
+    pd.DataFrame({"at": at, "x": np.arange(120) / 7, "label": labels})[::-1].to_csv("rows.csv", index=False)
+    summary = fit("rows.csv", "--time", "at", "--max-error", "50%")
+    assert {each["class"] for each in summary["classes"] if each["n_rows"]} == {"c", "d"}
 
 
 def test_the_first_date_of_the_calendar_is_read():

@@ -128,7 +128,9 @@ class DateColumn:
         self._due = np.flatnonzero([text.lower() not in MISSING_WORDS for text in texts])
         spelled = [texts[code] for code in self._due.tolist()]
         self._readings = {True: _parse(spelled, _PLAIN[:1] + _DAY_FIRST + _PLAIN[1:])}
-        self._readings[False] = _parse(spelled, _PLAIN[:1] + _MONTH_FIRST + _PLAIN[1:])
+        self._readings[False] = self._readings[True]
+        if not all(text[:4].isdigit() for text in spelled):  # with the year first, there is one way to read them
+            self._readings[False] = _parse(spelled, _PLAIN[:1] + _MONTH_FIRST + _PLAIN[1:])
         self._spelled = spelled
 
     @property

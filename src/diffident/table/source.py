@@ -202,7 +202,7 @@ class Table:
 
     def instants(self, column: int) -> np.ndarray:
         """A column that has a `zone`, in UTC."""
-        values = series_values(self._series(column).dt.convert_time_zone("UTC"))
+        values = self._series(column).to_numpy().astype("datetime64[us]")  # NumPy has no zones, and is given UTC
         return values if self._rows is None else values[self._rows]
 
     def nested_series(self, column: int) -> nw.Series[Any] | None:
