@@ -28,6 +28,10 @@ _FEWEST_ROWS_TO_JUDGE = 20
 _SAMPLED_LISTS = 100
 
 
+class NestedDataError(ValueError, TypeError):
+    """Bad input, like any other; scikit-learn's conventions ask for a TypeError."""
+
+
 def find_kinds(
     table: Table, declared: ColumnKinds = None, n_rows: int | None = None, *, reads_lists: bool = True
 ) -> list[str]:
@@ -112,9 +116,10 @@ def _kind_of_lists(name: str, cells: Iterable[object]) -> str:
     filled = (cell for cell in cells if not is_gap(cell) and as_list(cell) != [])
     sample = list(itertools.islice(filled, _SAMPLED_LISTS))
     for cell in filter(is_nested, sample):
-        raise ValueError(
-            f"Column {name!r} has nested data, such as {str(cell)[:60]!r}. Only flat lists of numbers or of tags are "
-            'read. Give each field a column of its own, or declare the column\'s kind as "text" or "ignore".'
+        raise NestedDataError(
+            f"Column {name!r} has nested data, such as {str(cell)[:60]!r}. A cell of this argument must be a string, "
+            "a number, a date, or a flat list of strings or numbers. Give each field a column of its own, or declare "
+            'the column\'s kind as "text" or "ignore".'
         )
     return VECTOR if hold_numbers(sample) else TAGS
 
