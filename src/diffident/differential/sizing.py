@@ -4,11 +4,14 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from diffident.differential.discriminators import Size
 from diffident.differential.polynomial import fits_limits
 from diffident.differential.route import CURVES, INPUTS, KNOTS, UNITS, Cut, cut_down, retrace
 from diffident.differential.task import Task
 from diffident.differential.tuning import Trial, Tuner
+from diffident.table.prototypes import MIN_ROWS_PER_PROTOTYPE
 
 # In standard errors of the row-by-row difference from the best model so far.
 _SAME = 1.2
@@ -123,13 +126,21 @@ class _Search:
             self.tune("linear", 1)  # among thousands of sparse terms, classes are already linearly separable
             return
         rivals: list[tuple[str, Size]] = [("linear", 1)]
-        if self.task.has_classes and not inputs.sparse_width and self.task.n_outputs <= _MOST_PROTOTYPES:
+        if _suits_prototypes(self.task):
             per_class = min(8, min(inputs.n_rows // 30, _MOST_PROTOTYPES) // self.task.n_outputs)
             rivals.insert(0, ("rbf", max(per_class, 1)))
         large, *glances = self.tuner.side_by_side([_large_mlp, *(partial(_glance, *rival) for rival in rivals)])
         followed = [partial(_follow_rival, start, glance, large) for start, glance in glances]
         path, *others = self.tuner.side_by_side([lambda tuner: _Search(tuner).mlp_path(large), *followed])
         self.trials += [*path, *others]
+
+
+def _suits_prototypes(task: Task) -> bool:
+    """A class too rare for a prototype of its own may never be answered, and held-out rows would hardly show it."""
+    if not task.has_classes or task.inputs.sparse_width or task.n_outputs > _MOST_PROTOTYPES:
+        return False
+    sizes = np.bincount(task.lines)
+    return bool(sizes[sizes > 0].min() >= MIN_ROWS_PER_PROTOTYPE)
 
 
 def _room_for_units(task: Task) -> int:
