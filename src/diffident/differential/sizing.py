@@ -126,21 +126,15 @@ class _Search:
             self.tune("linear", 1)  # among thousands of sparse terms, classes are already linearly separable
             return
         rivals: list[tuple[str, Size]] = [("linear", 1)]
-        if _suits_prototypes(self.task):
+        if self.task.has_classes and not inputs.sparse_width and self.task.n_outputs <= _MOST_PROTOTYPES:
             per_class = min(8, min(inputs.n_rows // 30, _MOST_PROTOTYPES) // self.task.n_outputs)
-            rivals.insert(0, ("rbf", max(per_class, 1)))
+            # A class too rare for a prototype has one that starts at the centre, and many others would crowd it out.
+            if per_class <= 1 or np.unique_counts(self.task.lines).counts.min() >= MIN_ROWS_PER_PROTOTYPE:
+                rivals.insert(0, ("rbf", max(per_class, 1)))
         large, *glances = self.tuner.side_by_side([_large_mlp, *(partial(_glance, *rival) for rival in rivals)])
         followed = [partial(_follow_rival, start, glance, large) for start, glance in glances]
         path, *others = self.tuner.side_by_side([lambda tuner: _Search(tuner).mlp_path(large), *followed])
         self.trials += [*path, *others]
-
-
-def _suits_prototypes(task: Task) -> bool:
-    """A class too rare for a prototype of its own may never be answered, and held-out rows would hardly show it."""
-    if not task.has_classes or task.inputs.sparse_width or task.n_outputs > _MOST_PROTOTYPES:
-        return False
-    sizes = np.bincount(task.lines)
-    return bool(sizes[sizes > 0].min() >= MIN_ROWS_PER_PROTOTYPE)
 
 
 def _room_for_units(task: Task) -> int:
