@@ -1,5 +1,6 @@
 """What a module offers once it is in use: the error of unlabelled rows, and which of them to label."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,11 @@ from diffident.confidence.labelling import Chooser, fit_noise_map
 from diffident.confidence.notebook import with_summary
 from diffident.insight.baseline import Baseline, Scale
 from diffident.insight.estimate import Estimate, Estimator
+from diffident.insight.faults import Scaling
+from diffident.insight.harm import Prober
 from diffident.insight.monitor import Monitor
 from diffident.insight.observed import Observed
+from diffident.table.encoder import Encoder
 from diffident.table.kinds import CATEGORY, NUMBER
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_column, as_values, is_present
@@ -101,8 +105,28 @@ def observed(
     return found
 
 
-def start_monitor(module: Any) -> Monitor:
-    return Monitor(Estimator(module.layout_, _scale(module), getattr(module, "baseline_", None)))
+type Answer = Callable[[Table], tuple[np.ndarray, np.ndarray]]
+
+
+def start_monitor(module: Any, answer: Answer | None = None) -> Monitor:
+    """`answer` gives the predictor's answers and their expected errors, where there is a predictor to ask."""
+
+    def measure(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+        return module.measure_errors(y, prediction).reshape(len(y), -1).mean(axis=1)
+
+    error = module.error if isinstance(module.error, str) else None
+    usual, unsafe = float(np.mean(module.mean_error_)), float(np.mean(module.unsafe_error_))
+    prober = Prober(measure, error, module.is_probability_, usual, unsafe, _scalings(module.encoder_), answer)
+    return Monitor(Estimator(module.layout_, _scale(module), getattr(module, "baseline_", None)), prober)
+
+
+def _scalings(encoder: Encoder | None) -> dict[int, Scaling]:
+    """By position, for the columns of numbers."""
+    if encoder is None or (scaler := encoder.scaler) is None:
+        return {}
+    numbers = encoder.layout.of_kind(NUMBER)
+    each = zip(scaler.columns.tolist(), scaler.centers.tolist(), scaler.scales.tolist(), strict=True)
+    return {numbers[at]: Scaling(center, scale) for at, center, scale in each if at < len(numbers)}
 
 
 def find_time(table: Table, time: Any) -> tuple[Table, int] | None:
@@ -114,7 +138,7 @@ def find_time(table: Table, time: Any) -> tuple[Table, int] | None:
     return Table((times / np.timedelta64(1, "s") if times.dtype.kind == "m" else times)[:, None]), 0
 
 
-def estimate(module: Any, rows: Observed, time: Any) -> Estimate:
-    monitor = start_monitor(module)
+def estimate(module: Any, rows: Observed, time: Any, answer: Answer | None = None) -> Estimate:
+    monitor = start_monitor(module, answer)
     monitor.add(rows, find_time(rows.table, time))
     return monitor.estimate()

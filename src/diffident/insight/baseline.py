@@ -23,7 +23,7 @@ N_STRETCHES, BINS_PER_STRETCH = 11, 4
 N_BINS = N_STRETCHES * BINS_PER_STRETCH
 
 SHIFT_LEVEL = 0.002  # the chance of calling rows from the same source shifted
-_MATERIAL_SHARE = 0.05
+MATERIAL_SHARE = 0.05
 
 
 def _answer_layout(kind: str) -> Layout:
@@ -72,6 +72,7 @@ class Baseline:
     miss: float = 0.0  # real error less expected error
     miss_effects: np.ndarray | None = None
     noise: NoiseMap | None = None
+    reliance: np.ndarray | None = None  # per column: about the share of answers that would change without it
 
     @classmethod
     def fit(
@@ -104,6 +105,9 @@ class Baseline:
             picking = np.random.default_rng(0).permutation(some.n_rows) < some.n_rows // 3
             baseline, members = cut_by(some.take(np.flatnonzero(picking)))
             baseline.counts, baseline.n_rows = members[~picking].sum(axis=0, dtype=np.int64), int(np.sum(~picking))
+        baseline._learn_reliance(
+            layout, members, unsureness(some.expected, scale.is_probability) if is_held_out else None
+        )
         if is_held_out:
             baseline._learn_errors(batch, some, members, scale)
         return baseline, some, members
@@ -112,6 +116,18 @@ class Baseline:
         columns = self.columns(layout)
         others = [self.counts[column.cells][-1] for column in columns if column.kind == CATEGORY and column.texts]
         return TEXT in layout.kinds or max(others, default=0) > 0.1 * self.n_rows
+
+    def _learn_reliance(self, layout: Layout, members: sparse.csr_array, unsure: np.ndarray | None) -> None:
+        """A column that acts only together with another shows in how sure the answers are, and not in what they are."""
+        *columns, answer = self.columns(layout)
+        outcomes = [members[:, answer.cells].toarray()]
+        if unsure is not None:
+            outcomes.append(np.eye(2, dtype=np.float32)[(unsure > np.median(unsure)).astype(np.intp)])
+        found = np.zeros(len(columns))
+        for outcome in outcomes:
+            table, shares = members.T @ outcome, outcome.mean(axis=0)
+            found = np.maximum(found, [reliance_of(table[column.cells], shares) for column in columns])
+        self.reliance = np.rint(64 * found) / 64
 
     def _learn_errors(self, batch: Observed, some: Observed, members: sparse.csr_array, scale: Scale) -> None:
         misses, relative = batch.errors - batch.expected, batch.expected / scale.unit
@@ -156,10 +172,10 @@ class Baseline:
             if column.kind == NUMBER:  # also every run of ranges from the lowest up
                 pair = np.hstack([pair, np.cumsum(pair[:, :-2], axis=1)])
             sizes = np.abs(pair[1] - pair[0])
-            if sizes.max(initial=0) < _MATERIAL_SHARE:
+            if sizes.max(initial=0) < MATERIAL_SHARE:
                 continue
             is_sure = are_unlike(pair, np.array([self.n_rows, n_independent]), level / len(columns))
-            if (size := float(sizes[is_sure].max(initial=0))) >= _MATERIAL_SHARE:
+            if (size := float(sizes[is_sure].max(initial=0))) >= MATERIAL_SHARE:
                 shares = {"before": before[column.cells].tolist(), "now": now[column.cells].tolist()}
                 found.append(
                     {"column": column.name, "kind": column.kind, "size": size, "cells": column.labels()} | shares
@@ -172,10 +188,34 @@ def are_unlike(shares: np.ndarray, sizes: np.ndarray, level: float) -> np.ndarra
 
     The test is by likelihood ratio, which is sounder than z for rare cells.
     """
-    shares = np.clip(shares, 0, 1)
-    pooled = np.clip(sizes @ shares / sizes.sum(), 1e-12, 1 - 1e-12)
-    statistics = 2 * sizes @ (special.rel_entr(shares, pooled) + special.rel_entr(1 - shares, 1 - pooled))
-    return statistics > special.chdtri(1, level / shares.shape[1])
+    return likelihood_ratios(shares[0], sizes[0], shares[1], sizes[1]) > special.chdtri(1, level / shares.shape[1])
+
+
+def likelihood_ratios(
+    first: np.ndarray, n_first: np.ndarray | float, second: np.ndarray, n_second: np.ndarray | float
+) -> np.ndarray:
+    """Twice the log of the likelihood ratio, for each pair of shares being unlike."""
+    pooled = np.clip((n_first * first + n_second * second) / (n_first + n_second), 1e-12, 1 - 1e-12)
+
+    def divergence(shares: np.ndarray) -> np.ndarray:
+        shares = np.clip(shares, 0, 1)
+        return special.rel_entr(shares, pooled) + special.rel_entr(1 - shares, 1 - pooled)
+
+    return 2 * (n_first * divergence(first) + n_second * divergence(second))
+
+
+def reliance_of(table: np.ndarray, shares: np.ndarray, n_rows: float = np.inf) -> float:
+    """The share of rows whose outcome would have to change for every cell to show `shares`; 0 if chance explains it.
+
+    `table` counts rows by cell and outcome, and `shares` rest on `n_rows` other rows.
+    """
+    sizes = table.sum(axis=1, keepdims=True)
+    found = np.abs(table - sizes * shares).sum()
+    variances = (sizes + sizes**2 / n_rows) * np.clip(shares * (1 - shares), 0, 1)
+    by_chance = np.sqrt(2 / np.pi * variances).sum()
+    if found <= by_chance + 3 * np.sqrt(2 * (1 - 2 / np.pi) * variances.sum()):
+        return 0.0
+    return float(np.sqrt(found**2 - by_chance**2) / 2 / sizes.sum())
 
 
 def _miss_ridge(members: sparse.csr_array, misses: np.ndarray) -> float:

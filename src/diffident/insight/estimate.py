@@ -6,7 +6,7 @@ unfamiliar rows, on which modules are too sure, so their log odds are shrunk. Wh
 one offset on the log odds, whose prior is the module's own uncertainty and whose data are the labels.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from scipy import special
 
 from diffident.insight.baseline import BINS_PER_STRETCH, N_BINS, SHIFT_LEVEL, Baseline, Scale, are_unlike, unsureness
 from diffident.insight.diffuse import DiffuseTest
+from diffident.insight.harm import Harm
 from diffident.insight.observed import Observed
 from diffident.table.encoder import Layout
 
@@ -30,6 +31,8 @@ _SHRINK = 0.55  # of the log odds, at most
 _SHIFT_UP, _SHIFT_DOWN = 0.3, 0.1  # spreads of the offset where columns have moved
 _SURPRISE_UP, _SURPRISE_DOWN = 0.55, 0.4  # and for each e-fold of unexplained unsureness
 _LEAST_SPREAD = 0.08
+_HIGHEST = np.array([0.99, 0.99, 1 - 1e-5])  # mean chances of error: the lowest, the likeliest and the highest
+_FARTHEST = 9.0  # a reach that stays within the offsets
 _LARGE_MOVE = 0.15  # in a cell's share
 
 
@@ -47,6 +50,9 @@ class Estimate:
     unfamiliar : whether the module is less sure than the moves of the columns explain
     accepted : the same for the accepted rows alone; None if there are none
     periods : with a time column, an estimate for each period, by the name of its start
+    drifts : the spans of periods, or of rows if there is no time column, that differ from the training rows
+    faults : for each column that has gone empty, stuck or changed units: its name, the `fault` in words,
+        and the `share` of the rows that show it
     """
 
     value: float
@@ -59,10 +65,34 @@ class Estimate:
     shifts: list[dict[str, Any]] = field(default_factory=list, repr=False)
     accepted: Estimate | None = field(default=None, repr=False)
     periods: dict[str, Estimate] = field(default_factory=dict, repr=False)
+    drifts: list[Drift] = field(default_factory=list, repr=False)
+    faults: list[dict[str, Any]] = field(default_factory=list, repr=False)
 
     @property
     def shifted_columns(self) -> list[str]:
         return [shift["column"] for shift in self.shifts]
+
+
+@dataclass(frozen=True)
+class Drift:
+    """A span of periods that differ from the training rows.
+
+    Attributes
+    ----------
+    start : the name of its first period; with no time column, about its first row, counted from 0
+    end : the same for the first period after it; None if it has not ended
+    columns : those that moved then, the clearest first; none where many moved a little, or the module grew unsure
+    estimate : of its rows
+    period : the key of `Estimate.periods` that `start` falls in, which may be a week where `start` is a day
+    is_from_first : whether the rows begin with it, so that it may have begun earlier
+    """
+
+    start: str | int
+    end: str | int | None
+    columns: list[str]
+    estimate: Estimate = field(repr=False)
+    period: str | None = field(default=None, repr=False)
+    is_from_first: bool = field(default=False, repr=False)
 
 
 class Sums(NamedTuple):
@@ -103,6 +133,15 @@ class Estimator:
 
     def sums(self, batch: Observed, codes: np.ndarray, n_codes: int) -> np.ndarray:
         """For each code, the flat form of its rows' `Sums`."""
+        bins = self._bins(batch, codes, n_codes)
+        if self.baseline is None:
+            return bins
+        members = self.baseline.members(batch.table, self.layout, batch.answers)
+        n_cells = members.shape[1]
+        places = members.indices + np.repeat((2 * codes + batch.is_labelled) * n_cells, np.diff(members.indptr))
+        return np.hstack([bins, np.bincount(places, minlength=n_codes * 2 * n_cells).reshape(n_codes, -1)])
+
+    def _bins(self, batch: Observed, codes: np.ndarray, n_codes: int) -> np.ndarray:
         known, expected = batch.is_labelled, batch.expected
         errors = np.where(known, batch.errors, 0)
         misses = known * (errors - expected) / self.scale.unit
@@ -116,13 +155,10 @@ class Estimator:
             misses**2,
         )
         places = (2 * codes + (0 if batch.accepted is None else batch.accepted)) * N_BINS + self.scale.bins(expected)
-        bins = np.stack([np.bincount(places, term, n_codes * 2 * N_BINS) for term in terms], 1).reshape(n_codes, -1)
-        if self.baseline is None:
-            return bins
-        members = self.baseline.members(batch.table, self.layout, batch.answers)
-        n_cells = members.shape[1]
-        places = members.indices + np.repeat((2 * codes + known) * n_cells, np.diff(members.indptr))
-        return np.hstack([bins, np.bincount(places, minlength=n_codes * 2 * n_cells).reshape(n_codes, -1)])
+        return np.stack([np.bincount(places, term, n_codes * 2 * N_BINS) for term in terms], 1).reshape(n_codes, -1)
+
+    def is_shifted(self, sums: Sums, level: float) -> bool:
+        return self._prior(sums, level)[0].is_shifted
 
     def estimate(self, sums: Sums, whole: Sums | None = None, n_looks: int = 1) -> Estimate:
         """`whole` includes rows beside these, whose labels also say something about them."""
@@ -133,8 +169,45 @@ class Estimator:
         found = prior.is_shifted, unfamiliar, shifts
         accepted = None
         if sums.bins[1, :, ROWS].any():
-            accepted = Estimate(*self._band(sums.bins[1], self._informed(prior, sums.bins[0], prior)), *found)
-        return Estimate(*self._band(bins, prior), *found, accepted)
+            of_accepted = sums.bins[1], self._informed(prior, sums.bins[0], prior)
+            accepted = Estimate(*self._band(sums.bins[1], of_accepted), *found)
+        return Estimate(*self._band(bins, (bins, prior)), *found, accepted)
+
+    def with_harm(self, estimate: Estimate, sums: Sums, sample: Observed, harm: Harm) -> Estimate:
+        """`estimate` of `sums` made anew from a random sample of its rows, of which some have a fault."""
+        sound, prior = np.zeros_like(sums.bins), _Prior()
+        if len(rows := np.flatnonzero(~harm.is_suspect)):
+            of_sound = Sums.of(self.sums(sample.take(rows), np.zeros(len(rows), int), 1)[0])
+            sound, prior = of_sound.bins, self._prior(of_sound, SHIFT_LEVEL)[0]
+
+        def anew(old: Estimate, bins: np.ndarray, of_sound: tuple[np.ndarray, _Prior], among: np.ndarray) -> Estimate:
+            parts = [of_sound]
+            if len(at := np.flatnonzero(among & harm.is_suspect)):
+                parts.append(self._suspect(sample.take(at), harm.take(at)))
+            if not sum(np.sum(part[:, ROWS] - part[:, LABELLED]) for part, _ in parts):
+                return old
+            value, low, high, *_ = self._band(bins, *parts)
+            return replace(old, value=value, low=low, high=high)
+
+        found = anew(estimate, sums.bins.sum(axis=0), (sound.sum(axis=0), prior), np.ones(sample.n_rows, bool))
+        if estimate.accepted is None or sample.accepted is None:
+            return found
+        of_accepted = sound[1], self._informed(prior, sound[0], prior)
+        return replace(found, accepted=anew(estimate.accepted, sums.bins[1], of_accepted, sample.accepted))
+
+    def _suspect(self, rows: Observed, harm: Harm) -> tuple[np.ndarray, _Prior]:
+        """The rows in one bin, with a prior that reaches from no harm to the most."""
+
+        def binned(expected: np.ndarray) -> np.ndarray:
+            return Sums.of(self._bins(replace(rows, expected=expected), np.zeros(rows.n_rows, int), 1)[0]).bins.sum(0)
+
+        means = np.array([harm.lowest.mean(axis=0).min(), harm.expected.mean(), harm.highest.mean(axis=0).max()])
+        means[0] *= max(means[0] / (means[1] + 1e-300), 0.5)  # "no harm" must lie within the band, not at its edge
+        means = np.minimum(means, _HIGHEST) if self.scale.is_probability else means
+        low, middle, high = self.scale.scores(means)
+        reaches = np.clip([middle - low, high - middle], 0, _FARTHEST) / special.ndtri(0.5 + BAND / 2)
+        down, up = np.hypot(reaches, self._own_uncertainty(binned(harm.sound), _Prior()))
+        return binned(np.full(rows.n_rows, means[1])), _Prior(down=down, up=up, inflation=0.0)
 
     def corrected(self, sums: Sums, expected: np.ndarray) -> np.ndarray:
         """Some rows' expected errors, with the corrections that `estimate` makes to all of `sums`."""
@@ -229,20 +302,22 @@ class Estimator:
         masses = np.exp(log_p - log_p.max()) * np.gradient(offsets)
         return np.interp(quantiles * masses.sum(), np.cumsum(masses) - masses / 2, offsets)
 
-    def _band(self, bins: np.ndarray, prior: _Prior) -> tuple[float, float, float, int, int]:
-        n_rows, n_labelled, known = bins[:, [ROWS, LABELLED, ERRORS]].sum(axis=0)
-        rest = bins[bins[:, ROWS] - bins[:, LABELLED] > 0.5]
-        totals = np.zeros(3)
-        if len(rest):
-            sizes, rng = rest[:, ROWS] - rest[:, LABELLED], np.random.default_rng(0)
+    def _band(self, whole: np.ndarray, *parts: tuple[np.ndarray, _Prior]) -> tuple[float, float, float, int, int]:
+        """`parts` make up the rows of `whole`, or a random sample of them, and each has a prior of its own."""
+        n_rows, n_labelled, known = whole[:, [ROWS, LABELLED, ERRORS]].sum(axis=0)
+        rng, value, draws, n_drawn = np.random.default_rng(0), 0.0, np.zeros(_N_DRAWS), 0.0
+        for bins, prior in parts:
+            if not len(rest := bins[bins[:, ROWS] - bins[:, LABELLED] > 0.5]):
+                continue
+            sizes = rest[:, ROWS] - rest[:, LABELLED]
             offsets = self._offsets(bins, prior, (np.arange(_N_DRAWS) + 0.5) / _N_DRAWS)
             unsettled = prior.gap * rng.standard_normal(_N_DRAWS)  # labels vouch only for rows like their own
             offsets += unsettled * np.hypot(_SHIFT_DOWN, np.where(unsettled < 0, prior.down, prior.up))
             means = self._means(np.maximum(rest[:, EXPECTED] - rest[:, LABELLED_EXPECTED], 0), sizes, prior, offsets)
-            draws = self._draw_totals(means, sizes, self._dispersion(bins), rng)
-            low, high = np.quantile(draws, [0.5 - BAND / 2, 0.5 + BAND / 2])
-            value = np.median(means @ sizes)
-            totals = np.array([value, min(low, value), max(high, value)])
+            draws += self._draw_totals(means, sizes, self._dispersion(bins), rng)
+            value, n_drawn = value + np.median(means @ sizes), n_drawn + sizes.sum()
+        low, high = np.quantile(draws, [0.5 - BAND / 2, 0.5 + BAND / 2])
+        totals = np.array([value, min(low, value), max(high, value)]) * ((n_rows - n_labelled) / max(n_drawn, 1))
         value, low, high = ((known + totals) / n_rows).tolist()
         return value, low, high, round(n_rows), round(n_labelled)
 
@@ -252,7 +327,7 @@ class Estimator:
         if self.scale.is_probability:
             totals = means @ sizes + 1e-300
             chances = np.clip(means**2 @ sizes / totals, 1e-12, 1)  # of the binomial with that mean and variance
-            n_trials = np.ceil(totals / chances / crowding)
+            n_trials = np.ceil(totals / chances / crowding - 1e-9)  # rounding must not choose between two numbers
             draws = crowding * rng.binomial(n_trials.astype(np.int64), np.minimum(totals / crowding / n_trials, 1))
             return np.minimum(draws, sizes.sum())
         relative = means / self.scale.unit

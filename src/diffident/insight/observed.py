@@ -21,6 +21,7 @@ class Observed:
     truth: np.ndarray | None = None
     accepted: np.ndarray | None = None
     groups: np.ndarray | None = None
+    times: np.ndarray | None = None  # as `Periods` reads them
 
     @property
     def n_rows(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,38 @@ from diffident.table.source import Table
 
 _MOST_KEPT = 1500
 _MOST_SHOWN = 60
+_FIRST_BLOCK, _MOST_BLOCKS = 25, 200
 _NO_TIME = np.iinfo(np.int64).min  # NaT as a whole number
 _UNITS = ["m", "h", "D", "M", "Y"]
+
+
+class Timeline(NamedTuple):
+    """Periods in order."""
+
+    names: list[str] | list[int]  # of their starts; or their first rows, where there is no time
+    sums: np.ndarray
+    places: np.ndarray  # the period of each of some rows, or -1
+    place_of: dict[int, int]  # the period of each key
+
+
+class Blocks:
+    """Sums by blocks of rows, which stand in for periods where there is no time. They merge as they grow many."""
+
+    def __init__(self) -> None:
+        self.sums: dict[int, np.ndarray] = {}
+        self._width = _FIRST_BLOCK
+
+    def keys(self, positions: np.ndarray) -> np.ndarray:
+        while positions.max() // self._width >= _MOST_BLOCKS:
+            narrow, self.sums, self._width = self.sums, {}, 2 * self._width
+            for key, sums in narrow.items():
+                self.sums[key // 2] = self.sums.get(key // 2, 0) + sums
+        return positions // self._width
+
+    def timeline(self, positions: np.ndarray) -> Timeline:
+        keys = sorted(self.sums)
+        sums, places = np.array([self.sums[key] for key in keys]), np.searchsorted(keys, positions // self._width)
+        return Timeline([key * self._width for key in keys], sums, places, {})
 
 
 class Periods:
@@ -25,32 +55,32 @@ class Periods:
         self._day_first: bool | None = None
         self._names: dict[str, int] = {}
 
-    def codes(self, table: Table, position: int) -> tuple[np.ndarray, list[int]]:
-        """A code for each row, and the key in `sums` that each code stands for."""
+    def times(self, table: Table, position: int) -> np.ndarray:
+        """A number for each row, or NaN. Periods merge until these fit in."""
         if self._unit is None:
             self._unit = _first_unit(table, position)
-        times = self._times(table, position)
-        while len(np.union1d(keys := self._keys(times), np.fromiter(self.sums, np.int64))) > _MOST_KEPT:
+        times = self._read(table, position)
+        while len(np.union1d(self.keys(times), np.fromiter(self.sums, np.int64))) > _MOST_KEPT:
             self._widen(table.name(position))
-        distinct, codes = np.unique(keys, return_inverse=True)
-        return codes, distinct.tolist()
+        return times
 
-    def _times(self, table: Table, position: int) -> np.ndarray:
+    def _read(self, table: Table, position: int) -> np.ndarray:
         if self._unit == "":
             codes, texts = table.texts(position)
-            return np.array([self._names.setdefault(t, len(self._names)) if t else _NO_TIME for t in texts])[codes]
+            return np.array([self._names.setdefault(t, len(self._names)) if t else np.nan for t in texts], float)[codes]
         if not isinstance(self._unit, str):
             return table.numbers(position)
         moments, day_first = read_dates(table, position, self._day_first)
         self._day_first = self._day_first if day_first is None else day_first
-        return moments
+        return (moments.astype("M8[m]") - np.datetime64(0, "m")) / np.timedelta64(1, "m")
 
-    def _keys(self, times: np.ndarray) -> np.ndarray:
+    def keys(self, times: np.ndarray) -> np.ndarray:
+        """Of `sums`."""
+        keys, known = np.full(len(times), _NO_TIME), np.isfinite(times)
         if isinstance(self._unit, str):
-            return times.astype(f"datetime64[{self._unit}]").view(np.int64) if self._unit else times
-        keys = np.full(len(times), _NO_TIME)
-        if self._unit is not None:
-            known = np.isfinite(times)
+            whole = times[known].astype(np.int64)
+            keys[known] = whole.view("M8[m]").astype(f"M8[{self._unit}]").view(np.int64) if self._unit else whole
+        elif self._unit is not None:
             keys[known] = np.clip(np.floor(times[known] / 10.0**self._unit + 1e-9), -1e18, 1e18)
         return keys
 
@@ -70,14 +100,26 @@ class Periods:
             merged[new] = merged.get(new, 0) + self.sums[key]
         return merged
 
-    def shown(self, fewest: float, size: Callable[[np.ndarray], float]) -> dict[str, np.ndarray]:
-        """In order, by the name of their start: the narrowest that are few enough, with `fewest` rows on average."""
-        for naming in self._namings():
-            periods = self._merged(naming)
-            periods.pop(_NO_TIME, None)
-            if len(periods) <= np.clip(sum(map(size, periods.values())) / fewest, 12, _MOST_SHOWN):
-                break
-        return dict(sorted(periods.items())) if self._unit == "" else periods
+    def timelines(self, fewest: float, size: Callable[[np.ndarray], float], times: np.ndarray) -> list[Timeline]:
+        """The periods to show, and those to scan for a drift: days where those are longer, and numbers as they are.
+
+        The first are the narrowest that are few enough, with `fewest` rows on average. `times` are of some rows.
+        """
+        namings, keys = self._namings(), sorted(set(self.sums) - {_NO_TIME})
+        most = np.clip(sum(size(self.sums[key]) for key in keys) / fewest, 12, _MOST_SHOWN)
+        shown = next((at for at, naming in enumerate(namings) if len(set(map(naming, keys))) <= most), len(namings) - 1)
+        finest = max(_UNITS.index("D") - _UNITS.index(self._unit), 0) if self._unit in _UNITS else 0
+        return [self._timeline(namings[at], self.keys(times)) for at in (shown, min(shown, finest))]
+
+    def _timeline(self, naming: Callable[[int], str], keys: np.ndarray) -> Timeline:
+        periods = self._merged(naming)
+        periods.pop(_NO_TIME, None)
+        names = sorted(periods) if self._unit == "" else list(periods)
+        places = {name: place for place, name in enumerate(names)}
+        place_of = {key: -1 if key == _NO_TIME else places[naming(key)] for key in self.sums}
+        distinct, codes = np.unique(keys, return_inverse=True)
+        rows = np.array([place_of[key] for key in distinct.tolist()])[codes]
+        return Timeline(list(names), np.array([periods[name] for name in names]), rows, place_of)
 
     def _namings(self) -> list[Callable[[int], str]]:
         unit = self._unit

@@ -13,6 +13,7 @@ from scipy import optimize, special
 
 from diffident.guarantee.certificate import Certificate
 from diffident.insight.observed import Observed
+from diffident.insight.runs import Runs
 from diffident.table.cells import as_text
 
 _LOG_ODDS_RATIOS = 0.1 * 1.6 ** np.arange(9)
@@ -62,6 +63,7 @@ class Watch:
         self.certificate, self.unit = certificate, certificate.bound or 1.0
         self.names = [as_text(key) for key in certificate.thresholds or ()]
         self._sums = np.zeros((2, 1 + len(self.names), 1))  # errors, then rows
+        self._runs = Runs()
         self._moments = np.zeros((2, 3))  # of the expected errors: of all accepted rows, then of the labelled ones
 
     def add(self, rows: Observed, parts: np.ndarray | None) -> None:
@@ -69,10 +71,11 @@ class Watch:
         counted = rows.accepted & rows.is_labelled
         for moments, some in zip(self._moments, (rows.accepted, counted), strict=True):
             moments += np.sum(rows.expected[some, None] ** np.arange(3), axis=0)
-        blocks = blocks_of(rows.positions[counted])
+        blocks, losses = blocks_of(rows.positions[counted]), np.minimum(rows.errors[counted] / self.unit, 1)
+        self._runs.add(losses)
         self._sums = np.pad(self._sums, [(0, 0), (0, 0), (0, max(blocks.max(initial=0) + 1 - self._sums.shape[2], 0))])
         for line in [0 * blocks] if parts is None else [0 * blocks, parts[counted] + 1]:
-            np.add.at(self._sums[0], (line, blocks), np.minimum(rows.errors[counted] / self.unit, 1))
+            np.add.at(self._sums[0], (line, blocks), losses)
             np.add.at(self._sums[1], (line, blocks), 1)
 
     def _selection(self) -> float:
@@ -83,9 +86,12 @@ class Watch:
         ratio, variance = labelled_total / n_labelled * n_rows / total, max(squares * n_rows / total**2 - 1, 0)
         return float(ratio) if abs(ratio - 1) > max(4 * np.sqrt(variance / n_labelled), 0.2) else 1.0
 
-    def result(self, crowding: float) -> dict[str, Any]:
+    def result(self, crowding: float, can_hold: bool = True) -> dict[str, Any]:
         """The status is "broken", "holds", "open" while the labels allow either, or "untested"."""
         certificate, selection = self.certificate, self._selection()
+        # Until a run of errors has ended it looks like a break, unless the certifying rows had runs too.
+        certified = certificate.n_accepted / max(certificate.n_independent, 1)
+        crowding = max(crowding, self._runs.rows_per_independent_row(), certified)
         n_tests = 1 + sum(np.isfinite(list((certificate.thresholds or {}).values())))
         level, promised = (1 - certificate.confidence_level) / n_tests, certificate.max_error / self.unit
         rate = min(promised * max(selection, 1), 0.999)  # rows picked for being doubtful may well do worse
@@ -96,9 +102,12 @@ class Watch:
                 return {"status": "untested", **counts}
             evidence, block = evidence_against(errors / crowding, sizes / crowding, rate)
             low, high = rate_bounds(errors.sum() / crowding, sizes.sum() / crowding, level)
-            status = "holds" if high <= promised and selection == 1 else "open"
+            status = "holds" if high <= promised and selection == 1 and can_hold else "open"
             found = {"status": status, **counts, "error": float(errors.sum() / sizes.sum() * self.unit)}
             found |= {"low": low * self.unit, "high": high * self.unit, "p_value": float(np.exp(min(-evidence, 0)))}
+            # The same rows in one ordinary test: a reason for doubt, but no alarm that can be repeated daily.
+            n_errors, n_rows = errors.sum() / crowding, sizes.sum() / crowding
+            found["is_above"] = bool(n_errors and special.betainc(n_errors, n_rows - n_errors + 1, rate) < level)
             if evidence >= -np.log(level):
                 since = {"row": first_row_of(block), "n_labelled": round(sizes[block:].sum())}
                 since["error"] = errors[block:].sum() / sizes[block:].sum() * self.unit
@@ -112,4 +121,4 @@ class Watch:
             whole["status"] = "broken"
         elif whole["status"] == "holds" and ("open" in statuses or len(parts) < n_tests - 1):
             whole["status"] = "open"
-        return whole | {"parts": parts, "is_random_sample": selection == 1}
+        return whole | {"parts": parts, "is_random_sample": selection == 1, "rows_per_independent_row": crowding}

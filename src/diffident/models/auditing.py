@@ -22,7 +22,7 @@ class ModelAuditing:
         or a value per row, for an estimate per period.
         """
         rows = self.observe(X, y)
-        return estimate(self.module_, rows, time)
+        return estimate(self.module_, rows, time, self.predict_with_error)
 
     def choose_to_label(
         self: Any,

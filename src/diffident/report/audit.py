@@ -8,7 +8,8 @@ import numpy as np
 from diffident.confidence.auditing import find_time, start_monitor
 from diffident.confidence.cases import Said
 from diffident.confidence.module import ConfidenceModule, parts_by
-from diffident.insight.estimate import Estimate
+from diffident.insight.copied import CopiedLabels
+from diffident.insight.estimate import Drift, Estimate
 from diffident.insight.findings import N_MISTAKES, curve, mistakes, unexpectedness
 from diffident.insight.observed import Observed, Reservoir
 from diffident.insight.watch import Watch
@@ -61,14 +62,16 @@ def audit(
 class Auditor:
     def __init__(self, model: Any) -> None:
         self.model, self.module = model, module_of(model)
-        self.monitor = start_monitor(self.module)
+        self.monitor = start_monitor(self.module, getattr(model, "predict_with_error", None))
         self.labelled, self.mistakes = Reservoir(self.monitor.sample.most), Reservoir(N_MISTAKES)
         certificate = model.certificate_
         self.watch = Watch(certificate) if certificate and certificate.n_accepted else None
+        self.copied = CopiedLabels(float(np.mean(self.module.mean_error_)), self.module.is_probability_, certificate)
 
     def add(self, rows: Observed, time: tuple[Table, int] | None) -> None:
         self.monitor.add(rows, time)
         self.labelled.offer(rows, np.where(rows.is_labelled, self.monitor.rng.random(rows.n_rows), np.inf))
+        self.copied.add(rows)
         self.mistakes.offer(rows, unexpectedness(rows))
         if self.watch:
             certificate, parts = self.watch.certificate, None
@@ -87,21 +90,25 @@ class Auditor:
         }
         summary |= {"n_accepted": None, "check": None, "estimate": _plain(estimate), "shifts": estimate.shifts}
         summary["periods"] = [{"period": name, **_plain(each)} for name, each in estimate.periods.items()]
+        summary |= {"drifts": list(map(_plain_drift, estimate.drifts)), "faults": estimate.faults}
         if labelled:
             summary |= self._findings(labelled)
         # Labels for a few, or for rows that were picked, give no fair curve; the corrected expected errors do.
-        corrected = self.monitor.corrected(sample.expected)
+        corrected = self.monitor.corrected()
         if estimate.n_labelled < estimate.n_rows or not labelled:
             summary |= {"curve": curve(sample.expected, corrected), "is_curve_estimated": True}
         if not summary.get("slices") and estimate.n_labelled < min(_FEWEST_LABELS_FOR_CURVES, estimate.n_rows):
             summary["slices"] = plain_slices(sample.table, self.module.layout_, corrected)
             summary["are_slices_estimated"] = True
+        crowding = labelled.crowding(self.module.layout_, self.labelled.n_offered, by_group=True) if labelled else 1.0
+        summary["copied_labels"] = self.copied.result(crowding)
         if self.watch:
-            certificate, layout = self.watch.certificate, self.module.layout_
-            crowding = labelled.crowding(layout, self.labelled.n_offered, by_group=True) if labelled else 1.0
-            summary["check"] = self.watch.result(crowding)
+            certificate = self.watch.certificate
+            summary["check"] = self.watch.result(crowding, can_hold=not summary["copied_labels"])
+            crowding = summary["check"]["rows_per_independent_row"]
             summary["n_accepted"] = estimate.accepted.n_rows if estimate.accepted else 0
             summary["n_rows_needed"] = rows_to_promise(self.module, certificate.max_error, certificate.confidence_level)
+        summary["error_rise"] = self.monitor.error_rise(self.watch is not None, crowding)
         summary["worrying_error"] = self._worrying_error(summary["training_error"])
         summary["verdict"], summary["notes"] = audit_verdict(summary), audit_notes(summary)
         return summary
@@ -140,3 +147,7 @@ def _plain(estimate: Estimate) -> dict[str, Any]:
 
     shift = {"shift": estimate.shift, "shifted_columns": estimate.shifted_columns, "unfamiliar": estimate.unfamiliar}
     return band(estimate) | shift | {"accepted": estimate.accepted and band(estimate.accepted)}
+
+
+def _plain_drift(drift: Drift) -> dict[str, Any]:
+    return vars(drift) | {"estimate": _plain(drift.estimate)}

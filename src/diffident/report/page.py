@@ -17,7 +17,7 @@ from diffident import __version__
 from diffident.guarantee.wording import amount, percent
 from diffident.report import sections
 from diffident.report.plots import figures
-from diffident.report.verdict import promised
+from diffident.report.verdict import capped, promised
 from diffident.store.writing import PathLike, replacing
 
 _MOST_ROWS = 100
@@ -77,6 +77,7 @@ def _svg(figure: Figure) -> str:
 def _tiles(summary: dict[str, Any]) -> list[tuple[str, str, str]]:
     """A name, a figure, and what to hold it against."""
     certificate = summary["certificate"]
+    promise = certificate and ", ".join(filter(None, [f"promised {promised(summary)}", capped(summary)]))
 
     def shown(error: float) -> str:
         return amount(error, summary["is_probability"])
@@ -89,7 +90,7 @@ def _tiles(summary: dict[str, Any]) -> list[tuple[str, str, str]]:
         tiles = [("Error on all rows", shown(summary["error"]), "on rows it had not seen")]
         if certificate and certificate["n_accepted"]:
             error = shown(certificate["n_errors"] / certificate["n_accepted"])
-            tiles.append(("Error when it answers", error, f"promised {promised(summary)}"))
+            tiles.append(("Error when it answers", error, promise))
             tiles.append(("Rows answered", percent(certificate["coverage"]), f"of {certificate['n_rows']:,} held out"))
         if saved := summary.get("file"):
             tiles.append(("Model file", sections.file_size(saved["bytes"]), Path(saved["path"]).name))
@@ -103,9 +104,13 @@ def _tiles(summary: dict[str, Any]) -> list[tuple[str, str, str]]:
         )
     ]
     if accepted := estimate["accepted"]:
-        tiles.append(
-            ("Error when it answers", shown(accepted["value"]), f"{within(accepted)}promised {promised(summary)}")
-        )
+        check = summary["check"]
+        if not capped(summary):
+            tiles.append(("Error when it answers", shown(accepted["value"]), within(accepted) + promise))
+        elif check["n_labelled"]:  # estimates count errors in full, so only labels give the promised measure
+            tiles.append(("Error when it answers", shown(check["error"]), promise))
+        else:
+            tiles.append(("Error when it answers", "needs labels", promise))
         then = f"{percent(certificate['coverage'])} when certified"
         tiles.append(("Rows answered", percent(accepted["n_rows"] / summary["n_rows"]), then))
     return [*tiles, ("Rows", f"{summary['n_rows']:,}", f"{summary['n_labelled']:,} with a label")]
@@ -117,7 +122,8 @@ def _slider(summary: dict[str, Any], figure: Figure) -> dict[str, Any] | None:
     if not errors.any() or len(errors) < 2:
         return None
     lowest = max(errors[errors > 0].min(), errors.max() / 200)
-    asked = summary["certificate"]["max_error"] if summary["certificate"] else float(f"{errors[-1] / 2:.1g}")
+    is_promised = summary["certificate"] and not capped(summary)
+    asked = summary["certificate"]["max_error"] if is_promised else float(f"{errors[-1] / 2:.1g}")
     levels = sorted({asked, *(float(f"{level:.2g}") for level in np.geomspace(lowest / 1.1, errors.max() * 1.1, 60))})
     steps = []
     for level in levels:

@@ -39,7 +39,8 @@ def _finish(axes: Axes, headroom: float = 1.05) -> None:
 
 
 def _mark_promise(axes: Axes, summary: dict[str, Any]) -> None:
-    if certificate := summary["certificate"]:
+    """The charts count errors in full, so a promise with a bound has no place on them."""
+    if (certificate := summary["certificate"]) and not certificate["bound"]:
         axes.axhline(certificate["max_error"], color=_RED, linestyle="--", linewidth=1, label="promised error")
 
 
@@ -53,7 +54,9 @@ def _tradeoff(figure: Figure, summary: dict[str, Any]) -> None:
         axes.axvspan(0, share, color=_BLUE, alpha=0.07, linewidth=0, label="accepted")
     axes.set_xlim(0, 1.02)
     axes.xaxis.set_major_formatter(_PERCENT)
-    is_high = certificate and certificate["max_error"] > 0.7 * max(summary["curve"]["error"])
+    is_high = (
+        certificate and not certificate["bound"] and certificate["max_error"] > 0.7 * max(summary["curve"]["error"])
+    )
     _finish(axes, 1.35 if is_high else 1.05)  # the legend goes above the promise
 
 
@@ -100,6 +103,10 @@ def _periods(figure: Figure, summary: dict[str, Any]) -> None:
         axes.fill_between(places, low, high, color=colour, alpha=0.15, linewidth=0)
         axes.plot(places, value, ".-", color=colour, label=label)
     _mark_promise(axes, summary)
+    names = [each["period"] for each in periods]
+    for number, drift in enumerate(summary.get("drifts", [])):
+        label = "" if number else "a drift began"
+        axes.axvline(names.index(drift["period"]), color=_AMBER, linestyle=":", linewidth=1.5, label=label)
     if shifted := [at for at, each in enumerate(periods) if each["shift"]]:
         top = {"transform": axes.get_xaxis_transform(), "clip_on": False}
         axes.plot(shifted, np.ones(len(shifted)), "v", color=_AMBER, markersize=5, label="shifted", **top)  # type: ignore[arg-type]

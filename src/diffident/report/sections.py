@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from diffident.guarantee.wording import amount, percent, wrong
-from diffident.report.verdict import band
+from diffident.report.verdict import band, capped
 from diffident.table.source import quoted
 
 
@@ -176,8 +176,9 @@ def periods(summary: dict[str, Any], most: int) -> Section:
         rows.append(
             [each["period"], moved, f"{each['n_rows']:,}", shown(each)] + [shown(each["accepted"])] * _accepts(summary)
         )
+    answered = "among answered" + ", in full" * bool(capped(summary))
     title = "By period" + (f" (the latest {most} of {len(entries)}; --json has all)" if len(entries) > most else "")
-    return Section(title, ["from", "shift", "rows", "error"] + ["among answered"] * _accepts(summary), rows, 2)
+    return Section(title, ["from", "shift", "rows", "error"] + [answered] * _accepts(summary), rows, 2)
 
 
 def shifts(summary: dict[str, Any], most: int) -> Section:

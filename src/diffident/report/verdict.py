@@ -1,12 +1,20 @@
 """From an audit's numbers to plain words: whether to keep trusting the model, why, and what to do next."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from diffident.guarantee.wording import amount, percent, wrong
+from diffident.insight.faults import UNKNOWN
 from diffident.insight.findings import short
+from diffident.report.imbalance import find_imbalance
 from diffident.table.source import quoted
 
 _SHIFTED = "The rows differ from the training rows."
+_WORSE = "The model does worse here than on its training rows."
+_IN_DOUBT, _PROBABLY_BROKEN = "The promise is in doubt.", "The promise is probably broken."
+_RISE = 1.25
+_MOST_MISSED = 0.25  # of the rows outside the commonest class, before the headline says so
+_MOST_NAMED = 4
 
 
 def band(estimate: dict[str, Any], is_probability: bool) -> str:
@@ -20,6 +28,12 @@ def promised(summary: dict[str, Any]) -> str:
     return f"{certificate['max_error']:g}" if certificate["bound"] else f"{100 * certificate['max_error']:g}%"
 
 
+def capped(summary: dict[str, Any]) -> str:
+    """How a promise with a bound counts errors; empty for any other."""
+    bound = summary["certificate"] and summary["certificate"]["bound"]
+    return f"each counted as at most {bound:,.12g}" if bound else ""
+
+
 def shift_words(estimate: dict[str, Any]) -> str:
     moved = estimate["shifted_columns"] and f"differ from the training rows in {quoted(estimate['shifted_columns'], 4)}"
     unfamiliar = estimate["unfamiliar"] and "leave the model far less sure than its training rows did"
@@ -27,77 +41,158 @@ def shift_words(estimate: dict[str, Any]) -> str:
     return ", and ".join(filter(None, [moved, unfamiliar])) or otherwise or "look like the training rows"
 
 
+def _when(start: str | int) -> str:
+    return start if isinstance(start, str) else f"about row {start + 1:,}"
+
+
+def _span(drift: dict[str, Any]) -> str:
+    start, end = _when(drift["start"]), drift["end"]
+    if drift["is_from_first"]:
+        start = f"the first period, {start}," if drift["period"] else "the first row"
+    elif drift["period"] not in (None, start):
+        start += f" (in the period from {drift['period']})"
+    return f"since {start}" if end is None else f"from {start} until {_when(end)}"
+
+
+def _drifted(drift: dict[str, Any], summary: dict[str, Any]) -> str:
+    estimate, is_over, span = drift["estimate"], drift["end"] is not None, _span(drift)
+    what = f"the rows {shift_words(estimate | {'shift': True})}"
+    if columns := drift["columns"]:
+        what = f"{quoted(columns, 4)} {'had' if is_over else 'have' if columns[1:] else 'has'} moved"
+        earlier = summary["drifts"][: summary["drifts"].index(drift)]
+        what += " again" * any(columns[0] in each["columns"] for each in earlier)
+    error = f"the error of those {estimate['n_rows']:,} rows is {band(estimate, summary['is_probability'])}"
+    return f"{span[0].upper()}{span[1:].removesuffix(',')}, {what}; {error}."
+
+
 def _tested(summary: dict[str, Any]) -> list[str]:
-    check, is_probability = summary["check"], not summary["certificate"]["bound"]
-    error, rows = amount(check["error"], is_probability), f"{check['n_labelled']:,} accepted answers with a label"
-    found = f"The {rows} have a mean error of {error}"
-    if is_probability:
-        found = f"Of the {rows}, {check['n_errors']:,.0f} ({error}) are {wrong(summary['tolerance'])}"
+    check, bound = summary["check"], summary["certificate"]["bound"]
+    error, rows = amount(check["error"], not bound), f"{check['n_labelled']:,} accepted answers with a label"
+    found = f"Of the {rows}, {check['n_errors']:,.0f} ({error}) are {wrong(summary['tolerance'])}"
+    if bound:
+        found = f"The {rows} have a mean error of {error}, {capped(summary)}"
     reasons = [f"{found}; the promise is {promised(summary)}."]
-    if since := check.get("since"):
-        reasons.append(
-            f"From about row {since['row'] + 1:,} on, the error among them is {amount(since['error'], is_probability)}."
-        )
+    if (since := check.get("since")) and not (summary["error_rise"] and summary["periods"]):
+        reasons.append(f"From {_when(since['row'])} on, the error among them is {amount(since['error'], not bound)}.")
     if broken := [part["value"] for part in check["parts"] if part["status"] == "broken"]:
         reasons.append(f"It is broken for {quoted(broken)}.")
     return reasons
+
+
+def _risen(summary: dict[str, Any]) -> list[str]:
+    rise, check = summary["error_rise"], summary["check"]
+    if not rise or (check and check.get("since") and not summary["periods"]):
+        return []
+    said = f"Since {_when(rise['start'])}, labels show more error{' among accepted answers' if check else ''}"
+    now, before = (amount(rise[name], summary["is_probability"]) for name in ("error", "error_before"))
+    return [f"{said}." if capped(summary) else f"{said}: {now}, against {before} before."]
 
 
 def _promises_nothing(summary: dict[str, Any]) -> bool:
     return bool(summary["certificate"]) and not summary["check"]
 
 
-def _worry(summary: dict[str, Any], estimate: dict[str, Any]) -> str | None:
-    """The gravest thing short of proof that an estimate shows."""
+def _faults(summary: dict[str, Any]) -> list[dict[str, Any]]:
+    """Far values alone may be a long tail that training had too. They widen the band, but are not named."""
+    moved = {name for drift in summary["drifts"] for name in drift["columns"]}
+    moved |= set(summary["estimate"]["shifted_columns"])
+    return [each for each in summary["faults"] if each["column"] in moved or each["fault"] != UNKNOWN]
+
+
+def _worry(summary: dict[str, Any], estimate: dict[str, Any], has_moved: bool) -> str | None:
+    """The gravest thing short of proof that an estimate shows. `has_moved` is whether its rows differ from training."""
     if summary["check"] is None:
         if estimate["low"] > summary["worrying_error"] and estimate["n_rows"] >= 100:
-            return "The model does worse here than on its training rows."
-    elif accepted := estimate["accepted"]:
-        limit, is_whole = summary["certificate"]["max_error"], estimate is summary["estimate"]
-        # An estimate of unbounded errors says little about a promise on bounded ones.
-        if accepted["n_labelled"] < accepted["n_rows"] and not summary["certificate"]["bound"]:
-            if accepted["low"] > limit and accepted["n_rows"] * limit >= 1:
-                return "The promise is probably broken."
-            if accepted["value"] > limit and (is_whole or estimate["shift"]):
-                return "The promise is in doubt."
-        elif is_whole and summary["check"].get("error", 0) > limit:
-            return "The promise is in doubt."
-    return _SHIFTED if estimate["shift"] else None
+            return _WORSE
+    # An estimate of unbounded errors says little about a promise on bounded ones.
+    elif (accepted := estimate["accepted"]) and accepted["n_labelled"] < accepted["n_rows"] and not capped(summary):
+        limit = summary["certificate"]["max_error"]
+        # On rows like those that certified it, the certificate is better evidence than an estimate with no label.
+        if accepted["low"] > limit and accepted["n_rows"] * limit >= 1 and (has_moved or accepted["n_labelled"]):
+            return _PROBABLY_BROKEN
+        if accepted["value"] > limit and has_moved:
+            return _IN_DOUBT
+    return None
+
+
+def _is_settled(summary: dict[str, Any], estimate: dict[str, Any]) -> bool:
+    """Whether labels have shown what a shift of these rows does to the error."""
+    if summary["check"] is None:
+        return estimate["n_labelled"] == estimate["n_rows"]
+    accepted = estimate["accepted"]
+    is_labelled = accepted and accepted["n_labelled"] and accepted["high"] <= summary["certificate"]["max_error"]
+    is_labelled = is_labelled or (accepted and accepted["n_labelled"] == accepted["n_rows"])
+    return summary["check"]["status"] == "holds" and bool(is_labelled or estimate is summary["estimate"])
+
+
+def _worries(summary: dict[str, Any]) -> Iterator[str | None]:
+    """Headlines, the gravest first."""
+    estimate, check, rise = summary["estimate"], summary["check"], summary["error_rise"]
+    if check and not summary["n_accepted"]:
+        yield "The model accepts none of these rows."
+    if summary["copied_labels"]:
+        yield "The labels look copied from the model's answers."
+    # Those that go on come before those that are over.
+    drifts = sorted(summary["drifts"], key=lambda drift: drift["end"] is not None)
+    for drift in drifts:
+        if worry := _worry(summary, drift["estimate"], True):
+            yield f"{worry[:-1]}, {_span(drift).removesuffix(',')}."
+    yield _worry(summary, estimate, estimate["shift"] or bool(_faults(summary)))
+    if check and check.get("is_above"):
+        yield _IN_DOUBT
+    limit = summary["certificate"]["max_error"] if check else summary["worrying_error"]
+    if rise and not capped(summary) and rise["error"] > max(limit, _RISE * rise["error_before"]):
+        yield f"{(_IN_DOUBT if check else _WORSE)[:-1]}, since {_when(rise['start'])}."
+    if _promises_nothing(summary):
+        yield "The model could promise nothing, so it hands off every row."
+    for drift in drifts:
+        if not _is_settled(summary, drift["estimate"]):
+            columns = f" in {quoted(drift['columns'], 2)}" if drift["columns"] else ""
+            yield f"{_SHIFTED[:-1]}{columns}, {_span(drift).removesuffix(',')}."
+    if (estimate["shift"] or _faults(summary)) and not _is_settled(summary, estimate):
+        yield _SHIFTED
+    if check and summary["n_labelled"] and not check["n_labelled"]:
+        yield "No accepted answer has been checked: only handed-off rows have labels."
+    if (imbalance := find_imbalance(summary)) and imbalance.n_missed > max(_MOST_MISSED * imbalance.n_others, 4):
+        missed = percent(imbalance.n_missed / imbalance.n_others)
+        yield f"The model accepts a wrong answer for {missed} of the rows that are not {imbalance.commonest!r}."
+
+
+def _reasons(summary: dict[str, Any]) -> list[str]:
+    estimate, check, is_probability = summary["estimate"], summary["check"], summary["is_probability"]
+    is_tested = check and check["n_labelled"]
+    reasons = (_tested(summary) if is_tested else []) + _risen(summary)
+    if copied := summary["copied_labels"]:
+        found, expected = (amount(copied[name], is_probability) for name in ("error", "expected"))
+        reasons.append(
+            f"The {copied['n_labelled']:,} {'accepted ' * copied['is_of_accepted']}rows with a label have an error "
+            f"of {found}, where at least {expected} is expected."
+        )
+    if (accepted := estimate["accepted"]) and check and accepted["n_labelled"] < accepted["n_rows"]:
+        limit = "" if is_tested else f"; the promise is {promised(summary)}"
+        if not capped(summary):
+            reasons.append(f"The error among all accepted answers is {band(accepted, is_probability)}{limit}.")
+    trained = amount(summary["training_error"], is_probability)
+    overall = f"Over every row{', counted in full,' if capped(summary) else ''} the error is"
+    reasons.append(f"{overall} {band(estimate, is_probability)}, against {trained} in training.")
+    if estimate["shift"] or not (summary["drifts"] or _faults(summary)):
+        reasons.append(f"The rows {shift_words(estimate)}.")
+    reasons += [_drifted(drift, summary) for drift in summary["drifts"][:_MOST_NAMED]]
+    for each in _faults(summary)[:_MOST_NAMED]:
+        reasons.append(f"{quoted([each['column']])} {each['fault']}, in about {percent(each['share'])} of the rows.")
+    return reasons
 
 
 def audit_verdict(summary: dict[str, Any]) -> dict[str, Any]:
     """The status is "broken" only on the evidence of labels; "warning" for lesser signs; else "ok"."""
-    estimate, check, is_probability = summary["estimate"], summary["check"], summary["is_probability"]
-    tested = check["status"] if check else "untested"
-    reasons = _tested(summary) if tested != "untested" else []
-    if (accepted := estimate["accepted"]) and check and accepted["n_labelled"] < accepted["n_rows"]:
-        limit = "" if reasons else f"; the promise is {promised(summary)}"
-        reasons.append(f"The error among all accepted answers is {band(accepted, is_probability)}{limit}.")
-    trained = amount(summary["training_error"], is_probability)
-    reasons.append(f"Over every row the error is {band(estimate, is_probability)}, against {trained} in training.")
-    reasons.append(f"The rows {shift_words(estimate)}.")
-
-    is_settled = tested == "holds" or (check is None and estimate["n_labelled"] == estimate["n_rows"])
-    worry = _worry(summary, estimate | {"shift": False} if is_settled else estimate)
-    if len(summary["periods"]) > 1:
-        latest = summary["periods"][-1]
-        if latest["n_labelled"] < latest["n_rows"] and (lately := _worry(summary, latest)):
-            moved = "" if shift_words(latest) == shift_words(estimate) else f"the rows {shift_words(latest)}, and "
-            reasons.append(f"From {latest['period']} on, {moved}the error is {band(latest, is_probability)}.")
-            if worry in (None, _SHIFTED) and lately != worry:
-                worry = f"In the latest period, {lately[0].lower()}{lately[1:]}"
-    if check and not summary["n_accepted"]:
-        worry = "The model accepts none of these rows."
-    elif _promises_nothing(summary) and worry in (None, _SHIFTED):
-        worry = "The model could promise nothing, so it hands off every row."
-
+    tested = summary["check"]["status"] if summary["check"] else "untested"
     if tested == "broken":
         status, headline = "broken", "The promise is broken. Stop relying on the accepted answers."
-    elif worry:
+    elif worry := next(filter(None, _worries(summary)), None):
         status, headline = "warning", worry
     else:
         status, headline = "ok", "The promise holds on these rows." if tested == "holds" else "No sign of trouble."
-    return {"status": status, "headline": headline, "reasons": reasons, "advice": _advice(summary, status)}
+    return {"status": status, "headline": headline, "reasons": _reasons(summary), "advice": _advice(summary, status)}
 
 
 def _advice(summary: dict[str, Any], status: str) -> list[str]:
@@ -109,6 +204,8 @@ def _advice(summary: dict[str, Any], status: str) -> list[str]:
         advice.append(f"Fit again with recent rows, or certify anew on {sample}.")
     elif _promises_nothing(summary):
         advice.append(f"Allow more error, or certify anew on {sample}.")
+    elif summary["copied_labels"]:
+        advice.append("Have a random sample labelled by someone who does not see the model's answers, and audit again.")
     elif estimate["n_labelled"] < estimate["n_rows"]:
         if status == "warning":
             advice.append(
@@ -116,7 +213,10 @@ def _advice(summary: dict[str, Any], status: str) -> list[str]:
             )
         elif not estimate["n_labelled"]:
             advice.append("Label a small random sample now and then: only labels show a change in the right answers.")
-    if columns := estimate["shifted_columns"]:
+    drifted = [name for drift in summary["drifts"] for name in drift["columns"]]
+    if columns := list(
+        dict.fromkeys([*(each["column"] for each in _faults(summary)), *drifted, *estimate["shifted_columns"]])
+    ):
         advice.append(
             f"Check whether {quoted(columns, 1)} changed in the world, or only in units, coding or collection."
         )
@@ -139,6 +239,8 @@ def audit_notes(summary: dict[str, Any]) -> list[str]:
         notes.append(
             f"The model has no class {quoted([short(label) for label in unknown], 4)}. Such rows count as errors."
         )
+    if check and check["n_labelled"] and (imbalance := find_imbalance(summary)):
+        notes.append(imbalance.note())
     if check and not check["is_random_sample"]:
         notes.append(
             "The labelled rows are not a random sample of the accepted ones, so they cannot show that the "

@@ -1,0 +1,28 @@
+"""What a promise on all rows leaves unsaid where one class has nearly all of them."""
+
+from typing import Any, NamedTuple
+
+
+class Imbalance(NamedTuple):
+    commonest: str
+    n_missed: int  # rows of the other classes that were accepted with a wrong answer
+    n_others: int
+
+    def note(self) -> str:
+        return (
+            f"Always answering {self.commonest!r} would also have passed, so the promise says little about the other "
+            f"classes: {self.n_missed:,} of their {self.n_others:,} rows were accepted with a wrong answer."
+        )
+
+
+def find_imbalance(summary: dict[str, Any]) -> Imbalance | None:
+    """None unless always answering the commonest class would keep the promise on the labelled rows."""
+    certificate, classes = summary["certificate"], summary.get("classes")
+    if not (certificate and certificate["n_accepted"] and classes):
+        return None
+    commonest = max(classes, key=lambda entry: entry["n_rows"])
+    if 1 - commonest["n_rows"] / summary["n_judged"] > certificate["max_error"]:
+        return None
+    others = [entry for entry in classes if entry is not commonest]
+    n_missed, n_others = (sum(entry[name] for entry in others) for name in ("n_accepted_errors", "n_rows"))
+    return Imbalance(commonest["class"], n_missed, n_others)
