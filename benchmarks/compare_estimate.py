@@ -1,9 +1,10 @@
 """The error of unlabelled, shifted rows, against NannyML's CBPE given the same predictor's out-of-fold answers.
 
 NannyML needs pandas < 3. Install it, statsmodels and pyarrow in another environment, and name that
-environment's interpreter in NANNYML_PYTHON.
+environment's interpreter in NANNYML_PYTHON. The bands after faults in a column need no peer, and use training rows only.
 """
 
+import itertools
 import json
 import os
 import subprocess
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import peer_encoder, ratio, show, timed
+from common import Dataset, peer_encoder, ratio, show, timed
 from scipy.special import expit
 from scipy.stats import rankdata
 from sklearn.base import clone
@@ -21,7 +22,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 
-from diffident import ConfidentClassifier, DifferentialClassifier
+from diffident import ConfidentClassifier, ConfidentRegressor, DifferentialClassifier
 
 NEW_WRITERS = ("pendigits", "optdigits")
 N_TILTS = 8
@@ -92,7 +93,67 @@ def runs_on(data, seed):
             )
 
 
+FAULTS = {
+    "empty": lambda values: values * np.nan,
+    "stuck at its median": lambda values: 0 * values + values.median(),
+    "times 100": lambda values: values * 100,
+    "times 0.01": lambda values: values * 0.01,
+    "times 2.2": lambda values: values * 2.2,
+}
+
+
+def faulty_rows(X, rng):
+    """What was done, the table, and the positions of its rows in X."""
+    every = np.arange(len(X))
+    yield "clean", X, every
+    for name, rows in shifted_rows(Dataset("", X, None, X, None), rng):
+        yield name.split()[0], X.iloc[rows], rows
+    parts = {
+        "all rows": every >= 0,
+        "a random quarter": rng.random(len(X)) < 0.25,
+        "the last 15%": every > 0.85 * len(X),
+    }
+    for column in rng.choice(list(X.select_dtypes("number")), 2, replace=False):
+        values = X[column].astype(float)
+        for (fault, change), (part, where) in itertools.product(FAULTS.items(), parts.items()):
+            yield f"{fault}, {part}", X.assign(**{column: values.mask(where, change(values))}), every
+
+
+def runs_with_faults(data, has_classes, seed):
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(data.y))
+    fitting, new = np.split(order, [min(4000, len(order) * 6 // 10)])
+    model = ConfidentClassifier(max_error=0.05) if has_classes else ConfidentRegressor()
+    model.set_params(random_state=seed, n_jobs=1).fit(data.X.iloc[fitting], data.y[fitting])
+    for change, X, rows in faulty_rows(data.X.iloc[new[:2000]], rng):
+        ours, seen = model.estimate_mean_error(X), model.observe(X, data.y[new[rows]])
+        truth, accepted = seen.errors.mean(), ours.accepted
+        yield {
+            "change": change,
+            "band held, %": 100.0 * (ours.low <= truth <= ours.high),
+            "for accepted rows, %": accepted
+            and 100.0 * (accepted.low <= seen.errors[seen.accepted].mean() <= accepted.high),
+            "fault found, %": 100.0 * bool(getattr(ours, "faults", None)),
+            "width over true error": (ours.high - ours.low) / truth if truth else None,
+        }
+
+
 def run(options):
+    tasks = {"classification": True, "regression": False}
+    runs = (
+        pd.DataFrame(
+            each
+            for task, has_classes in tasks.items()
+            for data in options.datasets(task)
+            for seed in range(options.seeds)
+            for each in runs_with_faults(data, has_classes, seed)
+        )
+        .set_index("change")
+        .astype(float)
+    )
+    means = runs.groupby("change", sort=False).mean()
+    means.loc["every fault"] = runs.drop(["clean", "tilted"]).mean()
+    show("The band without labels, after a fault in one column", means.T.to_dict())
     if "NANNYML_PYTHON" not in os.environ:
         print(f"\nSkipped: {__doc__}")
         return

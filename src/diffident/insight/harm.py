@@ -64,9 +64,10 @@ class Prober:
             mixed[at] += np.minimum(margin * chances[at], 1) * (values - own)
             return mixed
 
+        if_real = by_row(np.where(could_be_real[at], own, expected))
         # Drawn values may not go with the rest of their row, which makes it look harder than it was.
-        lowest = np.column_stack([rows.expected, by_row(self._at_most_as_in_training(sound))])
-        highest = np.column_stack([by_row(sound + most, _MARGIN), by_row(np.where(could_be_real[at], own, expected))])
+        lowest = np.column_stack([if_real, by_row(self._at_most_as_in_training(sound))])
+        highest = np.column_stack([by_row(sound + most, _MARGIN), if_real])
         return Harm(chances > 0, by_row(expected), by_row(sound), lowest, highest)
 
     def _at_most_as_in_training(self, expected: np.ndarray) -> np.ndarray:
@@ -109,8 +110,9 @@ class Prober:
             column, some = fault.training.column, members[fault.rows]
             place = [each.position for each in columns].index(column.position)
             trained = (1 - usual @ usual) / _MARGIN if baseline.reliance is None else baseline.reliance[place]
-            table = (some[:, column.cells].T @ some[:, answer.cells]).toarray()
-            reliance[fault.rows] += max(trained, reliance_of(table, usual, baseline.n_rows))
+            said = some[:, answer.cells]
+            tables = (some[:, column.cells].T @ said).toarray(), said.sum(axis=0)[None]
+            reliance[fault.rows] += max(trained, *(reliance_of(table, usual, baseline.n_rows) for table in tables))
         sound, reliance = self._at_most_as_in_training(rows.expected[at]), reliance[at]
         drawn = Training(answer, usual, baseline.n_rows).draw(np.random.default_rng(0).random(len(at)))
         if rows.answers is not None and self.error == "failure" and answer.kind != NUMBER:

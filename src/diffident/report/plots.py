@@ -26,7 +26,7 @@ def _axes(figure: Figure, x_label: str, y_label: str, *place: int) -> Axes:
 
 
 def _error_axes(figure: Figure, summary: dict[str, Any], x_label: str, y_label: str) -> Axes:
-    axes = _axes(figure, x_label, y_label)
+    axes = _axes(figure, x_label, y_label + ", in full" * bool((summary.get("certificate") or {}).get("bound")))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     if summary["is_probability"]:
         axes.yaxis.set_major_formatter(_PERCENT)

@@ -25,7 +25,7 @@ def band(estimate: dict[str, Any], is_probability: bool) -> str:
 
 def promised(summary: dict[str, Any]) -> str:
     certificate = summary["certificate"]
-    return f"{certificate['max_error']:g}" if certificate["bound"] else f"{100 * certificate['max_error']:g}%"
+    return f"{certificate['max_error']:,.12g}" if certificate["bound"] else f"{100 * certificate['max_error']:g}%"
 
 
 def capped(summary: dict[str, Any]) -> str:
