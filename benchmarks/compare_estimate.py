@@ -1,7 +1,7 @@
 """The error of unlabelled, shifted rows, against NannyML's CBPE given the same predictor's out-of-fold answers.
 
 NannyML needs pandas < 3. Install it, statsmodels and pyarrow in another environment, and name that
-environment's interpreter in NANNYML_PYTHON. The bands after faults in a column need no peer, and use training rows only.
+environment's interpreter in NANNYML_PYTHON. The bands after a fault need no peer, and use training rows only.
 """
 
 import itertools
@@ -133,7 +133,7 @@ def runs_with_faults(data, has_classes, seed):
             "band held, %": 100.0 * (ours.low <= truth <= ours.high),
             "for accepted rows, %": accepted
             and 100.0 * (accepted.low <= seen.errors[seen.accepted].mean() <= accepted.high),
-            "fault found, %": 100.0 * bool(getattr(ours, "faults", None)),
+            "fault found, %": 100.0 * bool(ours.faults),
             "width over true error": (ours.high - ours.low) / truth if truth else None,
         }
 
