@@ -212,6 +212,16 @@ def test_a_fault_in_the_latest_periods_of_a_file_longer_than_the_sample(model, m
     assert found.periods["7"].high < 0.12 < 0.25 < found.periods["8"].value
 
 
+def test_the_command_allows_for_a_column_that_is_empty_in_a_file(model, tmp_path):
+    X, amounts = make_rows(1500, 1)
+    (faulty := X.assign(main=np.nan)).to_csv(tmp_path / "new.csv", index=False)
+    diffident.save(model, tmp_path / "model.dfd")
+    result = CliRunner().invoke(main, ["audit", str(tmp_path / "model.dfd"), str(tmp_path / "new.csv"), "--json"])
+    summary, errors = json.loads(result.stdout), model.measure_errors(faulty, amounts > 0)
+    assert summary["estimate"]["value"] == pytest.approx(errors.mean(), rel=0.2)
+    assert any("'main' has gone empty" in reason for reason in summary["verdict"]["reasons"])
+
+
 def test_labels_tighten_the_band_of_a_fault(model):
     X, amounts = make_rows(3000, 1)
     faulty = X.assign(main=np.nan)

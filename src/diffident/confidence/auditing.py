@@ -126,7 +126,11 @@ def _scalings(encoder: Encoder | None) -> dict[int, Scaling]:
         return {}
     numbers = encoder.layout.of_kind(NUMBER)
     each = zip(scaler.columns.tolist(), scaler.centers.tolist(), scaler.scales.tolist(), strict=True)
-    return {numbers[at]: Scaling(center, scale) for at, center, scale in each if at < len(numbers)}
+    return {
+        numbers[at]: Scaling(center, scale, place < scaler.n_many_valued)
+        for place, (at, center, scale) in enumerate(each)
+        if at < len(numbers)
+    }
 
 
 def find_time(table: Table, time: Any) -> tuple[Table, int] | None:

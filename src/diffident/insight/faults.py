@@ -33,6 +33,7 @@ _POINTS = 500
 class Scaling(NamedTuple):
     center: float
     scale: float  # at least a quarter of the span of the bulk of the training rows
+    has_many_values: bool
 
 
 @dataclass
@@ -57,8 +58,10 @@ class Training:
             return values[np.searchsorted(np.cumsum(known)[:-1] / known.sum(), quantiles)]
         if self.column.kind != NUMBER or len(cuts) < (1 if self.scaling else 2):
             return None
-        center, scale = self.scaling or (0, 0)
+        center, scale, has_many_values = self.scaling or (0, 0, False)
         below, above = 2 * np.diff(cuts)[[0, -1]] if len(cuts) > 1 else (scale, scale)
+        if len(cuts) == 1 and has_many_values and self.cumulative[0] > 0.75:  # mostly one value: the rest fill the span
+            above = 3 * scale
         is_never_negative = cuts[0] >= 0 and (len(cuts) > 1 or center - cuts[0] > 0.1 * scale)
         ends = max(cuts[0] - below, 0 if is_never_negative else -np.inf), cuts[-1] + above
         values = np.interp(quantiles, [0, *self.cumulative, 1], [ends[0], *cuts, ends[1]])

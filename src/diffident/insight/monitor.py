@@ -149,9 +149,9 @@ class Monitor:
         return self.estimator.corrected(Sums.of(np.asarray(self._total)), self.sample.rows.expected)
 
     def error_rise(self, is_of_accepted: bool, crowding: float) -> dict[str, Any] | None:
-        """The period, or the row, from which labels show more error than before."""
+        """The period from which labels show more error than before. Rows with no time may be merely sorted."""
         scale = self.estimator.scale
-        if len(self._scanned.sums) < 2:
+        if not self.periods.sums or len(self._scanned.sums) < 2:
             return None
         totals = _totals(self._scanned)[:, int(is_of_accepted) :].sum(axis=1)
         errors, dispersions = totals[:, ERRORS] / scale.unit, np.ones(len(totals))

@@ -72,7 +72,7 @@ def _tested(summary: dict[str, Any]) -> list[str]:
     if bound:
         found = f"The {rows} have a mean error of {error}, {capped(summary)}"
     reasons = [f"{found}; the promise is {promised(summary)}."]
-    if (since := check.get("since")) and not (summary["error_rise"] and summary["periods"]):
+    if (since := check.get("since")) and not summary["error_rise"]:
         reasons.append(f"From {_when(since['row'])} on, the error among them is {amount(since['error'], not bound)}.")
     if broken := [part["value"] for part in check["parts"] if part["status"] == "broken"]:
         reasons.append(f"It is broken for {quoted(broken)}.")
@@ -81,9 +81,9 @@ def _tested(summary: dict[str, Any]) -> list[str]:
 
 def _risen(summary: dict[str, Any]) -> list[str]:
     rise, check = summary["error_rise"], summary["check"]
-    if not rise or (check and check.get("since") and not summary["periods"]):
+    if not rise:
         return []
-    said = f"Since {_when(rise['start'])}, labels show more error{' among accepted answers' if check else ''}"
+    said = f"Since {rise['start']}, labels show more error{' among accepted answers' if check else ''}"
     now, before = (amount(rise[name], summary["is_probability"]) for name in ("error", "error_before"))
     return [f"{said}." if capped(summary) else f"{said}: {now}, against {before} before."]
 
@@ -142,7 +142,7 @@ def _worries(summary: dict[str, Any]) -> Iterator[str | None]:
         yield _IN_DOUBT
     limit = summary["certificate"]["max_error"] if check else summary["worrying_error"]
     if rise and not capped(summary) and rise["error"] > max(limit, _RISE * rise["error_before"]):
-        yield f"{(_IN_DOUBT if check else _WORSE)[:-1]}, since {_when(rise['start'])}."
+        yield f"{(_IN_DOUBT if check else _WORSE)[:-1]}, since {rise['start']}."
     if _promises_nothing(summary):
         yield "The model could promise nothing, so it hands off every row."
     for drift in drifts:
