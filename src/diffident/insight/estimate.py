@@ -133,7 +133,7 @@ class Estimator:
 
     def sums(self, batch: Observed, codes: np.ndarray, n_codes: int) -> np.ndarray:
         """For each code, the flat form of its rows' `Sums`."""
-        bins = self._bins(batch, codes, n_codes)
+        bins = self.bins(batch, codes, n_codes)
         if self.baseline is None:
             return bins
         members = self.baseline.members(batch.table, self.layout, batch.answers)
@@ -141,7 +141,8 @@ class Estimator:
         places = members.indices + np.repeat((2 * codes + batch.is_labelled) * n_cells, np.diff(members.indptr))
         return np.hstack([bins, np.bincount(places, minlength=n_codes * 2 * n_cells).reshape(n_codes, -1)])
 
-    def _bins(self, batch: Observed, codes: np.ndarray, n_codes: int) -> np.ndarray:
+    def bins(self, batch: Observed, codes: np.ndarray, n_codes: int) -> np.ndarray:
+        """The first part of `sums`."""
         known, expected = batch.is_labelled, batch.expected
         errors = np.where(known, batch.errors, 0)
         misses = known * (errors - expected) / self.scale.unit
@@ -199,7 +200,7 @@ class Estimator:
         """The rows in one bin, with a prior that reaches from no harm to the most."""
 
         def binned(expected: np.ndarray) -> np.ndarray:
-            return Sums.of(self._bins(replace(rows, expected=expected), np.zeros(rows.n_rows, int), 1)[0]).bins.sum(0)
+            return Sums.of(self.bins(replace(rows, expected=expected), np.zeros(rows.n_rows, int), 1)[0]).bins.sum(0)
 
         means = np.array([harm.lowest.mean(axis=0).min(), harm.expected.mean(), harm.highest.mean(axis=0).max()])
         means[0] *= max(means[0] / (means[1] + 1e-300), 0.5)  # "no harm" must lie within the band, not at its edge
@@ -327,7 +328,7 @@ class Estimator:
         if self.scale.is_probability:
             totals = means @ sizes + 1e-300
             chances = np.clip(means**2 @ sizes / totals, 1e-12, 1)  # of the binomial with that mean and variance
-            n_trials = np.ceil(totals / chances / crowding - 1e-9)  # rounding must not choose between two numbers
+            n_trials = np.ceil(totals / chances / crowding)
             draws = crowding * rng.binomial(n_trials.astype(np.int64), np.minimum(totals / crowding / n_trials, 1))
             return np.minimum(draws, sizes.sum())
         relative = means / self.scale.unit

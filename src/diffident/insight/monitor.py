@@ -46,8 +46,10 @@ class Monitor:
         step = _CELLS_PER_STEP // (len(baseline.cells.places) + 10 if baseline else 10)
         for rows in np.array_split(np.arange(batch.n_rows), batch.n_rows // step + 1):
             distinct, codes = np.unique(keys[rows], return_inverse=True)
-            sums = self.estimator.sums(batch.take(rows), codes, len(distinct))
-            self._total += sums.sum(axis=0)
+            sums = self.estimator.sums(part := batch.take(rows), codes, len(distinct))
+            # Summed in row order, since rounding sways the draws of a band and must not depend on the periods.
+            bins = self.estimator.bins(part, 0 * codes, 1)[0]
+            self._total += np.append(bins, sums[:, len(bins) :].sum(axis=0))
             for key, each in zip(distinct.tolist(), sums, strict=True):
                 kept[key] = kept.get(key, 0) + each
 
