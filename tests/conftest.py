@@ -2,29 +2,14 @@ import os
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests already run one process to a core
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import settings
 from sklearn.datasets import load_digits
 
-import diffident
-
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
-
-
-def pytest_configure(config):
-    """numba does not notice when a kernel that a cached one calls, in another file, has changed."""
-    package = Path(diffident.__file__).parent
-    kernels = [path for path in package.rglob("*.py") if "kernel\ndef" in path.read_text(encoding="utf-8")]
-    cached = list(package.rglob("*.nb[ic]"))
-    is_stale = cached and max(path.stat().st_mtime for path in kernels) > min(path.stat().st_mtime for path in cached)
-    if is_stale and not hasattr(config, "workerinput"):
-        for path in cached:
-            path.unlink()
 
 
 @pytest.fixture

@@ -87,6 +87,7 @@ def test_the_demo_runs_where_nothing_can_be_written(installed):
     done = at_home(site / "bin" / "diffident", "demo", "--json")
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["predict"]["n_accepted"] > 150
+    assert "every run does this" in done.stderr
     assert not list(site.rglob("__pycache__"))
 
 
