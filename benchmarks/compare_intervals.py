@@ -16,7 +16,8 @@ def trees(**settings):
 
 
 def compare(X, y, X_test, y_test, seed):
-    first, second = np.split(np.random.default_rng(seed).permutation(len(y)), [len(y) * 2 // 3])
+    parts = np.split(np.random.default_rng(seed).permutation(len(y)), [len(y) * 2 // 3])
+    first, second = map(np.sort, parts)  # in the order of the file
     frozen = trees().fit(X[first], y[first])
     ours = ConfidentRegressor(FrozenEstimator(frozen), random_state=seed).fit(X[second], y[second])
     split = SplitConformalRegressor(frozen).conformalize(X[second], y[second])

@@ -77,14 +77,14 @@ def write():
     for name, make in MODELS.items():
         if not (path := folder / f"{name}.dfd").exists():
             play(model := make(), name, 0, 60)
-            diffident.save(model, path)
+            diffident.save(model, path, keep_rows=True)
             path.with_suffix(".json").write_text(json.dumps(play(model, name, 60, 70)) + "\n")
     for subfolder in ("extended", "results"):
         (folder / subfolder).mkdir(exist_ok=True)
     if not (path := folder / "extended" / "regressor.dfd").exists():
         model = stream.ConfidentRegressor(Doubling(), 0.5, 0.2, module=stream.ConfidenceModule(learner="counts"))
         decisions(model, "regressor", 0, 60)
-        diffident.save(model, path)
+        diffident.save(model, path, keep_rows=True)
     for path in paths(FORMAT):
         if not (record := folder / "results" / f"{path.stem}.json").exists():
             record.write_text(json.dumps(results(path)) + "\n")

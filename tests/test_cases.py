@@ -189,3 +189,21 @@ def test_a_saved_cascade_answers_with_its_stages(customers):
     diffident.save(cascade, "model.dfd")
     answers, due = answered(X), cascade.decide(X)
     assert (answers.accept.tolist(), answers.stage.tolist()) == (due.accept.tolist(), due.stage.tolist())
+
+
+def test_fitting_on_the_output_of_predict_leaves_its_columns_out(customers):
+    X, y = customers(600)
+    fitted(X.assign(label=y), "--max-error", "10%")
+    summary = fitted(answered(X, "--prefix", "old_").assign(label=y, high=X.noise))
+    assert "earlier model: 'old_prediction', 'old_expected_error', 'old_accept'." in " ".join(summary["notes"])
+    assert set(diffident.load("model.dfd").feature_names_in_) == {*X, "high"}
+
+
+def test_a_log_of_a_models_own_training_rows_is_refused_unless_they_are_said_to_be_new(rng):
+    x = rng.normal(size=1000)
+    y = x + rng.normal(size=1000) > 0
+    sure = np.where(y == (x > 0), 0.7 + 0.3 * np.tanh(np.abs(x)), 0.6)
+    pd.DataFrame({"x": x, "label": y, "said": y, "sure": sure}).to_csv("log.csv", index=False)
+    options = "--prediction", "said", "--score", "sure"
+    assert "--rows-are-new" in refusal("fit", "log.csv", "--target", "label", "-o", "model.dfd", *options)
+    assert fit("log.csv", *options, "--rows-are-new")["error"] == 0

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from diffident import certify
-from diffident.guarantee.certificate import certify_related
+from diffident.guarantee.candidates import Sample
+from diffident.guarantee.certificate import Promise, certify_sample
 from diffident.guarantee.dependence import rows_per_independent_row
 from diffident.guarantee.sequence import Plan
-from diffident.guarantee.tally import Relations
 
 GRID = (np.arange(20_000) + 0.5) / 20_000
 N_RUNS = 400
@@ -40,24 +40,46 @@ def test_promises_hold(rng, score, chance, least_share, plan):
     outcomes = []
     for draws in rng.random((N_RUNS, 2000)):
         errors = (rng.random(2000) < chance(draws)).astype(float)
-        certificate = certify_related(score(draws), errors, 0.05, 0.95, Relations(), plan=planned)
+        reference = None if planned is None else score(rng.random(2000))
+        certificate = certify_sample(
+            Sample(score(draws), errors), Promise.checked(0.05, 0.95, None, errors), reference, planned
+        )
         outcomes.append(outcome(certificate, score, chance))
     shares, broken = np.transpose(outcomes)
     assert broken.sum() <= MOST_BROKEN
-    assert np.median(shares) >= least_share * (plan == "none" or score is SOURCES["smooth"][0])
+    assert np.median(shares) >= least_share - (0.1 if plan == "misleading" else 0)
 
 
 @pytest.mark.parametrize("sizes", ["equal", "uneven"])
 def test_groups_that_fail_together_do_not_count_as_independent(rng, sizes):
     score, chance, _ = SOURCES["smooth"]
-    broken = np.zeros(2)
+    broken, shares = np.zeros(2), []
     for draws in rng.random((N_RUNS, 800)):
         groups = np.repeat(np.arange(800), 8 if sizes == "equal" else rng.geometric(1 / 8, 800))
         errors = (rng.random(800) < chance(draws))[groups]
         certificates = [certify(draws[groups], errors, 0.05, groups=given) for given in (groups, None)]
         broken += [outcome(certificate, score, chance)[1] for certificate in certificates]
+        shares.append(certificates[0].coverage)
     assert broken[0] <= MOST_BROKEN < broken[1]
-    assert certificates[0].n_accepted > certificates[0].n_independent
+    assert np.median(shares) > 0.4
+    assert 8 <= certificates[0].group_cap <= (8 if sizes == "equal" else 30)
+
+
+@pytest.mark.parametrize(("share", "size"), [(0.05, 50), (0.01, 100)])
+def test_large_groups_that_fail_more_often_break_few_promises(rng, share, size):
+    """Errors come in proportion to a group's size, and 5.5% of all rows have one."""
+    usual = (share * size**2 + 1 - share) / (share * size + 1 - share)
+    n_passed = 0
+    for _ in range(200):
+        sizes = np.where(rng.random(600) < share, size, 1)
+        groups, errors = np.repeat(np.arange(600), sizes), rng.random(600) < 0.055 * sizes / usual
+        n_passed += certify(rng.random(600)[groups], errors[groups], 0.05, groups=groups).n_accepted > 0
+    assert n_passed <= binom.ppf(0.99, 200, 0.05)
+
+
+def test_tied_scores_take_their_thresholds_from_a_reference(rng):
+    scores, errors = np.repeat([1.0, 2.0], 200), np.arange(400) >= 200
+    assert certify(scores, errors, 0.04, reference=rng.integers(1, 3, size=1000)).n_accepted == 200
 
 
 def test_bounded_losses(rng):
@@ -107,7 +129,7 @@ def test_the_sample_that_a_refusal_asks_for_allows_for_groups():
 
 
 def test_a_refusal_says_what_is_within_reach(rng):
-    errors = rng.random(600) < 0.012
+    errors = np.arange(600) < 7
     refused = certify(np.zeros(600), errors, 0.015)
     assert "within reach" in refused.reason
     assert certify(np.zeros(600), errors, float(refused.reason.split("About ")[1].split("%")[0]) / 100).coverage == 1

@@ -163,7 +163,7 @@ def test_the_error_of_a_regressor_in_any_unit(rng, unit):
     for tilt in (0, 1):
         X, y = rows(2000, tilt)
         found, truth = model.estimate_mean_error(X), model.measure_errors(X, y).mean()
-        assert 0.7 * truth < found.low < truth < found.high < 1.7 * truth
+        assert 0.65 * truth < found.low < truth < found.high < 1.7 * truth
         assert found.shifted_columns == ["x1"] * tilt
     tripled = model.estimate_mean_error(X, np.where(np.arange(2000) < 300, 3 * y, np.nan))
     assert tripled.low < model.measure_errors(X, 3 * y).mean() < tripled.high

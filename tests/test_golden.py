@@ -12,7 +12,7 @@ from diffident.stream import saving
 
 FORMATS = range(1, packing.FORMAT + 1)
 # The types that a format's files cannot hold, because they came later.
-FIRST_FORMAT = {}
+FIRST_FORMAT = dict.fromkeys(["ClassDistance", "Gate", "Looks", "RowSketch", "Support"], 2)
 
 
 def each_file(paths):
@@ -68,6 +68,6 @@ def test_the_files_of_a_format_hold_every_stored_type(version):
 def test_the_files_of_a_format_hold_digests_and_promises_that_accept_rows(version):
     models = {path.stem: golden.opened(path) for path in golden.paths(version)}
     fields = leaves(unseal(golden.FOLDER / str(version) / golden.EXTENDED / "rare_words.dfd")[1])
-    assert sum(size > 0 for place, size in fields.items() if place.endswith("digests/shape/0")) >= 2
+    assert any(size for place, size in fields.items() if place.endswith("digests/shape/0")) == (version == 1)
     for name in ("by_column", "by_prediction", "bound", "outside", "cascade", "command", "log"):
         assert models[name].certificate_.n_accepted

@@ -29,6 +29,7 @@ from diffident import (
 from diffident.cli import main
 from diffident.confidence.stack import Weigher
 from diffident.store.onnx import deciding
+from diffident.table.vocabulary import Vocabulary, digest
 
 
 class Exported:
@@ -169,28 +170,33 @@ def test_a_module_fitted_without_inputs_asks_for_none(rng, tmp_path):
 @pytest.mark.parametrize("learner", ["counts", "net"])
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_learners_that_see_only_the_inputs(rng, learner, is_sparse, tmp_path):
-    X = rng.choice([0, 0, -1.5, 0.1, 5e-324, 3e30, np.nan], (300, 3))
+    X = rng.choice([0, 0, -1.5, 0.1, 5e-324, 3e30, np.nan], (20, 3))[rng.integers(20, size=300)]
     if is_sparse:
         X = sparse.csr_array(X)
     else:
         X = pd.DataFrame(X, columns=[*"abc"]).assign(c=rng.choice(["x", "é ", ""], 300), d=pd.Timestamp("1969-07-20"))
     module = ConfidenceModule(learner=learner).fit(X, rng.random(300) < 0.3, prediction=np.zeros(300, bool))
     found = Exported(module, tmp_path)(X, **({"X": X.toarray()} if is_sparse else {}))
+    module.forget_rare_inputs()
     assert_same(found, expected_error=module.predict(X))
     assert learner != "counts" or len(set(found["expected_error"])) > 5
 
 
 @pytest.fixture(scope="module")
 def reader(tmp_path_factory):
-    """A regressor's output moves with every term and category, the rare ones that are stored as digests too."""
+    """A regressor's output moves with every term and category, and with the buckets of rare words."""
     rng = np.random.default_rng(0)
-    rare = ["한국어", "naïve", "straße", "😀", "東京", "x" * 130, "ǆ", "नमस्ते"] + [f"w{n}ö" for n in range(300)]
+    rare = ["한국어", "naïve", "straße", "😀", "東京", "x" * 130, "ǆ", "नमस्ते"] + [f"w{n}ö" for n in range(240)]
     texts = [f"{text} {' '.join(rng.choice(rare, 2))}" for text in make_tickets(300)[0]]
     cities = [*rng.choice(["London", "São Paulo", "St. Louis", "N/A", "a", "A"], 200), *rare[:100]]
     X = pd.DataFrame({"message": texts, "city": cities})
     model = NetRegressor(discriminator="linear", column_kinds={"city": "category"}).fit(X, rng.normal(size=300))
-    assert len(model.encoder_.categories[0].digests)
-    assert len(model.encoder_.texts[0].phrases.vocabulary.digests)
+    assert model.encoder_.texts[0].phrases.n_buckets
+    cities_known, pieces = model.encoder_.categories, model.encoder_.texts[0].pieces
+    cities_known[0], pieces.vocabulary = (  # with some digests, as in a file of format 1
+        Vocabulary(known.texts[:-2], np.array([*map(digest, known.texts[-2:])]))
+        for known in (cities_known[0], pieces.vocabulary)
+    )
     return model, Exported(model, tmp_path_factory.mktemp("reader")), [*rare[:12], *cities[:20], *texts[:5]]
 
 

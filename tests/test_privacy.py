@@ -17,6 +17,8 @@ import diffident
 from diffident import Cascade, ConfidenceModule, ConfidentClassifier, ConfidentRegressor, DifferentialClassifier, stream
 from diffident.store.onnx.hashing import keys_of
 from diffident.stream.rows import read_row
+from diffident.table.copies import row_keys
+from diffident.table.source import Table
 from diffident.table.vocabulary import digest, is_secret
 
 N_ROWS = 300
@@ -174,6 +176,33 @@ def test_a_few_dozen_texts_still_teach_and_export(tmp_path):
     for stored in (saved(model, tmp_path), exported(model, tmp_path)):  # the export checks its own outputs
         assert not any(map(stored.has, rare))
     assert list(diffident.load(tmp_path / "model.dfd").predict(new[0])) == list(model.predict(new[0]))
+
+
+def test_a_log_keeps_only_its_common_labels(tmp_path):
+    y = np.array(["billing", "login", SHARED[0]] * 40 + RARE[:5] * 4)
+    module = ConfidenceModule(**SETTINGS).fit(np.arange(140) % 3, y, prediction=np.roll(y, 3))
+    for stored in (saved(module, tmp_path), exported(module, tmp_path)):
+        assert [label for label in dict.fromkeys(y) if stored.has(label)] == ["billing", "login"]
+
+
+def test_counts_keep_rare_inputs_only_in_memory_and_only_until_they_are_certified(tmp_path):
+    X, y = pd.DataFrame({"who": ["ann"] * 5 + ["bob"] * 4 + [SHARED[0]] * 11}), np.arange(20) < 9
+    module = ConfidenceModule(learner="counts", column_kinds={"who": "category"}).fit(X, y, prediction=y & False)
+    asked = X.drop_duplicates()
+    keys = row_keys(Table(asked), module.layout_).view(np.int64).tolist()
+    for stored in (saved(module, tmp_path), exported(module, tmp_path)):
+        assert [stored.has_hash(key) or stored.has_hash(key % 2**64) for key in keys] == [True, False, False]
+    assert module.predict(asked).tolist() == [1, 1, 0]
+    assert diffident.load(tmp_path / "model.dfd").predict(asked).tolist() == [1, 0.45, 0.45]
+    module.certify(pd.DataFrame({"who": [*"xy"] * 100}), [False] * 200, prediction=[False] * 200)
+    assert module.predict(asked).tolist() == [1, 0.45, 0.45]
+
+
+@pytest.mark.parametrize(("n_copies", "is_kept"), [(5, False), (25, True)])
+def test_a_few_copies_of_a_text_do_not_make_its_words_common(n_copies, is_kept, tmp_path):
+    texts, y = make_tickets(100)
+    model = DifferentialClassifier(**SETTINGS).fit(texts + [RARE[0]] * n_copies, [*y, *["login"] * n_copies])
+    assert saved(model, tmp_path).has(RARE[0]) == is_kept
 
 
 # Streams

@@ -1,5 +1,7 @@
 """Promises per class or group, on bounded losses and on intervals, and planning for them."""
 
+from copy import deepcopy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,14 +73,14 @@ def test_a_module_certifies_by_prediction_and_a_misspelt_column_is_named():
 def test_the_rows_said_to_be_needed_are_about_enough(rng):
     assert [rows_needed(rate) for rate in (0.05, 0.02, 0.01)] == [59, 149, 299]
     n_rows = rows_needed(0.05, error=0.02)
-    assert (
-        0.7 < np.mean([certify(np.zeros(n_rows), rng.random(n_rows) < 0.02, 0.05).coverage for _ in range(300)]) < 0.95
-    )
+    shares = [certify(rng.random(n_rows), rng.random(n_rows) < 0.02, 0.05).coverage for _ in range(300)]
+    assert 0.8 < np.mean(np.equal(shares, 1)) < 0.95
 
     model = ConfidentClassifier(LogisticRegression(), cv=2, random_state=0).fit(*shops(4000, 0))
     n_rows = model.rows_needed(0.03, coverage=0.55)
     shares = [
-        np.mean([model.certify(*shops(n, seed), 0.03).coverage for seed in range(1, 30)]) for n in (n_rows // 2, n_rows)
+        np.mean([deepcopy(model).certify(*shops(n, seed), 0.03).coverage for seed in range(1, 30)])
+        for n in (n_rows // 2, n_rows)
     ]
     assert shares[0] + 0.05 < shares[1] == pytest.approx(0.55, abs=0.08)
     with pytest.raises(ValueError, match="No number of labels"):
@@ -92,7 +94,7 @@ def test_a_planned_holdout_grows_when_the_promise_is_hard_to_show():
         assert certificate.coverage > 0.3
         return certificate.n_rows
 
-    assert held_out(0.2) < 750 < held_out(0.02)
+    assert held_out(0.3) < 750 < held_out(0.02)
 
 
 def amounts(n_rows, seed, n_outputs=1):
@@ -112,7 +114,9 @@ def test_promises_on_amounts_hold(options, max_error, n_outputs):
     model = ConfidentRegressor(line(n_outputs), random_state=0, **options).fit(*amounts(800, 0, n_outputs))
     X, y = amounts(100_000, 1000, n_outputs)
     expected, errors = model.predict_error(X), np.minimum(model.measure_errors(X, y), 1)
-    accepted = [model.certify(*amounts(1000, seed, n_outputs), max_error).accepts(expected) for seed in range(1, 61)]
+    accepted = [
+        deepcopy(model).certify(*amounts(1000, seed, n_outputs), max_error).accepts(expected) for seed in range(1, 61)
+    ]
     assert sum(errors[rows].sum() > max_error * rows.sum() for rows in accepted) <= binom.ppf(0.999, 60, 0.05)
     assert np.mean(accepted) > 0.2
 

@@ -231,7 +231,9 @@ def test_a_date_in_one_partition_settles_the_others(client):
 
 def test_the_commands_on_a_cluster(client, folder):
     cluster = "--scheduler", client.scheduler.address
-    summary = fit(folder, "--prediction", "plan", *cluster)
+    log = pd.read_parquet(folder).assign(said=lambda rows: np.where(rows.label == "stay", "leave", "stay"))
+    log.to_parquet(folder := "log", partition_cols=["plan"])
+    summary = fit(folder, "--prediction", "said", *cluster)
     assert (summary["n_rows"], summary["error"]) == (12_000, 1)
     run("predict", "model.dfd", folder, "-o", "here.csv")
     run("predict", "model.dfd", folder, "-o", "there.csv", *cluster)
@@ -270,3 +272,21 @@ def test_mistakes_in_using_dask_are_named(client, folder):
         diffident.dask.fit(small_net(), pd.DataFrame({"label": [1]}), "label")
     with pytest.raises(ValueError, match="Did you mean 'label'"):
         diffident.dask.fit(small_net(), folder, "lable")
+
+
+@pytest.mark.parametrize("kind", ["customer", "jitter", "load"])
+def test_related_rows_that_nobody_declared_stay_on_one_side(rng, kind):
+    X, y = make_customers(300)
+    originals = rng.permutation(np.repeat(np.arange(300), 20))
+    rows = X.iloc[originals].assign(label=rng.permutation(y)[originals]).reset_index(drop=True)
+    if kind == "customer":
+        rows = rows.assign(customer=[f"C{each}" for each in originals], noise=rng.normal(size=6000))
+    else:
+        rows = rows.assign(noise=rows.noise + rng.normal(scale=1e-5 if kind == "jitter" else 1, size=6000))
+    model, certifying = by_passes(small_net(max_error=0.05), rows)
+    assert len(np.unique(originals[certifying.index])) < 100
+    assert not model.certificate_.n_accepted
+    with pytest.raises(ValueError, match="used in fitting"):
+        diffident.save(model, "model.dfd") or diffident.load("model.dfd").certify(
+            rows.drop(columns="label"), rows.label
+        )

@@ -3,11 +3,12 @@
 import warnings
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import polars as pl
 import pytest
 
-from diffident import Cascade, ConfidenceModule, load, save, stream
+from diffident import Cascade, ConfidenceModule, export_onnx, load, save, stream
 
 CLASSES = {
     "integers": [3, 1, 2, 0],
@@ -132,3 +133,22 @@ def test_a_stream_refuses_answers_that_can_never_be_right(y, said):
         module.learn_one({}, y, said)
     module.learn_one({}, y, y)
     assert module.n_rows == 21
+
+
+@pytest.mark.parametrize("learner", ["auto", "counts", "net"])
+def test_answers_in_another_coding_are_refused_but_a_predictor_may_be_always_wrong(learner, rng):
+    codes, module = rng.integers(2, size=60), ConfidenceModule(learner=learner)
+    y = np.array(["no", "yes"])[codes]
+    for said in (codes, np.array(["N", "Y"])[codes]):
+        with pytest.raises(ValueError, match="Spell the classes alike"):
+            module.fit(None, y, prediction=said)
+    assert module.fit(None, y, prediction=np.array(["yes", "no"])[codes]).mean_error_ == 1
+
+
+def test_a_graph_reads_the_columns_in_the_order_given(tmp_path):
+    y, said, scores = log([3, 1, 2, 0])
+    export_onnx(fitted(y, said, scores, classes=[3, 1, 2, 0]), tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    feed = {"prediction": said.astype(str).astype(object)[:, None], "scores": scores}
+    feed |= {each.name: np.zeros((len(y), 1)) for each in session.get_inputs() if each.name not in feed}
+    assert np.corrcoef(session.run(["expected_error"], feed)[0].ravel(), 1 - scores.max(axis=1))[0, 1] > 0.9

@@ -19,7 +19,7 @@ from sklearn.frozen import FrozenEstimator
 
 from diffident import __version__
 
-FORMAT = 1
+FORMAT = 2
 KEY, TREE = "diffident", "tree"
 MAX_HEADER_BYTES = 50_000_000  # also of the tree
 MOST_DEFLATED_BYTES = 1_000_000  # a larger tree is stored as it is, so that a small file cannot swell
@@ -37,9 +37,11 @@ _ESTIMATORS = {
 _PARTS = {
     "confidence.auto": "Auto",
     "confidence.cases": "Answers",
+    "confidence.class_distance": "ClassDistance",
     "confidence.crossfit": "Fitted",
     "confidence.evidence": "AnswerRecord Blend ClassOpinion Distance ErrorPattern LabelOpinion ResidualForm "
     "Residuals Rival",
+    "confidence.gate": "Gate",
     "confidence.learners": "Counts Net",
     "confidence.link": "Line",
     "confidence.measures": "UnsavedFunction",
@@ -48,6 +50,7 @@ _PARTS = {
     "confidence.ranges": "Ranges",
     "confidence.scores": "ScoreReader",
     "confidence.stack": "Head Stack",
+    "confidence.support": "Support",
     "confidence.trees": "Trees",
     "differential.calibration": "Calibration",
     "differential.forward": "Weights",
@@ -55,6 +58,7 @@ _PARTS = {
     "differential.polynomial": "Polynomial",
     "guarantee.certificate": "Certificate",
     "guarantee.intervals": "Conformal",
+    "guarantee.looks": "Looks",
     "guarantee.sequence": "Plan",
     "insight.baseline": "Baseline",
     "insight.cells": "Cells",
@@ -63,6 +67,7 @@ _PARTS = {
     "models.stages": "Stage",
     "table.encoder": "Encoder Layout",
     "table.scaling": "Scaler",
+    "table.sketch": "RowSketch",
     "table.text": "Terms TextEncoder",
     "table.vocabulary": "Vocabulary",
 }

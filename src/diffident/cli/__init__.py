@@ -143,12 +143,17 @@ def main() -> None:
 @click.option("--holdout", type=Holdout(), default=0.25, show_default=True, help="The share to certify on, or auto.")
 @_column("--prediction", help="Learn the errors of the answers logged in this column.")
 @_column("--score", help="The logged score of each answer; higher is surer.")
+@click.option("--rows-are-new", is_flag=True, help="State that the logged predictor was not trained on these rows.")
 @click.option("--tolerance", type=_POSITIVE, help="A number this close to the truth is right.")
 @click.option("--bound", type=_POSITIVE, is_eager=True, help="Promise a mean absolute error, each counted up to this.")
 @click.option("--task", type=click.Choice(["classification", "regression"]), help="For a target that could be either.")
 @click.option("--ignore", multiple=True, metavar="COL", help="Leave a column out. May be repeated.")
 @click.option(
-    "--kind", "kinds", multiple=True, metavar="COL=KIND", help="Read a column as number, category, date or text."
+    "--kind",
+    "kinds",
+    multiple=True,
+    metavar="COL=KIND",
+    help="Read a column as number, category, date, text, clock, vector or tags.",
 )
 @_column("--group", help="Rows that share this value, such as a customer, are not independent.")
 @_column("--time", help="Certify on the latest rows by this column.")

@@ -1,5 +1,6 @@
 """`diffident fit`."""
 
+import re
 import tempfile
 import warnings
 from contextlib import ExitStack
@@ -32,8 +33,9 @@ from diffident.store.model_file import save
 from diffident.store.spellings import Spellings
 from diffident.store.targets import is_regression
 from diffident.store.writing import PathLike, check_destination
+from diffident.table.cells import loosely
 from diffident.table.kinds import CATEGORY, IGNORE, NUMBER
-from diffident.table.source import find_column
+from diffident.table.source import find_column, quoted
 
 MOST_BYTES_HELD = 256 << 20  # a larger table is fitted by passes
 _FEW_ROWS = 100_000
@@ -61,6 +63,7 @@ class FitRequest:
     jobs: int | None = None
     max_bytes: int | None = None
     in_memory: bool = False
+    rows_are_new: bool = False
     scheduler: str | None = None
     report: Path | None = None
     as_json: bool = False
@@ -70,6 +73,8 @@ class FitRequest:
 def run(request: FitRequest) -> dict[str, Any]:
     if request.score and not request.prediction:
         raise ValueError("--score describes a logged answer, so it needs --prediction too.")
+    if request.rows_are_new and not request.prediction:
+        raise ValueError("--rows-are-new describes a logged predictor, so it needs --prediction too.")
     if request.max_error is None and (request.by or request.bound):
         raise ValueError(f"{'--by' if request.by else '--bound'} describes a promise, so it needs --max-error too.")
     if request.bound and (request.tolerance or request.task == "classification"):
@@ -97,6 +102,8 @@ def run(request: FitRequest) -> dict[str, Any]:
         "file": {"path": str(request.output), "bytes": request.output.stat().st_size}
     }
     summary["notes"] += data.notes
+    if columns.outputs:
+        summary["notes"].append(f"Left out as the output of an earlier model: {quoted(columns.outputs)}.")
     add_report(summary, request.report)
     show_summary(summary, messages(request.quiet))
     if request.as_json:
@@ -139,6 +146,7 @@ class _Columns(NamedTuple):
     by: str | None
     inputs: list[str]
     kinds: dict[str, str]
+    outputs: list[str]  # of `predict`, which are left out
 
     @classmethod
     def of(cls, request: FitRequest, names: list[str]) -> _Columns:
@@ -155,9 +163,18 @@ class _Columns(NamedTuple):
             kinds[named(name)] = kind.strip().lower()
         if target in (*roles, *ignored, *kinds):
             raise ValueError(f"{target!r} is the target, so it cannot also be named by another option.")
+        outputs = [name for name in _outputs_among(names) if name not in (target, *roles, *ignored, *kinds)]
+        ignored |= set(outputs)
         inputs = [name for name in names if name != target and (name not in ignored or name in roles)]
         kinds = {name: kind for name, kind in kinds.items() if name not in ignored}
-        return cls(target, *roles, inputs, kinds | dict.fromkeys(ignored & {by}, IGNORE))  # type: ignore[call-arg]
+        return cls(target, *roles, inputs, kinds | dict.fromkeys(ignored & {by}, IGNORE), outputs)  # type: ignore[call-arg]
+
+
+def _outputs_among(names: list[str]) -> list[str]:
+    """The columns that `predict` added, under any prefix. One called `expected_error` shows that it was here."""
+    found = [each for name in names if (each := re.fullmatch(r"(.*)expected_error(?:_\d+)?", loosely(name)))]
+    patterns = [re.escape(each[1]) + r"(prediction|expected_error|accept|low|high|stage)(_\d+)?" for each in found]
+    return [name for name in names if any(re.fullmatch(pattern, loosely(name)) for pattern in patterns)]
 
 
 def _model(request: FitRequest, columns: _Columns, regression: bool) -> ConfidentModel:
@@ -182,7 +199,9 @@ def _model(request: FitRequest, columns: _Columns, regression: bool) -> Confiden
     if columns.prediction is not None:
         error = "absolute" if regression and request.tolerance is None else "failure"
         kinds = columns.kinds | dict.fromkeys(filter(None, (columns.prediction, columns.score)), IGNORE)
-        module = ConfidenceModule(error=error, tolerance=request.tolerance or 0.0, column_kinds=kinds)
+        module = ConfidenceModule(
+            error=error, tolerance=request.tolerance or 0.0, rows_are_new=request.rows_are_new, column_kinds=kinds
+        )
         reader = LogReader(columns.prediction, columns.score, regression)
         return ConfidentLog(FrozenEstimator(reader), module=module, **settings)
     if regression:

@@ -70,6 +70,10 @@ def run(
         summary |= {"n_accepted": n_accepted, "promise": promise(certificate, tolerance)}
         lines[0] += f" Accepted {n_accepted:,} ({percent(n_accepted / n_rows)}), handed off {n_rows - n_accepted:,}."
         lines += [] if certificate.n_accepted else [summary["promise"]]
+    summary["unfamiliar"] = dict(totals.unfamiliar.most_common())
+    if summary["unfamiliar"]:
+        counts = "; ".join(f"{cause}: {count:,}" for cause, count in summary["unfamiliar"].items())
+        lines.append(f"{'Handed off as unfamiliar' if certificate else 'Unfamiliar rows'} ({counts}).")
     summary["notes"] = answered.file.notes
     for line in [*lines, *summary["notes"]]:
         messages(quiet).print(plain(line), soft_wrap=True)

@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
+from diffident.confidence import in_sample
 from diffident.confidence.candidates import DISTILLED, RESIDUALS, Candidate, Gatherer
-from diffident.confidence.cases import CLASSES, Answers, Cases, Said
+from diffident.confidence.cases import CLASSES, NUMBERS, Answers, Cases, Said
+from diffident.confidence.in_sample import Source
 from diffident.confidence.lesson import Lesson
 from diffident.confidence.measures import Measure
-from diffident.confidence.scores import Reading, ScoreReader
+from diffident.confidence.scores import CREDIBLE_ODDS, Reading, ScoreReader
 from diffident.confidence.stack import MARGIN, SCORE, Attempt, Stack, Weigher
 from diffident.guarantee.intervals import Outlook
 from diffident.table.inputs import Inputs
+from diffident.table.labels import as_numbers
 from diffident.threads import map_threads
 
 # With fewer errors than this (or right answers), nothing can be shown to beat the predictor's own score.
@@ -35,7 +39,7 @@ class Auto:
 
     @classmethod
     def fit(
-        cls, lesson: Lesson, strangeness: np.ndarray, said: Said, classes: Any, measure: Measure
+        cls, lesson: Lesson, strangeness: np.ndarray, said: Said, classes: Any, measure: Measure, source: Source
     ) -> tuple[Auto, np.ndarray, Outlook | None]:
         """Also return each row's held-out expected error, and its outlook if signed residuals paid."""
         rows, encoder, inputs, errors, is_probability, fitter, room = lesson
@@ -54,9 +58,13 @@ class Auto:
                 candidates[candidate.name], readings[candidate.name] = candidate, candidate.reading
         else:
             readings.pop(MARGIN, None)
+        if source is not Source.UNSEEN:
+            _check_rows_are_new(
+                gatherer, candidates, readings.get(SCORE) if reader and reader.is_probability else None, source
+            )
 
         sizes = {name: candidate.n_numbers for name, candidate in candidates.items()}
-        codes, labels = (cases.codes, answers.codes(rows.y)) if answers.kind == CLASSES else (None, None)
+        codes, labels = (cases.codes, answers.truth_codes(rows.y)) if answers.kind == CLASSES else (None, None)
         weigher = Weigher(
             readings, sizes, errors / units, weights, rows.units, is_probability, codes, labels, fitter.n_jobs
         )
@@ -86,6 +94,36 @@ class Auto:
         ]
         expected = self.stack(readings, cases.codes if len(self.stack.pool) else None, len(strangeness))
         return expected if self.stack.is_probability else expected * self.units
+
+
+def _check_rows_are_new(
+    gatherer: Gatherer, candidates: dict[str, Candidate], probabilities: Reading | None, source: Source
+) -> None:
+    cases, errors = gatherer.cases, gatherer.errors.max(axis=1)
+    if (residuals := candidates.get(RESIDUALS)) and residuals.opinion is not None:
+        truth = as_numbers(gatherer.y, "y").reshape(cases.numbers.shape)
+        in_sample.check_disagreement(truth[:, 0], cases.numbers[:, 0], residuals.opinion[:, 0])
+    if cases.answers.kind == NUMBERS:
+        if source is Source.FROZEN and (gatherer.y.ravel() == cases.numbers.ravel()).mean() > 0.95:
+            in_sample.check_exact_amounts(gatherer.share_unexplained())
+        return
+    if gatherer.measure.error != "failure":
+        return
+    n_by_scores = (
+        0.0
+        if probabilities is None
+        else float(expit(-CREDIBLE_ODDS * np.sinh(probabilities.columns[:, 0, 0] / CREDIBLE_ODDS)).sum())
+    )
+    if not candidates and (source is Source.FROZEN or in_sample.are_too_few(errors.sum(), n_by_scores)):
+        candidates = {each.name: each for each in gatherer.second_opinions()}  # errors were too few to need them
+    counts = {name: each.opinion_errors.sum() for name, each in candidates.items() if each.opinion_errors is not None}
+    if counts:
+        best = candidates[min(counts, key=counts.__getitem__)]
+        support, sureness = best.reading.columns[:, 0, 0], None if cases.sureness is None else cases.sureness[:, 0]
+        if source is Source.FROZEN or (sureness is not None and in_sample.go_together(sureness, support)):
+            in_sample.check_errors(errors.sum(), n_by_scores, counts[best.name], source)
+            if sureness is not None and best.reading.log_p is not None:
+                in_sample.check_disagreement(1 - errors, sureness, support)
 
 
 def _made_small(

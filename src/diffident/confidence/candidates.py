@@ -45,6 +45,7 @@ class Candidate(NamedTuple):
     n_numbers: int = 0
     opinion_errors: np.ndarray | None = None  # its errors if it stood in for the predictor
     outlook: Outlook | None = None
+    opinion: np.ndarray | None = None  # for amounts, what a net makes of the inputs alone
 
 
 @dataclass
@@ -61,21 +62,41 @@ class Gatherer:
     def candidates(self) -> list[Candidate]:
         return self._run(list(self._jobs()))
 
+    def second_opinions(self) -> list[Candidate]:
+        return self._run(list(self._opinion_jobs())) if self._has_rows_for_models else []
+
+    def share_unexplained(self) -> float:
+        """Of the variance of the amounts, by a net that learns them from the inputs."""
+        truth = as_numbers(self.y, "y").reshape(self.cases.numbers.shape)
+        if not self._has_rows_for_models or not self.cases.inputs.dense.shape[1]:
+            return 0.0
+        scaled = (truth - truth.mean(axis=0)) / (truth.std(axis=0) + 1e-300)
+        outputs = self.fitter.spawn().net(self._task(self.cases.inputs, "squared", scaled), "mlp", 64).outputs
+        return float(np.mean((outputs - scaled) ** 2))
+
+    @property
+    def _has_rows_for_models(self) -> bool:
+        return self.cases.inputs.n_rows >= _FEWEST_ROWS_FOR_MODELS and len(self.fitter.folds) >= 2
+
+    def _opinion_jobs(self) -> Iterator[Callable[[], Candidate]]:
+        inputs, answers = self.cases.inputs, self.cases.answers
+        has_inputs = inputs.dense.shape[1] + inputs.sparse_width > 0
+        if answers.kind == CLASSES and has_inputs and len(answers.classes) > 1:
+            yield from self._class_opinions()
+        if answers.kind == LABELS and has_inputs:
+            yield from self._label_opinions()
+
     def _run(self, jobs: list[Callable[[], Any]]) -> list[Any]:
         return map_threads(call, jobs, self.fitter.n_jobs)
 
     def _jobs(self) -> Iterator[Callable[[], Candidate]]:
         cases, kind = self.cases, self.cases.answers.kind
-        if cases.inputs.n_rows < _FEWEST_ROWS_FOR_MODELS or len(self.fitter.folds) < 2:
+        if not self._has_rows_for_models:
             return
-        has_inputs = cases.inputs.dense.shape[1] + cases.inputs.sparse_width > 0
         yield lambda: Candidate("distance", Distance().read(cases), Distance)
         if kind == CLASSES:
             yield self._answer_record
-        if kind == CLASSES and has_inputs and len(cases.answers.classes) > 1:
-            yield from self._class_opinions()
-        if kind == LABELS and has_inputs:
-            yield from self._label_opinions()
+        yield from self._opinion_jobs()
         if cases.told.dense.shape[1] + cases.told.sparse_width == 0:
             return
         if kind == NUMBERS:
@@ -108,7 +129,8 @@ class Gatherer:
 
     def _class_opinions(self) -> Iterator[Callable[[], Candidate]]:
         cases, encoder = self.cases, self.encoder
-        labels, n_classes = cases.answers.codes(self.y), len(cases.answers.classes)
+        labels, n_classes = cases.answers.truth_codes(self.y), len(cases.answers.classes)
+        named = cases.answers.codes(self.y)  # an opinion cannot be right about a label that it has no name for
         gains = gains_of(None, np.ones(n_classes))
         task = Task(
             cases.inputs, encoder.n_many_valued, encoder.n_numbers, "cross_entropy", gains, labels, self.weights
@@ -118,7 +140,7 @@ class Gatherer:
             fit = job()
             reading = ClassOpinion.reading(fit.outputs, fit.calibration, cases)
             assert reading.log_p is not None
-            wrong = reading.log_p.argmax(axis=1) != labels if self.measure.error == "failure" else None
+            wrong = reading.log_p.argmax(axis=1) != named if self.measure.error == "failure" else None
             return Candidate(name, reading, lambda: ClassOpinion(fit.finish()), fit.n_numbers, wrong)
 
         for name, job in self._models(task, 96 if n_classes > 3 else 32):
@@ -206,9 +228,9 @@ class Gatherer:
 
         corrected = None if callable(measure.error) else measure.of_differences(left).mean(axis=1)
         n_numbers = sum(fit.n_numbers for fit in (*mean_fits, *spread_fits, rival) if fit)
-        return Candidate(
-            RESIDUALS, form.reading(means, log_spreads), finish, n_numbers, corrected, form.outlook(means, log_spreads)
-        )
+        reading, outlook = form.reading(means, log_spreads), form.outlook(means, log_spreads)
+        opinion = None if rival is None else rival.outputs * scale + center
+        return Candidate(RESIDUALS, reading, finish, n_numbers, corrected, outlook, opinion)
 
 
 def _typical_size(residuals: np.ndarray) -> np.ndarray:

@@ -16,13 +16,14 @@ from diffident.table.inputs import Inputs
 from diffident.table.kinds import CATEGORY, NUMBER, TEXT, find_kinds
 from diffident.table.labels import as_numbers, as_values, is_present
 from diffident.table.source import Table, quoted
-from diffident.table.vocabulary import digest
+from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, digest, is_secret
 
 # What the predictor's answers are.
 CLASSES, LABELS, NUMBERS, OPEN = "classes", "labels", "numbers", "open"
 _MOST_CLASSES = 1000
 _MOST_SCORES_COMPARED = 100_000
 _PLAIN_LABEL = str | int
+_OTHER = 0  # in place of a digest: the last class, if some labels are too rare or too secret to be stored
 
 
 class Said(NamedTuple):
@@ -121,7 +122,10 @@ class Answers:
         table = Table(columns)
         kinds = [NUMBER if kind in (NUMBERS, LABELS) else CATEGORY] * n_outputs
         if kind == OPEN:
-            kinds = [TEXT if found == TEXT else NUMBER if found == NUMBER else CATEGORY for found in find_kinds(table)]
+            kinds = [
+                TEXT if found == TEXT else NUMBER if found == NUMBER else CATEGORY
+                for found in find_kinds(table, reads_lists=False)
+            ]
         answers = cls(kind, n_outputs, n_scores, known, Encoder.fit_encode(table, kinds)[0])
         answers.check(said)
         answers.score_names = list(map(str, said.score_names))
@@ -144,6 +148,10 @@ class Answers:
             return np.array([self._positions.get(_label_digest(label), -1)])
         codes, digests = _digests(labels)
         return np.array([self._positions.get(key, -1) for key in digests.tolist()])[codes]
+
+    def truth_codes(self, y: np.ndarray) -> np.ndarray:
+        """`codes` for the labels given to `fit`, where those that were not stored make one class."""
+        return self.codes(y) % len(self.classes)
 
     def encoded(self, prediction: np.ndarray) -> Inputs:
         """The answers as inputs. One class at a time is the usual case in a service, so those are remembered."""
@@ -238,7 +246,7 @@ def _digests_in_order(labels: np.ndarray) -> list[int]:
 
 
 def _class_digests(y: np.ndarray, prediction: np.ndarray, n_scores: int, classes: Any) -> np.ndarray:
-    """The scores' classes in their order, then any other labels in `y`."""
+    """The scores' classes in their order, then the other labels in `y` that may be stored, then one for the rest."""
     if classes is None and n_scores > 1:
         seen = sorted(
             {*y.ravel().tolist(), *prediction[is_present(prediction)].ravel().tolist()},
@@ -254,7 +262,12 @@ def _class_digests(y: np.ndarray, prediction: np.ndarray, n_scores: int, classes
     given = [] if classes is None else _digests_in_order(as_values(classes, "classes"))
     if n_scores > 1 and len(given) != n_scores:
         raise ValueError(f"scores has {n_scores} columns, but classes= names {len(given)} distinct classes.")
-    return np.array(list(dict.fromkeys(given + _digests(y)[1].tolist())), np.int64)
+    codes, texts = factorize_texts(y.ravel())
+    others = [
+        key if (key := _label_digest(text)) in given or (n_rows >= MIN_ROWS_AS_TEXT and not is_secret(text)) else _OTHER
+        for text, n_rows in zip(texts, np.bincount(codes).tolist(), strict=True)
+    ]
+    return np.array(sorted(dict.fromkeys(given + others), key=_OTHER.__eq__), np.int64)
 
 
 @dataclass

@@ -11,35 +11,65 @@ from sklearn.pipeline import Pipeline
 from diffident.confidence.lesson import Lesson
 from diffident.differential.network import Network
 from diffident.differential.task import Task, output_means
+from diffident.table.dates import AS_WRITTEN
 from diffident.table.estimator import TableEstimator, fit_weighted
 from diffident.table.inputs import Inputs
+from diffident.table.kinds import CATEGORY, TAGS, TEXT
+from diffident.table.labelled import Labelled
 from diffident.table.source import Table
+from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, is_secret
+from diffident.table.zones import UTC
 
 
 @dataclass
 class Counts:
     """The mean error over the earlier times that the same input was seen: n1 / n2 for failures.
 
-    An input never seen gets the mean error of all rows. Inputs are known by their hashes alone.
+    An input never seen gets the mean error of all rows. Inputs are known by their hashes, which confirm a guess,
+    so the fields hold only those that enough rows had and that have no secret in them.
     """
 
     keys: np.ndarray
     means: np.ndarray  # a row per key, then one for unseen inputs
+    zone: str = AS_WRITTEN  # in which times are hashed
+
+    def __post_init__(self) -> None:
+        self._with_rare: Counts | None = None  # the counts of all inputs; no field, so that it is never saved
 
     @classmethod
-    def fit(cls, keys: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> tuple[Counts, np.ndarray]:
+    def fit(cls, rows: Labelled, errors: np.ndarray) -> tuple[Counts, np.ndarray]:
         """Also return each row's expected error had it not been counted."""
-        distinct, codes = np.unique(keys, return_inverse=True)
+        distinct, firsts, codes = np.unique(rows.keys, return_index=True, return_inverse=True)
+        weights, is_kept = rows.weights, np.bincount(codes) >= MIN_ROWS_AS_TEXT
+        is_kept[is_kept] = ~_has_secret(rows, firsts[is_kept])
         weighted, overall = errors * weights[:, None], np.average(errors, axis=0, weights=weights)
         totals = np.column_stack([np.bincount(codes, column) for column in weighted.T])
         sizes = np.bincount(codes, weights)[:, None]
         others = sizes[codes] - weights[:, None]
         held_out = np.where(others > 1e-12, (totals[codes] - weighted) / np.maximum(others, 1e-12), overall)
-        return cls(distinct, np.vstack([totals / sizes, overall])), held_out
+        means = np.vstack([totals / sizes, overall])
+        counts = cls(distinct[is_kept], means[np.append(is_kept, True)], UTC)
+        counts._with_rare = cls(distinct, means)
+        return counts, np.where(is_kept[codes, None], held_out, overall)
+
+    def as_saved(self) -> Counts:
+        return Counts(self.keys, self.means, self.zone)
 
     def expected(self, keys: np.ndarray) -> np.ndarray:
+        if self._with_rare:
+            return self._with_rare.expected(keys)
+        if not len(self.keys):
+            return self.means[np.zeros(len(keys), int)]
         at = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         return self.means[np.where(self.keys[at] == keys, at, -1)]
+
+
+def _has_secret(rows: Labelled, chosen: np.ndarray) -> np.ndarray:
+    found = np.zeros(len(chosen), bool)
+    for column in rows.layout.of_kind(CATEGORY, TEXT, TAGS):
+        codes, texts = rows.table.texts(column)
+        found |= np.array([is_secret(texts[code]) for code in codes[chosen].tolist()], bool)
+    return found
 
 
 @dataclass

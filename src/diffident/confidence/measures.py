@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from diffident.table.cells import as_answer, factorize_texts
-from diffident.table.labels import as_numbers
+from diffident.table.labels import as_numbers, as_values
+from diffident.table.source import quoted
 
 ERRORS = ("failure", "absolute", "squared", "half_squared")
 _MOST_COMPARED = 2000
@@ -63,6 +64,20 @@ class Measure:
             return np.asarray(wrong if self.per_output else wrong.any(axis=1, keepdims=True), np.float64)
         return self.of_differences(as_numbers(y, "y") - as_numbers(prediction, "prediction"))
 
+    def check_coding(self, y: np.ndarray, prediction: np.ndarray, errors: np.ndarray, classes: Any) -> None:
+        """Refuse to learn from answers of which none is a class: a predictor that is always wrong still names one."""
+        if self.error != "failure" or self.tolerance or not errors.all():
+            return
+        truths, answers = _spellings(y), _spellings(prediction)
+        if min(len(truths), len(answers)) < 2 or set(truths) & set(answers):
+            return
+        if classes is None or not set(truths) & set(_spellings(as_values(classes, "classes"))):
+            raise ValueError(
+                f"No answer is among the truths, so none can be right: the answers are {quoted(answers, 3)}, and the "
+                f"truths {quoted(truths, 3)}. Spell the classes alike in both. For amounts, say how far off is still "
+                "right with tolerance=; for open-ended answers, give a function as error=."
+            )
+
     def of_differences(self, differences: np.ndarray) -> np.ndarray:
         each = np.abs(differences) if self.error == "absolute" else differences**2
         total = each if self.per_output else each.sum(axis=1, keepdims=True)
@@ -78,6 +93,10 @@ def differ(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
     (y_codes, y_texts), (codes, texts) = factorize_texts(y.ravel()), factorize_texts(prediction.ravel())
     truths, answers = (np.array(list(map(as_answer, some)), dtype=object) for some in (y_texts, texts))
     return (truths[y_codes] != answers[codes]).reshape(y.shape)
+
+
+def _spellings(labels: np.ndarray) -> list[str]:
+    return [as_answer(text) for text in factorize_texts(labels.ravel())[1] if text]
 
 
 def _refuse_fractions(y: np.ndarray, prediction: np.ndarray, wrong: np.ndarray) -> None:

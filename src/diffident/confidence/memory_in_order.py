@@ -14,6 +14,7 @@ from scipy import sparse
 
 from diffident.compiled import kernel
 from diffident.confidence.cases import CLASSES, LABELS, NUMBERS, Answers, Said, as_rows
+from diffident.confidence.in_sample import Source
 from diffident.confidence.memory import (
     INPUT_CHANNELS,
     Memory,
@@ -28,11 +29,11 @@ from diffident.guarantee.certificate import Certificate
 from diffident.table.estimator import is_count
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_numbers, as_values, is_present
+from diffident.table.row_order import in_stretches
 from diffident.table.source import Table
 
 _WARM_UP = 32  # rows, before the recurrent state says much
 _FEWEST_ROWS, _MOST_ROWS = 100, 50_000
-_N_STRETCHES = 30
 _ROWS_PER_CHUNK = 10_000
 
 
@@ -164,10 +165,11 @@ class InOrder:
         if past.answers.kind in (NUMBERS, LABELS):
             past.residual_units = np.abs(_residuals(truths, told.prediction)).mean(axis=0) + 1e-300
         blocks = [block for _, block in past.tables(self, table, y, said, np.isin(np.arange(len(y)), usable))]
-        stretches = np.arange(len(usable)) * _N_STRETCHES // len(usable)  # neighbours must share a fold
         rows = Labelled.gather((sparse.vstack if sparse.issparse(blocks[0]) else np.vstack)(blocks), y[usable])
-        rows.groups = stretches
-        second.fit_rows(rows, said.take(usable), classes)
+        second.fit_rows(
+            in_stretches(rows), said.take(usable), classes, source=Source.UNSEEN
+        )  # the first has been checked
+        second.gate_ = second.sketch_ = None  # they would describe what is recalled, and not the rows
         self.memory_ = past
         return self
 
@@ -216,18 +218,22 @@ class InOrder:
         if not np.any(remembers & is_present(y)):
             raise ValueError("No labelled row has a past to remember. Certify on a longer run of labelled rows.")
         rows = Labelled.gather(table, y, remembers * 1.0, None, self.column_kinds, self.layout_)
+        rows = self.fresh_sample(rows)
         expected, said = expected.reshape(table.n_rows, -1)[rows.positions], said.take(rows.positions)
         judge = copy.copy(self)  # it knows which rows were fitted on; its own certificate must stay
-        judge.plan_, errors = second.plan_, self.judge_rows(rows, said)[1]
-        second.certificate_ = judge.certify_rows(
-            rows, said, expected[:, 0], errors, max_error, confidence_level, bound, None
-        )
+        judge.plan_, judge.reference_, judge.looks_ = second.plan_, second.reference_, second.looks_
+        sample = self.judge_rows(rows, said)._replace(scores=expected[:, 0])
+        second.certificate_ = judge.certify_rows(rows, said, sample, max_error, confidence_level, bound, None)
+        second.looks_ = judge.looks_
         return second.certificate_
 
-    def accept_in_order(self, X: Any, y: Any, *, prediction: Any, scores: Any = None) -> np.ndarray:
+    def accept_in_order(self: Any, X: Any, y: Any, *, prediction: Any, scores: Any = None) -> np.ndarray:
         """True where the promise of `certify_in_order` covers the answer. Rows with no recent label are refused."""
         past = self._recollection()
         if past.module.certificate_ is None:
             raise ValueError("There is no certificate for expected errors with memory. Call certify_in_order first.")
-        expected, remembers = self._expected_in_order(*self._in_order(X, y, prediction, scores))
-        return past.module.certificate_.accepts(expected.ravel()) & remembers
+        table, y, said = self._in_order(X, y, prediction, scores)
+        expected, remembers = self._expected_in_order(table, y, said)
+        return (
+            past.module.certificate_.accepts(expected.ravel()) & remembers & (self.causes(table, said.prediction) < 0)
+        )

@@ -2,34 +2,45 @@
 
 import math
 import warnings
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
 
+from diffident.confidence import in_sample
 from diffident.confidence.auditing import ModuleAuditing
 from diffident.confidence.auto import Auto
-from diffident.confidence.cases import Said, as_rows
+from diffident.confidence.cases import CLASSES, Said, as_rows
 from diffident.confidence.crossfit import CrossFitter
+from diffident.confidence.gate import Familiarity, Gate
+from diffident.confidence.in_sample import Source
 from diffident.confidence.learners import Counts, Foreign, Net
 from diffident.confidence.lesson import Lesson
 from diffident.confidence.measures import Measure
 from diffident.confidence.memory_in_order import InOrder
 from diffident.confidence.novelty import Novelty
 from diffident.confidence.ranges import ModuleIntervals
-from diffident.confidence.relations import find_relations
+from diffident.confidence.relations import check_unseen, find_relations, fresh_rows, order_inflation
+from diffident.confidence.support import NO_ANSWER
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
-from diffident.guarantee.certificate import Certificate, certify_each, certify_related, check_max_error
+from diffident.guarantee.candidates import Sample
+from diffident.guarantee.certificate import Certificate, Promise, certify_each, certify_sample, check_max_error
+from diffident.guarantee.looks import Looks
 from diffident.guarantee.sequence import Plan
+from diffident.guarantee.thresholds import quantiles_of
 from diffident.progress import progress_bar
+from diffident.table.cells import factorize_texts
 from diffident.table.copies import row_keys
-from diffident.table.encoder import Encoder
+from diffident.table.encoder import Encoder, Layout
 from diffident.table.estimator import TableEstimator, check_choice
-from diffident.table.inputs import Inputs
 from diffident.table.kinds import ColumnKinds
 from diffident.table.labelled import Labelled
-from diffident.table.labels import as_column, as_values
+from diffident.table.labels import as_column, as_values, is_present
+from diffident.table.related import find_error_groups, find_related, without_named_groups
+from diffident.table.row_order import in_stretches, is_trajectory
+from diffident.table.sketch import MOST_BYTES, RowSketch, rounded_keys
 from diffident.table.source import Table
+from diffident.table.vocabulary import is_secret
 from diffident.threads import serial_blas
 
 PREDICTION = "prediction"  # as `by`: a promise for each predicted class
@@ -56,6 +67,9 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         With "failure", a prediction within this distance (Euclidean, over outputs) is no failure.
     learner : "auto", "counts", "net", or a scikit-learn estimator
         "auto" weighs the answer, the scores and second opinions. The others see only X.
+    rows_are_new : bool
+        States that the predictor was not trained on the rows given. Without it, rows on which it does too well
+        for that to be likely are refused.
     column_kinds, random_state, n_jobs, verbose : as in `DifferentialClassifier`
 
     Attributes
@@ -66,6 +80,9 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
     certificate_ : None until `certify`
     """
 
+    _promise_parameters = "error", "per_output", "tolerance"
+    certificate_: Certificate | None
+
     def __init__(
         self,
         *,
@@ -73,6 +90,7 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         per_output: bool = False,
         tolerance: float = 0.0,
         learner: Any = "auto",
+        rows_are_new: bool = False,
         column_kinds: ColumnKinds = None,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -82,6 +100,7 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         self.per_output = per_output
         self.tolerance = tolerance
         self.learner = learner
+        self.rows_are_new = rows_are_new
         self.column_kinds = column_kinds
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -89,6 +108,10 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "learner_")
+
+    def _void_certificate(self) -> None:
+        if self.__sklearn_is_fitted__():
+            self.certificate_ = None
 
     def fit(
         self,
@@ -105,9 +128,16 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
 
         `scores` is optional, and higher is surer: one number per row, or one column per class in the
         order of `classes` (sorted, if not given), or one column per output. `X` may be None.
+        With `sample_weight`, the errors expected are those of rows that come as often as their weights say.
         """
         rows, said = self._gather(X, y, sample_weight, groups, prediction, scores)
-        self.fit_rows(rows, said, classes)
+        rows = without_named_groups(self.with_error_groups(rows, said))
+        if rows.groups is None and is_trajectory(rows):
+            self.fit_rows(in_stretches(rows), said, classes, keeps_rare_inputs=True, is_in_stretches=True)
+            if self.ranges_:
+                self.conformalize_on_latest(rows, said, classes)
+        else:
+            self.fit_rows(rows, said, classes, keeps_rare_inputs=True)
         self.warn_of_second_opinion()
         return self
 
@@ -119,7 +149,22 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         table = Table(as_rows(X, prediction))
         layout = self.layout_ if as_fitted else None
         rows = Labelled.gather(table, y, sample_weight, groups, self.column_kinds, layout)
-        return rows, Said.of(prediction, scores, table.n_rows).take(rows.positions)
+        said = Said.of(prediction, scores, table.n_rows).take(rows.positions)
+        if as_fitted:
+            return self.fresh_sample(rows), said
+        return self.with_related(rows), said
+
+    def with_related(self, rows: Labelled) -> Labelled:
+        return find_related(rows, not self._measure().is_for_amounts, self.column_kinds)
+
+    def with_error_groups(self, rows: Labelled, said: Said) -> Labelled:
+        assert said.prediction is not None
+        return find_error_groups(rows, self._measure()(rows.y, said.prediction).mean(axis=1), self.column_kinds)
+
+    def fresh_sample(self, rows: Labelled) -> Labelled:
+        """Rows given after fitting, with their relations; unless they are training rows."""
+        check_unseen(rows, self.seen_keys, self.sketches)
+        return self.with_related(rows)
 
     def fit_rows(
         self,
@@ -129,28 +174,34 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         encoder: Encoder | None = None,
         room: float = math.inf,
         is_lean: bool = False,
+        source: Source = Source.LOG,
+        keeps_rare_inputs: bool = False,
+        is_in_stretches: bool = False,
     ) -> tuple[Labelled, Said, np.ndarray, np.ndarray | None]:
         """`fit` for the wrappers. Return the rows used, with their answers, errors and held-out expected errors.
 
         `encoder` is the predictor's own, if it was fitted to these rows. Sharing it halves the work of encoding.
         `room` is the bytes that evidence may take; `is_lean` keeps the other parts to their least.
+        `is_in_stretches` says that the rows' groups are only stretches of their order.
         """
         if not hasattr(self.learner, "fit"):
             check_choice("learner", self.learner, ("auto", "counts", "net"))
         measure, rng = self._measure(), self._generator()
-        seen_keys = np.unique(rows.keys)
+        seen_keys, given = np.unique(rows.keys), rows
         if rows.n_rows > MOST_ROWS and self.learner == "auto":
             sample = np.sort(rng.choice(rows.n_rows, MOST_ROWS, replace=False))
             rows, said = rows.take(sample), said.take(sample)
         assert said.prediction is not None
         errors = measure(rows.y, said.prediction)
+        measure.check_coding(rows.y, said.prediction, errors, classes)
         is_probability = self.error == "failure" or (callable(self.error) and bool(np.isin(errors, [0, 1]).all()))
 
-        novelty, held_out, foreseen = None, None, None
+        novelty, held_out, foreseen, gate = None, None, None, None
         learner: Counts | Net | Foreign | Auto
         with serial_blas(), progress_bar("Learning where it is wrong", None, self.verbose):
             if self.learner == "counts":
-                encoder, (learner, held_out) = None, Counts.fit(rows.keys, errors, rows.weights)
+                encoder, (counts, held_out) = None, Counts.fit(rows, errors)
+                learner = counts if keeps_rare_inputs else counts.as_saved()
             else:
                 if encoder is not None and encoder.layout == rows.layout:
                     inputs = encoder.encode(rows.table)
@@ -164,13 +215,16 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
                     learner, held_out = Net.fit(lesson)
                 elif self.learner == "auto":
                     strangeness = novelty.measures(inputs, unknown)
-                    learner, held_out, foreseen = Auto.fit(lesson, strangeness, said, classes, measure)
+                    source = Source.UNSEEN if self.rows_are_new else source
+                    learner, held_out, foreseen = Auto.fit(lesson, strangeness, said, classes, measure, source)
                 else:
                     learner = Foreign.fit(self.learner, lesson)
+                answers = learner.answers if isinstance(learner, Auto) and not is_lean else None
+                gate = Gate.fit(lesson, said.prediction, held_out, answers)
 
         self._remember_columns(rows.layout)
         self.layout_, self.encoder_, self.novelty_, self.learner_ = rows.layout, encoder, novelty, learner
-        self.is_probability_ = is_probability
+        self.is_probability_, self.gate_ = is_probability, gate
         mean_errors = np.average(errors, axis=0, weights=rows.weights)
         self.mean_error_ = mean_errors if self.per_output else float(mean_errors[0])
         # What a row unlike any seen is taken to risk: a coin's toss, or an error among the largest.
@@ -178,8 +232,14 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         self.unsafe_error_ = np.maximum(high, mean_errors if is_probability else 2 * mean_errors)
         can_plan = held_out is not None and is_probability and errors.shape[1] == 1
         self.plan_ = Plan.of(held_out[:, 0], errors[:, 0]) if can_plan and held_out is not None else None
+        doubts = None if held_out is None else held_out.mean(axis=1)
+        self.reference_ = None if doubts is None else quantiles_of(doubts, 32 if is_lean else 256)
+        in_order = rows.with_relations(groups=None) if is_in_stretches else rows
+        self.inflation_ = order_inflation(in_order, errors[:, 0] * 0 if doubts is None else doubts, errors.mean(axis=1))
+        self.looks_, self.related_ = Looks(), asdict(rows.related)
+        self.sketch_rows(given, is_lean)
         self.take_ranges(rows, said, held_out, foreseen)
-        self.certificate_: Certificate | None = None
+        self.certificate_ = None
         self.log_columns_: dict[str, Any] | None = None  # set by `diffident fit --prediction`
         self._seen_keys, self.memory_ = seen_keys, None
         self.baseline_ = None
@@ -217,12 +277,44 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         expected = self._expected(table, said)
         return expected if self.per_output else expected[:, 0]
 
+    def predict_with_causes(self, table: Table, said: Said) -> tuple[np.ndarray, np.ndarray]:
+        """`predict_rows` and `causes`, for the price of the first."""
+        expected, familiarity = self._judge(table, said)
+        return expected if self.per_output else expected[:, 0], self._causes(table, said.prediction, familiarity)
+
+    def causes(self, table: Table, prediction: np.ndarray | None) -> np.ndarray:
+        """For each row, why it is unfamiliar, as a position in `CAUSES`; -1 if it is not."""
+        return self._causes(table, prediction, self._familiarity(table) if self.gate_ else None)
+
+    def _causes(self, table: Table, prediction: np.ndarray | None, familiarity: Familiarity | None) -> np.ndarray:
+        codes = self._class_codes(prediction)
+        causes = self.gate_.causes(familiarity, codes) if self.gate_ and familiarity else np.full(table.n_rows, -1)
+        if prediction is not None:
+            causes[~is_present(prediction) if codes is None else codes < 0] = NO_ANSWER
+        return causes
+
+    def is_answer(self, prediction: np.ndarray) -> np.ndarray:
+        """False where there is none, or where it is no class that the module knows."""
+        codes = self._class_codes(prediction)
+        return is_present(prediction) if codes is None else codes >= 0
+
+    def _class_codes(self, prediction: np.ndarray | None) -> np.ndarray | None:
+        learner = self.learner_
+        if isinstance(learner, Auto) and learner.answers.kind == CLASSES and prediction is not None:
+            return learner.answers.codes(prediction)
+        return None
+
     def _expected(self, table: Table, said: Said) -> np.ndarray:
+        return self._judge(table, said)[0]
+
+    def _judge(self, table: Table, said: Said) -> tuple[np.ndarray, Familiarity | None]:
         learner = self.learner_
         if isinstance(learner, Counts):
-            return learner.expected(row_keys(table, self.layout_))
-        assert self.novelty_
-        inputs, strangeness = self._encode(table, said)
+            return learner.expected(row_keys(table, self.layout_, learner.zone)), None
+        if isinstance(learner, Auto):
+            learner.answers.check(said)
+        familiarity = self._familiarity(table)
+        inputs, strangeness = familiarity.inputs, familiarity.strangeness
         if isinstance(learner, Auto):
             step = _CELLS_PER_CHUNK // (inputs.dense.shape[1] + 4 * len(learner.answers.classes) + 20) + 1
             if table.n_rows <= step:
@@ -234,15 +326,14 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
                 )
         else:
             expected = learner.expected(inputs) if isinstance(learner, Net) else learner.expected(table, inputs)
-        return self.novelty_.raised(expected, strangeness, self.unsafe_error_)
+        if familiarity.is_alarmed:
+            expected = np.maximum(expected, familiarity.alarm[:, None] * self.unsafe_error_)
+        return expected, familiarity
 
-    def _encode(self, table: Table, said: Said) -> tuple[Inputs, np.ndarray]:
+    def _familiarity(self, table: Table) -> Familiarity:
         assert self.encoder_
         assert self.novelty_
-        if isinstance(self.learner_, Auto):
-            self.learner_.answers.check(said)
-        inputs = self.encoder_.encode(table, type(self).__name__)
-        return inputs, self.novelty_.measures(inputs, self.encoder_.unknown_shares(table, inputs))
+        return Familiarity.of(table, self.encoder_, self.novelty_, self.gate_, type(self).__name__)
 
     def measure_errors(self, y: Any, prediction: Any) -> np.ndarray:
         """The real errors, in the terms that `predict` estimates them in."""
@@ -270,40 +361,63 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         """
         self._check_fitted()
         rows, said = self._gather(X, y, None, groups, prediction, scores, as_fitted=True)
-        expected, errors = self.judge_rows(rows, said)
-        return self.certify_rows(rows, said, expected, errors, max_error, confidence_level, bound, by)
+        self.forget_rare_inputs()
+        sample = self.judge_rows(rows, said)
+        if said.scores is not None:  # otherwise nothing says that the predictor works from what it was trained on
+            self.check_not_too_good(sample)
+        return self.certify_rows(rows, said, sample, max_error, confidence_level, bound, by)
 
-    def judge_rows(self, rows: Labelled, said: Said) -> tuple[np.ndarray, np.ndarray]:
+    def forget_rare_inputs(self) -> None:
+        """Become the module that a file would hold, which is the one that a promise must be about."""
+        if isinstance(self.learner_, Counts):
+            self.learner_ = self.learner_.as_saved()
+
+    def judge_rows(self, rows: Labelled, said: Said) -> Sample:
         """The expected and the real error of each row, for a promise on them."""
         assert said.prediction is not None
-        expected = self._expected(rows.table, said)
-        if expected.shape[1] > 1:
+        expected, causes = self.predict_with_causes(rows.table, said)
+        if expected.size > rows.n_rows:
             raise ValueError("A promise covers whole rows. Certify a module with per_output=False.")
-        return expected[:, 0], self._measure()(rows.y, said.prediction)[:, 0]
+        return Sample(expected.ravel(), self._measure()(rows.y, said.prediction)[:, 0], is_familiar=causes < 0)
+
+    def check_not_too_good(self, sample: Sample) -> None:
+        """A predictor that was fitted elsewhere may have seen rows that the module has not."""
+        n_errors = sample.losses.sum()
+        n_expected = min(sample.scores.sum(), len(sample.scores) * np.mean(self.mean_error_))
+        if self.is_probability_ and not self.rows_are_new and in_sample.are_too_few(n_errors, n_expected):
+            raise in_sample.refusal(f"it makes {n_errors:,.0f} errors where {n_expected:,.0f} are expected")
 
     def certify_rows(
         self,
         rows: Labelled,
         said: Said,
-        expected: np.ndarray,
-        errors: np.ndarray,
+        sample: Sample,
         max_error: float,
         confidence_level: float,
         bound: float | None,
         by: str | int | None,
     ) -> Certificate:
         """`certify` for the wrappers. `rows` are in time order, if they have one."""
-        relations = find_relations(rows, expected, errors, self.seen_keys)
-        evidence = expected, errors if bound is None else np.minimum(errors, bound), max_error, confidence_level
+        losses = sample.losses if bound is None else np.minimum(sample.losses, bound)
+        promise = Promise.checked(max_error, confidence_level, bound, losses)
+        parts = None if by is None else parts_by(by, rows.table, said.prediction)
+        if parts is not None and by != PREDICTION:
+            check_parts(by, parts)
+        rows = find_error_groups(rows, losses, self.column_kinds)
+        relations = find_relations(rows, sample.scores, losses, fresh_rows(rows, self.seen_keys), self.inflation_)
+        sample = sample._replace(losses=losses, relations=relations)
+        n_units = relations.n_units(rows.n_rows)
+        question = sample.checksum(f"{promise}{by}{n_units}")
+        promise, looks = promise.as_look(self.looks_, n_units, question)
         plan = self.plan_ if bound is None else None
-        if by is None:
-            self.certificate_ = certify_related(*evidence, relations, bound=bound, plan=plan)
-            return self.certificate_
-        parts = parts_by(by, rows.table, said.prediction)
-        if by != PREDICTION and rows.table.names:
-            by = rows.table.name(rows.table.position(by))
-        self.certificate_ = replace(certify_each(parts, *evidence, relations, bound, plan is not None), by=by)
-        return self.certificate_
+        if parts is None:
+            certificate = certify_sample(sample, promise, self.reference_, plan)
+        else:
+            if by is not None and by != PREDICTION and rows.table.names:
+                by = rows.table.name(rows.table.position(by))
+            certificate = replace(certify_each(parts, sample, promise, plan is not None), by=by)
+        self.certificate_, self.looks_, self.related_ = certificate, looks, asdict(rows.related)
+        return certificate
 
     def rows_needed(self, max_error: float, confidence_level: float = 0.95, coverage: float | None = None) -> int:
         """About how many fresh labelled rows `certify` needs to accept the share `coverage` of all rows.
@@ -311,7 +425,10 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         By default that is four fifths of the share that is within `max_error` at all.
         """
         self._check_fitted()
-        rate, level = check_max_error(max_error), 1 - check_confidence_level(confidence_level)
+        rate, level = (
+            check_max_error(max_error),
+            (1 - check_confidence_level(confidence_level)) * self.looks_.next_share,
+        )
         if self.plan_ is None:
             raise ValueError("Only a module that learns failures, for whole rows, with one of our learners, can plan.")
         most = self.plan_.coverage_within(rate)
@@ -325,30 +442,44 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
 
     @property
     def seen_keys(self) -> np.ndarray:
-        """Hashes of the rows that anything was fitted on. A model file does not keep them."""
+        """Hashes of the rows that anything was fitted on. A model file keeps only their sketch."""
         return getattr(self, "_seen_keys", np.empty(0, np.uint64))
 
     def note_seen(self, keys: np.ndarray) -> None:
         """Rows that the predictor was trained on, which must not count when certifying either."""
         self._seen_keys = np.union1d(self._seen_keys, keys)
 
+    def sketch_rows(self, rows: Labelled, is_lean: bool) -> None:
+        """The same rows, as a model file may hold them."""
+        keys, has_copies = rounded_keys(rows.table, rows.layout), rows.copies is not None
+        self.sketch_ = RowSketch.of(keys, has_copies, 128 if is_lean else MOST_BYTES)
+
+    @property
+    def sketches(self) -> list[tuple[RowSketch, Layout]]:
+        return [] if self.sketch_ is None else [(self.sketch_, self.layout_)]
+
     def accept(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
         """True where the promise covers the answer."""
         self.require_certificate()
-        return self.accepted(as_rows(X, prediction), self.predict(X, prediction=prediction, scores=scores), prediction)
+        table = Table.of(as_rows(X, prediction))
+        expected, causes = self.predict_with_causes(table, Said.of(prediction, scores, table.n_rows))
+        return self.accepted(table, expected, prediction, causes)
 
-    def accepted(self, X: Any, expected: np.ndarray, prediction: Any) -> np.ndarray:
+    def accepted(self, X: Any, expected: np.ndarray, prediction: Any, causes: np.ndarray | None = None) -> np.ndarray:
         """`accept`, for expected errors that are known already."""
-        certificate = self.require_certificate()
-        parts = None if certificate.by is None else parts_by(certificate.by, Table.of(X), prediction)
-        return certificate.accepts(expected.ravel(), parts)
+        certificate, table = self.require_certificate(), Table.of(X)
+        if causes is None:
+            causes = self.causes(table, Said.of(prediction, None, table.n_rows).prediction)
+        parts = None if certificate.by is None else parts_by(certificate.by, table, prediction)
+        return certificate.accepts(expected.ravel(), parts) & (causes < 0)
 
     def require_certificate(self) -> Certificate:
         self._check_fitted()
         if self.certificate_ is None:
             raise ValueError(
                 "There is no certificate, so nothing can be accepted. Call certify on labelled rows that "
-                "were not used in fitting, or give the wrapper a max_error before fit."
+                "were not used in fitting, or give the wrapper a max_error before fit. "
+                "Changing a parameter of the promise afterwards voids its certificate."
             )
         return self.certificate_
 
@@ -363,6 +494,15 @@ def parts_by(by: str | int, table: Table, prediction: Any) -> np.ndarray:
         raise ValueError(f'by is "prediction", or the name or position of a column of X; not a {type(by).__name__}.')
     values = table.values(table.position(by))
     return values.toarray().ravel() if table.is_sparse else values  # type: ignore[attr-defined]
+
+
+def check_parts(by: str | int | None, parts: np.ndarray) -> None:
+    """A certificate names each of them."""
+    if any(map(is_secret, factorize_texts(parts)[1])):
+        raise ValueError(
+            f"by={by!r} has e-mail addresses or long runs of digits, which a model never stores. "
+            "Give each group a name or a short code in their place."
+        )
 
 
 def _most_terms(room: float) -> int | None:

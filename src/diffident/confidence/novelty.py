@@ -97,16 +97,10 @@ class Novelty:
             measures[:, 2] = np.sqrt(inputs.matrix.power(2) @ np.ones(inputs.sparse_width))
         return measures
 
-    def alarm(self, measures: np.ndarray) -> np.ndarray:
-        """0 for rows like those of training, rising to 1 for rows well past every one of them."""
+    def alarm(self, measures: np.ndarray) -> tuple[np.ndarray, bool]:
+        """0 for rows like those of training, rising to 1 for rows well past every one of them; and whether any is."""
         alarm = np.empty(len(measures))
-        _sound(measures, *self.ramps, alarm)
-        return alarm
-
-    def raised(self, expected: np.ndarray, measures: np.ndarray, unsafe: np.ndarray) -> np.ndarray:
-        """The expected errors, or the alarm's share of the `unsafe` ones where that is more."""
-        alarm = np.empty(len(measures))
-        return np.maximum(expected, alarm[:, None] * unsafe) if _sound(measures, *self.ramps, alarm) else expected
+        return alarm, _sound(measures, *self.ramps, alarm)
 
     @cached_property
     def ramps(self) -> tuple[np.ndarray, np.ndarray]:

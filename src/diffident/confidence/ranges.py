@@ -4,22 +4,38 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from diffident.confidence.auto import Auto
 from diffident.confidence.cases import Said, as_rows
+from diffident.confidence.in_sample import Source
 from diffident.confidence.measures import Measure
 from diffident.confidence.relations import fresh_rows, order_inflation
 from diffident.guarantee.intervals import Conformal, Outlook
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_numbers, as_values
+from diffident.table.row_order import in_stretches
 from diffident.table.source import Table
 
 # Spreads are estimates. Following them in full widens the widest intervals by more than it narrows the rest.
 _TRUST = 0.75
+LATEST_SHARE = 0.25  # of rows in order, on which the widths are set
+_ROWS_TO_SHOW_A_BOUND = 100
 
 
 def residuals_of(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
     return (as_numbers(y, "y").ravel() - as_numbers(prediction, "prediction").ravel()).reshape(len(y), -1)
+
+
+def _natural_bounds(truth: np.ndarray) -> np.ndarray | None:
+    """Zero for a target that keeps its sign, and 1 or 100 for a share that comes up to it and never passes it."""
+    if len(truth) < _ROWS_TO_SHOW_A_BOUND:
+        return None
+    lowest, highest = truth.min(axis=0), truth.max(axis=0)
+    above = np.where(highest <= 0, 0, np.inf)
+    for whole in (1, 100):
+        above[(lowest >= 0) & (0.99 * whole <= highest) & (highest <= whole)] = whole
+    return np.array([np.where(lowest >= 0, 0, -np.inf), above])
 
 
 @dataclass
@@ -27,11 +43,18 @@ class Ranges:
     typical: np.ndarray  # absolute residual, per output
     large: np.ndarray  # the same for a row unlike any seen
     conformal: Conformal | None = None
+    bounds: np.ndarray | None = None  # the lowest and the highest that each output can be
 
     @classmethod
-    def of(cls, residuals: np.ndarray) -> Ranges:
+    def of(cls, residuals: np.ndarray, truth: np.ndarray) -> Ranges:
         sizes = np.abs(residuals)
-        return cls(np.maximum(sizes.mean(axis=0), 1e-30), np.quantile(sizes, 0.99, axis=0))
+        return cls(
+            np.maximum(sizes.mean(axis=0), 1e-30), np.quantile(sizes, 0.99, axis=0), None, _natural_bounds(truth)
+        )
+
+    @property
+    def limits(self) -> np.ndarray:
+        return np.array([-np.inf, np.inf]) if self.bounds is None else self.bounds
 
     def implied(self, measure: Measure, expected: np.ndarray) -> Outlook:
         """With no evidence on the signed residual, the expected error gives the spread."""
@@ -67,10 +90,19 @@ class ModuleIntervals:
         measure, self.ranges_ = self._measure(), None
         if measure.is_for_amounts or foreseen is not None:
             residuals = residuals_of(rows.y, said.prediction)
-            self.ranges_ = Ranges.of(residuals)
+            self.ranges_ = Ranges.of(residuals, as_numbers(rows.y, "y").reshape(residuals.shape))
             if held_out is not None:
                 outlook = foreseen or self.ranges_.implied(measure, held_out)
                 self.ranges_.conformalize(rows, residuals, self.ranges_.tempered(outlook))
+
+    def conformalize_on_latest(self: Any, rows: Labelled, said: Said, classes: Any) -> None:
+        """For rows in order: set the widths by how a copy that is fitted to the earlier ones does on the latest."""
+        earlier, latest = np.split(np.arange(rows.n_rows), [round(rows.n_rows * (1 - LATEST_SHARE))])
+        pilot = clone(self)
+        pilot.fit_rows(in_stretches(rows.take(earlier)), said.take(earlier), classes, source=Source.UNSEEN)
+        if pilot.ranges_:
+            pilot.conformalize_rows(rows.take(latest), said.take(latest))
+            self.ranges_.conformal = pilot.ranges_.conformal
 
     def predict_interval(
         self: Any, X: Any, coverage: float = 0.9, *, prediction: Any, scores: Any = None
@@ -87,7 +119,8 @@ class ModuleIntervals:
         said = Said.of(prediction, scores, table.n_rows)
         answers = as_numbers(as_values(prediction, "prediction"), "prediction")
         below, above = self._outlook(table, said).offsets(conformal.reach(coverage))
-        return answers + below.reshape(answers.shape), answers + above.reshape(answers.shape)
+        low, high = (np.clip(answers.reshape(each.shape) + each, *self._ranges().limits) for each in (below, above))
+        return low.reshape(answers.shape), high.reshape(answers.shape)
 
     def conformalize(self: Any, X: Any, y: Any, groups: Any = None, *, prediction: Any, scores: Any = None) -> Any:
         """Set the intervals' widths on a random sample that nothing was fitted on, which makes their coverage exact."""
@@ -111,7 +144,9 @@ class ModuleIntervals:
     def _outlook(self: Any, table: Table, said: Said) -> Outlook:
         ranges, foreseen, alarm = self._ranges(), None, None
         if self.novelty_:
-            inputs, strangeness = self._encode(table, said)
-            alarm = self.novelty_.alarm(strangeness)
-            foreseen = self.learner_.outlook(inputs, strangeness, said) if isinstance(self.learner_, Auto) else None
+            seen = self._familiarity(table)
+            alarm = seen.alarm
+            if isinstance(self.learner_, Auto):
+                self.learner_.answers.check(said)
+                foreseen = self.learner_.outlook(seen.inputs, seen.strangeness, said)
         return ranges.tempered(foreseen or ranges.implied(self._measure(), self._expected(table, said)), alarm)

@@ -42,12 +42,3 @@ def upper_bound(n_errors: ArrayLike, n_rows: ArrayLike, level: float) -> np.ndar
 def fewest_rows(max_error: float, level: float) -> int:
     """How many accepted rows a promise takes when none of them is wrong."""
     return math.ceil(math.log(level) / math.log1p(-max_error))
-
-
-def rows_to_show(true_error: float, max_error: float, level: float) -> int | None:
-    """How many accepted rows would pass four times in five, or None if ten million would not."""
-    sizes = np.unique(np.ceil(fewest_rows(max_error, level) * 1.05 ** np.arange(300)))
-    sizes = sizes[sizes <= 1e7]
-    unlucky = np.floor(sizes * true_error + 0.84 * np.sqrt(sizes * true_error * (1 - true_error)) + 0.5)
-    enough = sizes[binomial_tail(unlucky, sizes, max_error) <= level]
-    return int(enough[0]) if len(enough) else None

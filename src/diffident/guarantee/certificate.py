@@ -7,14 +7,17 @@ is held to 1 - confidence_level (Learn then Test, Angelopoulos et al., 2021).
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from diffident.guarantee.bounds import check_confidence_level, check_fraction, fewest_rows, rows_to_show
-from diffident.guarantee.sequence import Plan, candidate_sizes, last_to_pass
-from diffident.guarantee.tally import Relations, Tally, candidate_thresholds
+from diffident.guarantee.bounds import check_confidence_level, check_fraction, fewest_rows
+from diffident.guarantee.candidates import Sample, by_rank, by_reference
+from diffident.guarantee.looks import Looks
+from diffident.guarantee.refusal import refusal, rows_to_show
+from diffident.guarantee.sequence import Plan, passing
+from diffident.guarantee.tally import Relations, Tally
 from diffident.metrics import scores_and_errors
 from diffident.table.cells import as_answer, as_text, factorize_texts
 from diffident.table.labels import as_column
@@ -29,7 +32,8 @@ class Certificate:
 
     The counts are of the certifying rows as given; `n_independent` is what the accepted ones were
     worth after allowing for copies, groups and order. A threshold of -inf accepts nothing, and
-    `reason` then says why.
+    `reason` then says why. A model also hands off unfamiliar rows below the threshold; its counts
+    leave those out, and the promise holds with or without them.
 
     With `by`, the promise holds for each class or group and for all at once. Each then has its own
     entry in `thresholds` and `counts`, and `threshold` is -inf.
@@ -48,6 +52,9 @@ class Certificate:
     by: str | int | None = None
     thresholds: dict[Any, float] | None = None
     counts: dict[Any, tuple[int, int, float]] | None = None  # n_rows, n_accepted and n_errors
+    group_cap: int | None = None  # with groups, the most rows that one of them counts for in the promise
+    has_copies: bool = False  # whether it counts the copies of a row as one
+    run_length: float = 1.0  # rows per independent row, where errors ran together in row order
 
     def accepts(self, expected_error: ArrayLike, by: Any = None) -> np.ndarray:
         """`by` is each row's class or group, for a promise on each. One never certified is not accepted."""
@@ -90,6 +97,7 @@ def certify(
     *,
     bound: float | None = None,
     by: Any = None,
+    reference: ArrayLike | None = None,
 ) -> Certificate:
     """Find the widest threshold on any score at which the mean error can be promised.
 
@@ -103,74 +111,114 @@ def certify(
     groups : rows that share a value, such as one customer's, do not count as independent.
     bound : the largest loss possible, where errors are not 0 or 1.
     by : a value per row, such as its predicted class, for a promise on each value's rows.
+    reference : the scores of other rows from the same source, which need no labels. Where scores tie, candidate
+        thresholds are placed among these; without them, a few rows are set aside for that.
     """
     scores, losses = scores_and_errors(expected_error, errors)
-    relations = Relations(group_codes(groups, len(scores)))
+    sample = Sample(scores, losses, Relations(group_codes(groups, len(scores))))
+    promise = Promise.checked(max_error, confidence_level, bound, losses)
     if by is not None:
-        return certify_each(
-            as_column(by, "by", len(scores)), scores, losses, max_error, confidence_level, relations, bound
-        )
-    return certify_related(scores, losses, max_error, confidence_level, relations, bound=bound)
+        return certify_each(as_column(by, "by", len(scores)), sample, promise)
+    others = None if reference is None else np.asarray(reference, np.float64).ravel()
+    if others is not None and np.isnan(others).any():
+        raise ValueError("reference has NaN among its scores. Leave those rows out.")
+    return certify_sample(sample, promise, others)
 
 
-def certify_related(
-    scores: np.ndarray,
-    losses: np.ndarray,
-    max_error: float,
-    confidence_level: float,
-    relations: Relations,
-    *,
-    bound: float | None = None,
+class Promise(NamedTuple):
+    """What is asked, and the chance of a false promise that this test and the next may each take."""
+
+    max_error: float
+    confidence_level: float
+    bound: float | None
+    level: float
+    next_level: float
+
+    @classmethod
+    def checked(cls, max_error: float, confidence_level: float, bound: float | None, losses: np.ndarray) -> Promise:
+        level = 1 - check_confidence_level(confidence_level)
+        if bound is None:
+            if not np.all((losses == 0) | (losses == 1)):
+                raise ValueError(
+                    "errors must be 0 or 1. An unbounded mean cannot be promised: pass bound=, the largest "
+                    "loss possible, or count errors beyond a tolerance."
+                )
+            check_max_error(max_error)
+        else:
+            check_bound(max_error, bound)
+            if losses.max() > bound:
+                raise ValueError(f"An error of {losses.max():g} is above bound={bound!r}.")
+        return cls(float(max_error), float(confidence_level), bound, level, level)
+
+    @property
+    def unit(self) -> float:
+        """The largest loss."""
+        return float(self.bound or 1)
+
+    @property
+    def rate(self) -> float:
+        return self.max_error / self.unit
+
+    def as_look(self, earlier: Looks, n_units: int, checksum: int) -> tuple[Promise, Looks]:
+        """The same promise at the level that earlier looks leave it, and the looks with this one."""
+        looks = earlier.after(checksum, (1 - self.rate) ** n_units / self.level)
+        return self._replace(level=self.level * looks.share, next_level=self.level * looks.next_share), looks
+
+    def unmet(self, n_rows: int, relations: Relations) -> Certificate:
+        """A certificate that accepts nothing."""
+        empty = Certificate(-math.inf, 0.0, self.max_error, self.confidence_level, n_rows, 0, 0, 0, None, self.bound)
+        has_copies = relations.first_copies is not None
+        return replace(empty, group_cap=relations.group_cap, has_copies=has_copies, run_length=relations.inflation)
+
+
+def certify_sample(
+    sample: Sample,
+    promise: Promise,
+    reference: np.ndarray | None = None,
     plan: Plan | None = None,
-) -> Certificate:
-    """`certify` on checked arrays, for callers that know more about the rows."""
-    level = 1 - check_confidence_level(confidence_level)
-    rate, unit = _checked_rate(losses, max_error, bound)
-    tally = Tally(scores, losses / unit, relations, bound is None)
-    worth = np.maximum.accumulate(tally.n_independent)
-    sizes, levels = candidate_sizes(worth[-1], rate, level, plan)
-    wanted = candidate_thresholds(tally.scores, np.searchsorted(worth, sizes * (1 - 1e-12)))
-    thresholds, candidate = np.unique(wanted, return_inverse=True)
-    n_accepted = tally.n_accepted(thresholds)
-    best = last_to_pass(tally.p_values(n_accepted, rate), np.bincount(candidate, levels[: len(wanted)]))
-    promise = float(max_error), float(confidence_level), len(scores)
-    if best is None:
-        return Certificate(-math.inf, 0.0, *promise, 0, 0, 0, refusal(tally, rate, level, unit), bound)
-    size = int(n_accepted[best])
-    total = float(tally.total_loss(n_accepted)[best]) * unit
-    counts = size, round(total) if bound is None else total, round(tally.n_independent[size])
-    return Certificate(float(thresholds[best]), size / len(scores), *promise, *counts, None, bound)
-
-
-def certify_each(
-    by: np.ndarray,
-    scores: np.ndarray,
-    losses: np.ndarray,
-    max_error: float,
-    confidence_level: float,
-    relations: Relations,
-    bound: float | None = None,
     is_calibrated: bool = False,
 ) -> Certificate:
-    """A promise for each value of `by`. The level is shared out among those with enough rows to use it.
+    """`certify`, for callers that know more about the rows. Scores that are calibrated can plan their own tests."""
+    rate, level, n_rows = promise.rate, promise.level, len(sample.scores)
+    sample = sample.with_draw(fewest_rows(rate, level))
+    plan = Plan.of(sample.scores, sample.scores) if is_calibrated else plan
+    wanted, levels, tested = by_rank(sample, rate, level, plan) or by_reference(sample, rate, level, plan, reference)
+    thresholds, candidate = np.unique(wanted, return_inverse=True)
+    losses, is_binary = tested.losses / promise.unit, promise.bound is None
+    tally = Tally(tested.scores, losses, tested.relations, is_binary, tested.is_familiar)
+    n_within = tally.n_within(thresholds)
+    passed = passing(tally.p_values(n_within, rate), np.bincount(candidate, levels))
 
-    Scores that are calibrated can plan each part's tests, which needs none of its errors.
-    """
-    level, rate = 1 - check_confidence_level(confidence_level), _checked_rate(losses, max_error, bound)[0]
+    unmet = promise.unmet(n_rows, tested.relations)
+    if not passed:
+        return replace(unmet, reason=refusal(tally, n_rows, rate, level, promise.next_level, promise.unit))
+    # Of those that accept as many rows, the lowest strays least from what was seen.
+    best = passed[np.searchsorted(np.sort(sample.scores), thresholds[passed], side="right").argmax()]
+    accepted = (sample.scores <= thresholds[best]) & (True if sample.is_familiar is None else sample.is_familiar)
+    n_accepted, total = int(accepted.sum()), float(sample.losses[accepted].sum())
+    return replace(
+        unmet,
+        threshold=float(thresholds[best]),
+        coverage=n_accepted / n_rows,
+        n_accepted=n_accepted,
+        n_errors=round(total) if promise.bound is None else total,
+        n_independent=round(tally.n_independent[n_within[best]]),
+    )
+
+
+def certify_each(by: np.ndarray, sample: Sample, promise: Promise, is_calibrated: bool = False) -> Certificate:
+    """A promise for each value of `by`. The level is shared out among those with enough rows to use it."""
+    level, rate, scores = promise.level, promise.rate, sample.scores
     codes, names = _parts(by)
     sizes = np.bincount(codes)
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
     largest_first = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= MIN_ROWS_AS_TEXT) or 1].tolist()
     n_tested = max(sum(sizes[at] >= fewest_rows(rate, level / n) for n, at in enumerate(largest_first, 1)), 1)
-
-    def certify_part(rows: np.ndarray) -> Certificate:
-        plan = Plan.of(scores[rows], scores[rows]) if is_calibrated else None
-        shared = 1 - level / n_tested
-        return certify_related(
-            scores[rows], losses[rows], max_error, shared, relations.take(rows), bound=bound, plan=plan
-        )
-
-    parts = {at: certify_part(members[at]) for at in largest_first[:n_tested]}
+    each = promise._replace(level=level / n_tested, next_level=promise.next_level / n_tested)
+    parts = {
+        at: certify_sample(sample.take(members[at]), each, is_calibrated=is_calibrated)
+        for at in largest_first[:n_tested]
+    }
     thresholds, counts = {}, {}
     for at in sorted(largest_first, key=lambda at: (len(names[at]) * names[at].isdigit(), names[at])):
         part = parts.get(at)
@@ -184,9 +232,18 @@ def certify_each(
     )
     first = parts[largest_first[0]]
     reason = None if n_accepted else f"No class or group passed. For the largest of {len(names):,}: {first.reason}"
-    totals = len(scores), n_accepted, n_errors, n_independent
-    whole = Certificate(-math.inf, n_accepted / len(scores), first.max_error, float(confidence_level), *totals)
-    return replace(whole, reason=reason, bound=bound, thresholds=thresholds, counts=counts)
+    caps = [part.group_cap for part in parts.values() if part.n_accepted and part.group_cap]
+    return replace(
+        promise.unmet(len(scores), sample.relations),
+        coverage=n_accepted / len(scores),
+        n_accepted=n_accepted,
+        n_errors=n_errors,
+        n_independent=n_independent,
+        reason=reason,
+        thresholds=thresholds,
+        counts=counts,
+        group_cap=min(caps, default=None),
+    )
 
 
 def rows_needed(max_error: float, confidence_level: float = 0.95, *, error: float = 0.0) -> int:
@@ -200,56 +257,3 @@ def rows_needed(max_error: float, confidence_level: float = 0.95, *, error: floa
     if (needed := rows_to_show(error, rate, level)) is None:
         raise ValueError(f"error={error!r} is so close to max_error that ten million rows would not tell them apart.")
     return needed
-
-
-def _checked_rate(losses: np.ndarray, max_error: float, bound: float | None) -> tuple[float, float]:
-    """`max_error` as a share of the largest loss, and that loss."""
-    if bound is None:
-        if not np.all((losses == 0) | (losses == 1)):
-            raise ValueError(
-                "errors must be 0 or 1. An unbounded mean cannot be promised: pass bound=, the largest "
-                "loss possible, or count errors beyond a tolerance."
-            )
-        return check_max_error(max_error), 1.0
-    check_bound(max_error, bound)
-    if losses.max() > bound:
-        raise ValueError(f"An error of {losses.max():g} is above bound={bound!r}.")
-    return max_error / bound, float(bound)
-
-
-def refusal(tally: Tally, rate: float, level: float, unit: float = 1.0) -> str:
-    """Why nothing can be promised, and what could be."""
-
-    def shown(share: float) -> str:
-        return f"{100 * share:.3g}%" if unit == 1 else f"{share * unit:.3g}"
-
-    n_rows, worth = len(tally.scores), int(tally.n_independent[-1])
-    rows = f"{n_rows:,} certifying rows"
-    if worth < n_rows:
-        rows += f", worth {worth:,} independent ones after allowing for copies, groups and order"
-    needed = fewest_rows(rate, level)
-    if worth < needed:
-        reason = f"Promising {shown(rate)} takes at least {needed:,} accepted rows with no error; there are {rows}."
-    else:
-        reason = f"No threshold can be shown to keep the error within {shown(rate)} on {rows}."
-    n_accepted = tally.n_accepted(candidate_thresholds(tally.scores, np.geomspace(1, n_rows, 200)))
-    if not len(n_accepted) or not worth:
-        return reason
-    bounds = tally.upper_bounds(n_accepted, level / 4)
-    best = int(bounds.argmin())
-    size = int(n_accepted[best])
-    if bounds[best] <= rate:  # in hindsight a threshold would have passed, but it was not among those reached
-        reason += " It was a near miss."
-    elif bounds[best] < 0.5:
-        reason += f" About {shown(bounds[best])} is within reach."
-    enough = rows_to_show(float(tally.total_loss(n_accepted)[best]) / size, rate, level / 2)
-    if enough is not None and enough * n_rows / size > worth:
-        sample = enough * n_rows / size
-        reason += f" For {shown(rate)}, certify on a fresh random sample of about {_rounded(sample)} labelled rows"
-        is_related = worth < 0.9 * n_rows
-        reason += f" if they are independent, or {_rounded(sample * n_rows / worth)} like these." if is_related else "."
-    return reason
-
-
-def _rounded(n_rows: float) -> str:
-    return f"{float(f'{n_rows:.2g}'):,.0f}"

@@ -1,14 +1,34 @@
 """Noticing errors that run together in row order."""
 
 import numpy as np
+from scipy import special
 
 _SURE_ENOUGH = 4.0  # standard errors; independent rows raise a false alarm about once in 10,000
-_MATERIAL = 1.3
+_MATERIAL = 1.15
+_WINDOWS = 1, 8, 64
 
 
 def _autocovariances(values: np.ndarray) -> np.ndarray:
     spectrum = np.fft.rfft(values, 1 << (2 * len(values)).bit_length())
     return np.fft.irfft(np.abs(spectrum) ** 2)[: len(values)] / len(values)
+
+
+def _sums_before(values: np.ndarray, window: int) -> np.ndarray:
+    running, each = np.concatenate([[0], np.cumsum(values)]), np.arange(len(values))
+    return running[each] - running[np.maximum(each - window, 0)]
+
+
+def _are_correlated(residuals: np.ndarray) -> bool:
+    """Each row against the sum of the few before it. Scaling by the products themselves allows for uneven spreads."""
+    products = (residuals * _sums_before(residuals, window) for window in _WINDOWS)
+    return any(terms.sum() > _SURE_ENOUGH * np.sqrt(terms @ terms) for terms in products)
+
+
+def _follow_each_other(is_wrong: np.ndarray, rates: np.ndarray) -> bool:
+    """Whether more errors come just after another than chance would have it. One run is enough to show this."""
+    after = (_sums_before(is_wrong, window) > 0 for window in _WINDOWS)
+    tails = (special.pdtrc(is_wrong[rows].sum() - 1, rates[rows].sum()) for rows in after if is_wrong[rows].any())
+    return any(tail < special.ndtr(-_SURE_ENOUGH) for tail in tails)
 
 
 def rows_per_independent_row(errors: np.ndarray, *explanations: np.ndarray) -> float:
@@ -17,20 +37,15 @@ def rows_per_independent_row(errors: np.ndarray, *explanations: np.ndarray) -> f
     `explanations` are codes, such as the class, whose own mean errors are taken out first: rows
     that are merely sorted by them are not dependent.
     """
-    residuals = errors - errors.mean()
+    n_rows, means = len(errors), np.full(len(errors), errors.mean())
     for codes in explanations:
         codes = np.unique(codes, return_inverse=True)[1]
-        residuals = residuals - (np.bincount(codes, residuals) / np.bincount(codes))[codes]
-    n_rows = len(errors)
+        means *= (np.bincount(codes, errors) / np.maximum(np.bincount(codes, means), 1e-300))[codes]
+    residuals = errors - means
     if n_rows < 50 or np.abs(residuals).max() < 1e-9:
         return 1.0
-
-    # Each row against the sum of the few before it. Scaling by the products themselves keeps the
-    # test honest when errors are rare, or much commoner in one stretch of classes.
-    running = np.concatenate([[0], np.cumsum(residuals)])
-    each = np.arange(n_rows)
-    products = (residuals * (running[each] - running[np.maximum(each - window, 0)]) for window in (1, 8, 64))
-    if not any(terms.sum() > _SURE_ENOUGH * np.sqrt(terms @ terms) for terms in products):
+    is_binary = np.all((errors == 0) | (errors == 1))
+    if not (_are_correlated(residuals) or (is_binary and _follow_each_other(errors, means))):
         return 1.0
 
     # Sum the correlations for as long as neighbouring pairs of them stay positive (Geyer, 1992).
@@ -38,4 +53,8 @@ def rows_per_independent_row(errors: np.ndarray, *explanations: np.ndarray) -> f
     pairs = covariances[: n_rows // 2 * 2].reshape(-1, 2).sum(axis=1)
     end = int(np.argmax(np.append(pairs, 0) <= 0))
     inflation = float(2 * pairs[:end].sum() / covariances[0] - 1)
-    return inflation if inflation > _MATERIAL else 1.0
+    if inflation <= _MATERIAL:
+        return 1.0
+    # The fewer the runs, the likelier it is that the long ones were missed.
+    n_runs = errors.sum() ** 2 / (errors @ errors) / inflation
+    return inflation * float(1 + 2 / n_runs)

@@ -12,7 +12,7 @@ import numpy as np
 
 from diffident.guarantee.bounds import binomial_tail
 from diffident.guarantee.sequence import PLANNED_SHARE
-from diffident.guarantee.tally import candidate_thresholds
+from diffident.guarantee.thresholds import thresholds_at
 
 _MOST_THRESHOLDS = 60
 _MOST_PREFIXES = 2000
@@ -70,7 +70,7 @@ def _grid(expected: np.ndarray, n_thresholds: int) -> np.ndarray:
     """From refusing every row to accepting every row, with steps that shorten as few rows are left."""
     ordered = np.sort(expected[np.isfinite(expected)])
     shares = 1 - np.linspace(1, 0, n_thresholds + 1)[1:] ** 1.5
-    return np.unique(np.append(-math.inf, candidate_thresholds(ordered, shares * len(ordered))))
+    return np.unique(np.append(-math.inf, thresholds_at(ordered, shares * len(ordered))))
 
 
 def cheapest_to_pass(n_policies: int, start: int, level: float, p_value: Callable[[int], float]) -> int | None:

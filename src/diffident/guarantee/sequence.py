@@ -2,11 +2,10 @@
 
 Candidates run from few accepted rows to many. Some are starts, which hold a share of the level; a
 candidate that passes hands all it holds to the next one (Wiens's fallback procedure). Everything
-here is settled without the errors of the certifying rows.
+here is settled without the scores or the errors of the certifying rows.
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -113,13 +112,13 @@ def candidate_sizes(n_rows: float, rate: float, level: float, plan: Plan | None)
     return sizes, np.pad(levels, (0, len(sizes) - len(levels)))
 
 
-def last_to_pass(p_values: Iterable[float], levels: Iterable[float]) -> int | None:
-    """The position of the last candidate that passes."""
-    best, held = None, 0.0
-    for candidate, (p_value, level) in enumerate(zip(p_values, levels, strict=True)):
+def passing(p_values: np.ndarray, levels: np.ndarray) -> list[int]:
+    """The positions of the candidates that pass."""
+    passed, held = [], 0.0
+    for candidate, (p_value, level) in enumerate(zip(p_values.tolist(), levels.tolist(), strict=True)):
         held += level
         if held > 0 and p_value <= held:
-            best = candidate
+            passed.append(candidate)
         else:
             held = 0.0
-    return best
+    return passed

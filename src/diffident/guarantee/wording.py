@@ -32,5 +32,9 @@ def promise(certificate: Certificate, tolerance: float) -> str:
         claim += " for each " + (
             "predicted class" if certificate.by == "prediction" else f"value of {certificate.by!r}"
         )
+    if cap := certificate.group_cap:
+        claim += f" (a group counts for at most {cap:,} {'rows' if cap > 1 else 'row'})"
+    if certificate.has_copies:
+        claim += " (copies of a row count as one)"
     sure = f"{100 * certificate.confidence_level:g}%"
     return f"With {sure} confidence, {claim}, as long as new rows come from the same source as those that certified it."

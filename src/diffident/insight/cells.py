@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, lsqr
 
 from diffident.table.corpus import Corpus, term_counts
-from diffident.table.dates import read_dates
+from diffident.table.dates import AS_WRITTEN, read_dates
 from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
 from diffident.table.source import Table
@@ -65,7 +65,7 @@ def read_columns(table: Table, layout: Layout, columns: Sequence[int]) -> Iterat
     for column in columns:
         kind, position = layout.kinds[column], int(positions[column])
         if kind == DATE:
-            yield (read_dates(table, position)[0] - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+            yield (read_dates(table, position, zone=AS_WRITTEN)[0] - np.datetime64(0, "us")) / np.timedelta64(1, "D")
         elif kind == TEXT:
             yield table.texts(position)[0], table.corpus(position)
         else:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diffident.table.cells import CellError
-from diffident.table.dates import look_like_dates, read_dates
+from diffident.table.dates import AS_WRITTEN, look_like_dates, read_dates
 from diffident.table.source import Table
 
 _MOST_KEPT = 1500
@@ -70,7 +70,7 @@ class Periods:
             return np.array([self._names.setdefault(t, len(self._names)) if t else np.nan for t in texts], float)[codes]
         if not isinstance(self._unit, str):
             return table.numbers(position)
-        moments, day_first = read_dates(table, position, self._day_first)
+        moments, day_first = read_dates(table, position, self._day_first, AS_WRITTEN)
         self._day_first = self._day_first if day_first is None else day_first
         return (moments.astype("M8[m]") - np.datetime64(0, "m")) / np.timedelta64(1, "m")
 

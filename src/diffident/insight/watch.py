@@ -90,8 +90,7 @@ class Watch:
         """The status is "broken", "holds", "open" while the labels allow either, or "untested"."""
         certificate, selection = self.certificate, self._selection()
         # Until a run of errors has ended it looks like a break, unless the certifying rows had runs too.
-        certified = certificate.n_accepted / max(certificate.n_independent, 1)
-        crowding = max(crowding, self._runs.rows_per_independent_row(), certified)
+        crowding = max(crowding, self._runs.rows_per_independent_row(), certificate.run_length)
         n_tests = 1 + sum(np.isfinite(list((certificate.thresholds or {}).values())))
         level, promised = (1 - certificate.confidence_level) / n_tests, certificate.max_error / self.unit
         rate = min(promised * max(selection, 1), 0.999)  # rows picked for being doubtful may well do worse

@@ -1,6 +1,7 @@
 """What the wrappers share: fitting a predictor and a module side by side, and certifying the pair."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,24 +10,30 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 
 from diffident.confidence.cases import Said
-from diffident.confidence.module import PREDICTION, ConfidenceModule, parts_by
+from diffident.confidence.in_sample import Source
+from diffident.confidence.module import PREDICTION, ConfidenceModule, check_parts, parts_by
+from diffident.confidence.ranges import LATEST_SHARE
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.regressor import NetRegressor
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
 from diffident.guarantee.certificate import Certificate, check_bound, check_max_error
+from diffident.guarantee.looks import Looks
 from diffident.models.assessment import Judged, assess
 from diffident.models.auditing import ModelAuditing
 from diffident.models.budget import Limits, Sizes, certificate_bytes, fit_within
 from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
-from diffident.models.holdout import PILOT_HOLDOUT, Split, planned_holdout, split_in_order, split_rows, time_order
+from diffident.models.holdout import PILOT_HOLDOUT, Split, planned_holdout, split_and_fit, split_rows, time_order
 from diffident.progress import progress_bar
+from diffident.table.encoder import Layout
 from diffident.table.estimator import TableEstimator, fit_weighted, is_count
-from diffident.table.kinds import IDENTIFIER, IGNORE
+from diffident.table.kinds import CATEGORY, IDENTIFIER, IGNORE, ColumnKinds
 from diffident.table.labelled import Labelled
 from diffident.table.labels import row_weights
 from diffident.table.leaks import leaking_columns
+from diffident.table.related import find_related, without_named_groups
 from diffident.table.source import Table, quoted
+from diffident.table.splits import join_units
 from diffident.threads import map_threads
 
 # From here on, one fit that leaves out the module's rows loses less than cross-fitting costs.
@@ -44,6 +51,8 @@ class ConfidentModel(ModelAuditing, TableEstimator):
     """Subclasses say what the default predictor and module are, and how to ask a predictor."""
 
     _has_classes = False
+    _frozen_source = Source.FROZEN
+    _promise_parameters = "max_error", "confidence_level", "by", "bound", "tolerance"
 
     def __init__(
         self,
@@ -102,26 +111,53 @@ class ConfidentModel(ModelAuditing, TableEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "module_")
 
+    def _void_certificate(self) -> None:
+        if self.__sklearn_is_fitted__():
+            self.module_.certificate_ = None
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the predictor and its module; with `max_error`, hold rows out and certify on them."""
         module = self._parts()[1]
         rows, n_given = self._gather(X, y, sample_weight, groups, module)
-        if self.by not in (None, PREDICTION):
-            parts_by(self.by, rows.table, None)  # a misspelt column is refused before any time is spent
+        if self.by not in (None, PREDICTION):  # a wrong column is refused before any time is spent
+            check_parts(self.by, parts_by(self.by, rows.table, None))
         order = None if self.time_column is None else time_order(rows.table, self.time_column)
         keep_classes, seed = self._has_classes and not self._is_frozen, int(self._generator().integers(1 << 62))
         holdout: Any = 0.0 if self.max_error is None else self.holdout
+
+        def split_by(share: float) -> Callable[[Labelled, np.ndarray | None], Split]:
+            return lambda rows, order: split_rows(rows, order, share, keep_classes, np.random.default_rng(seed))
+
+        declared = self.declared_kinds()
+        rows = without_named_groups(find_related(rows, self._has_classes, declared))
         if holdout == "auto":  # the pilot's hold-out contains every smaller one, so no certifying row is looked at
             pilot = clone(self)
-            split, judged = split_in_order(rows, order, PILOT_HOLDOUT, keep_classes, seed, pilot.fit_split)
+            rows, split, judged = split_and_fit(rows, order, split_by(PILOT_HOLDOUT), pilot.fit_split, declared)
             order = np.arange(rows.n_rows) if split.is_ordered and order is None else order
-            promise = self.max_error, 1 - self.confidence_level
-            holdout = planned_holdout(pilot.module_.plan_, rows, judged, self._is_frozen, *promise)
-            split = split_rows(rows, order, holdout, keep_classes, np.random.default_rng(seed))
+            promise = self.max_error, (1 - self.confidence_level) * Looks().next_share
+            split = split_by(planned_holdout(pilot.module_.plan_, rows, judged, self._is_frozen, *promise))(rows, order)
             judged = self.fit_split(rows, split)
         else:
-            split, judged = split_in_order(rows, order, holdout, keep_classes, seed, self.fit_split)
+            rows, split, judged = split_and_fit(rows, order, split_by(holdout), self.fit_split, declared)
+        if split.is_ordered and self.max_error is None and self.module_.ranges_:
+            self._conformalize_on_latest(
+                rows, split_by(LATEST_SHARE)(rows, np.arange(rows.n_rows) if order is None else order)
+            )
         return self.conclude(rows, n_given, split, judged)
+
+    def _conformalize_on_latest(self, rows: Labelled, split: Split) -> None:
+        """Cross-fitted rows have neighbours on both sides, which new rows will not. A copy is tried on the latest."""
+        pilot, latest = clone(self), rows.take(split.certifying)
+        pilot.fit_split(rows, split)
+        if self.module_.ranges_ and pilot.module_.ranges_:
+            pilot.module_.conformalize_rows(latest, pilot._said(latest.table))
+            self.module_.ranges_.conformal = pilot.module_.ranges_.conformal
+
+    def declared_kinds(self) -> ColumnKinds:
+        """A column with a promise for each of its values is a category, whatever it is called."""
+        return ({} if self.by in (None, PREDICTION) else {self.by: CATEGORY}) | dict(
+            self._parts()[1].column_kinds or {}
+        )
 
     def conclude(self, rows: Labelled, n_given: int, split: Split, judged: Judged) -> Self:
         """After `fit_split`: certify on the split's other rows, and take stock."""
@@ -129,9 +165,9 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         if self.max_error is None:
             self._assess(judged)
         else:
-            self._certify_rows(rows.take(split.certifying), self.max_error, self.confidence_level, self.by, split.lent)
+            held_out = rows.take(split.certifying)
+            self._certify_rows(held_out, self.max_error, self.confidence_level, self.by, split.lent)
             if self.module_.ranges_:
-                held_out = rows.take(split.certifying)
                 self.module_.conformalize_rows(held_out, self._said(held_out.table))
         if leaks := self.assessment_["leaks"]:
             warnings.warn(
@@ -159,6 +195,9 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         estimator, module = self._parts()
         if limits.n_parameters is not None:
             estimator.set_params(max_parameters=limits.n_parameters)
+        if isinstance(estimator, NetworkEstimator) and (column := rows.related.group_column) is not None:
+            is_left_out = rows.layout.kinds[rows.table.position(column)] == IGNORE
+            estimator.column_kinds = {**(estimator.column_kinds or {}), **({column: IGNORE} if is_left_out else {})}
         fitted, judged, volatile = self._fit_pair(estimator, module, rows, split, limits)
         self._remember_columns(rows.layout)
         self.estimator_, self.module_ = fitted, module
@@ -220,7 +259,8 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         self, X: Any, y: Any, sample_weight: Any, groups: Any, module: ConfidenceModule
     ) -> tuple[Labelled, int]:
         table = Table(X)
-        rows = gather_rows(table, self._checked_target(y), sample_weight, groups, self.group_column, module)
+        layout = getattr(module, "layout_", None)
+        rows = gather_rows(table, self._checked_target(y), sample_weight, groups, self.group_column, module, layout)
         return rows, table.n_rows
 
     def _fit_pair(
@@ -246,10 +286,20 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         if asked is None:
             asked, said = self._cross_fit(estimator, fitted, rows, split)
         shared = fitted.encoder_ if isinstance(fitted, NetworkEstimator) else None
+        source = self._frozen_source if self._is_frozen else Source.UNSEEN
         judging, said, errors, held_out = module.fit_rows(
-            split.part(rows, asked), said, classes, shared, limits.evidence_bytes, limits.is_lean
+            split.part(rows, asked).unweighted(),
+            said,
+            classes,
+            shared,
+            limits.evidence_bytes,
+            limits.is_lean,
+            source,
+            is_in_stretches=split.is_ordered and rows.groups is None,
         )
         module.note_seen(rows.keys[np.setdiff1d(split.fitting, split.certifying)])
+        if not asked.all():
+            module.sketch_rows(rows.take(split.fitting), limits.is_lean)
         expected = None if held_out is None else held_out.mean(axis=1)
         return fitted, Judged(judging, said, expected, errors.mean(axis=1)), volatile
 
@@ -294,7 +344,7 @@ class ConfidentModel(ModelAuditing, TableEstimator):
             "n_rows": n_given,
             "n_unlabelled": n_given - rows.n_rows,
             "n_fitting": len(split.fitting),
-            "n_copies": 0 if rows.copies is None else rows.n_rows - int(rows.copies.max()) - 1,
+            "n_copies": 0 if rows.exact_copies is None else rows.n_rows - int(rows.exact_copies.max()) - 1,
             "ordered": split.is_ordered,
             "identifiers": [rows.table.name(column) for column in rows.layout.of_kind(IDENTIFIER)],
             "leaks": leaking_columns(rows) if rows.table.names else [],
@@ -340,8 +390,8 @@ class ConfidentModel(ModelAuditing, TableEstimator):
     ) -> Certificate:
         """Certify on a random sample of rows that had no part in fitting. Returns and sets `certificate_`.
 
-        Arguments left at None are the constructor's. Each call spends the confidence level anew: do not
-        repeat it until a result pleases.
+        Arguments left at None are the constructor's. All calls on one model share the confidence level,
+        so it may be certified again as labels arrive. Each later call needs more rows for the same result.
         """
         self._check_fitted()
         max_error = self.max_error if max_error is None else max_error
@@ -350,10 +400,10 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         self._check_promise(self.module_, max_error)
         rows = self._fresh_sample(X, y, groups)
         level = self.confidence_level if confidence_level is None else confidence_level
-        return self._certify_rows(rows, max_error, level, self.by if by is None else by, np.zeros(rows.n_rows, bool))
+        return self._certify_rows(rows, max_error, level, self.by if by is None else by, None)
 
     def _fresh_sample(self, X: Any, y: Any, groups: Any) -> Labelled:
-        rows = self._gather(X, y, None, groups, self.module_)[0]
+        rows = self.module_.fresh_sample(self._gather(X, y, None, groups, self.module_)[0])
         return rows if self.time_column is None else rows.take(time_order(rows.table, self.time_column))
 
     def rows_needed(
@@ -365,16 +415,21 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         return self.module_.rows_needed(wanted, confidence_level or self.confidence_level, coverage)
 
     def _certify_rows(
-        self, rows: Labelled, max_error: float, confidence_level: float, by: str | int | None, lent: np.ndarray
+        self, rows: Labelled, max_error: float, confidence_level: float, by: str | int | None, lent: np.ndarray | None
     ) -> Certificate:
-        said = self._said(rows.table)
-        expected, errors = self.module_.judge_rows(rows, said)
-        errors[lent] = self.bound or 1  # had these rows been kept from fitting, their class would be unknown
-        certificate = self.module_.certify_rows(
-            rows, said, expected, errors, max_error, confidence_level, self.bound, by
-        )
+        """`lent` is None for rows that come after `fit`."""
+        module, said = self.module_, self._said(rows.table)
+        sample = module.judge_rows(rows, said)
+        if lent is not None:
+            sample.losses[lent] = self.bound or 1  # had these rows been kept from fitting, their class would be unknown
+        elif not self.fingerprint_.matches(unwrapped(self.estimator_)):
+            module.looks_ = Looks()  # it is another model now
+        elif self._is_frozen:
+            module.check_not_too_good(sample)
+        certificate = module.certify_rows(rows, said, sample, max_error, confidence_level, self.bound, by)
         self.fingerprint_ = Fingerprint.of(unwrapped(self.estimator_), self.fingerprint_.volatile)
-        self._assess(Judged(rows, said, expected, errors, self.module_.accepted(rows.table, expected, said.prediction)))
+        accepted = module.accepted(rows.table, sample.scores, said.prediction)
+        self._assess(Judged(rows, said, sample.scores, sample.losses, accepted))
         return certificate
 
     @property
@@ -401,15 +456,27 @@ class ConfidentModel(ModelAuditing, TableEstimator):
                 "The estimator has changed since it was certified, which voids the certificate. "
                 "Fit again, or certify it anew on fresh rows."
             )
+        if not is_certified:
+            return Decisions(*self.predict_with_error(X), None)
         table = Table.of(X)
-        prediction, expected = self.predict_with_error(table)
-        return Decisions(
-            prediction, expected, self.module_.accepted(table, expected, prediction) if is_certified else None
-        )
+        prediction, expected, causes = self.predict_with_causes(table)
+        return Decisions(prediction, expected, self.module_.accepted(table, expected, prediction, causes))
+
+    def predict_with_causes(self, table: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`predict_with_error`, and why each row is unfamiliar; see `ConfidenceModule.causes`."""
+        said = self._said(table)
+        assert said.prediction is not None
+        return said.prediction, *self.module_.predict_with_causes(table, said)
 
 
 def gather_rows(
-    table: Table, y: Any, sample_weight: Any, groups: Any, group_column: str | int | None, module: ConfidenceModule
+    table: Table,
+    y: Any,
+    sample_weight: Any,
+    groups: Any,
+    group_column: str | int | None,
+    module: ConfidenceModule,
+    layout: Layout | None,
 ) -> Labelled:
     if table.is_sparse and module.column_kinds:
         raise ValueError(
@@ -420,7 +487,7 @@ def gather_rows(
         if groups is not None:
             raise ValueError("Both groups= and group_column are given. Use one.")
         groups = table.values(table.position(group_column))
-    rows = Labelled.gather(table, y, None, groups, module.column_kinds, getattr(module, "layout_", None))
+    rows = Labelled.gather(table, y, None, groups, module.column_kinds, layout)
     rows.weights = row_weights(sample_weight, table.n_rows)[rows.positions]  # a row with none can still certify
     return rows
 
@@ -435,4 +502,5 @@ def input_for(estimator: Any, table: Table) -> Any:
 
 
 def _fit_on(estimator: Any, rows: Labelled) -> Any:
-    return fit_weighted(estimator, input_for(estimator, rows.table), rows.y, rows.weights, rows.groups)
+    groups = join_units(rows.groups, rows.near_copies)
+    return fit_weighted(estimator, input_for(estimator, rows.table), rows.y, rows.weights, groups)

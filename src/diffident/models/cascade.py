@@ -9,20 +9,24 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from diffident.confidence.module import ConfidenceModule
-from diffident.confidence.relations import fresh_rows, order_inflation
-from diffident.guarantee.bounds import check_confidence_level, check_fraction
-from diffident.guarantee.certificate import Certificate, check_max_error, refusal
-from diffident.guarantee.routing import cheapest_to_pass
+from diffident.confidence.relations import check_unseen, find_relations, fresh_rows
+from diffident.guarantee.bounds import check_confidence_level, check_fraction, fewest_rows
+from diffident.guarantee.certificate import Certificate, Promise, check_max_error
+from diffident.guarantee.looks import Looks, checksum_of
+from diffident.guarantee.refusal import refusal
+from diffident.guarantee.routing import Forecast, cheapest_to_pass
 from diffident.guarantee.tally import Relations, Tally
 from diffident.models.base import ConfidentModel, gather_rows, unwrapped
-from diffident.models.holdout import split_in_order, time_order
+from diffident.models.holdout import split_and_fit, split_rows, time_order
 from diffident.models.stages import Relay, Stage, call
 from diffident.models.staging import StageTrainer, check_stage, is_trained
 from diffident.table.digest import exact_digest
+from diffident.table.encoder import Layout
 from diffident.table.estimator import TableEstimator
 from diffident.table.kinds import IGNORE
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_values
+from diffident.table.related import without_named_groups
 from diffident.table.source import Table
 
 
@@ -55,6 +59,10 @@ class Cascade(TableEstimator):
     cost_ : the mean cost of a certifying row
     """
 
+    _promise_parameters = "max_error", "confidence_level"
+    stages_: list[Stage]
+    _forecast: Forecast
+
     def __init__(
         self,
         stages: list[tuple[str, Any]],
@@ -85,13 +93,18 @@ class Cascade(TableEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "thresholds_")
 
+    def _void_certificate(self) -> None:
+        if self.__sklearn_is_fitted__():
+            self.issued_: Certificate | None = None
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the stages, plan the thresholds, and certify them on rows held out.
 
         With no `y`, the last stage's answers are the truth, and the promise is on disagreement with it.
         """
         holdout = check_fraction("holdout", self.holdout, "To certify on a quarter of the rows, pass holdout=0.25.")
-        self._fit(self._checked_stages(), X, y, sample_weight, groups, holdout, self.max_error, self.confidence_level)
+        promise = self.max_error, self.confidence_level, Looks()
+        self._fit(self._checked_stages(), X, y, sample_weight, groups, holdout, *promise)
         return self
 
     def certify(
@@ -104,21 +117,24 @@ class Cascade(TableEstimator):
     ) -> Certificate:
         """Set the thresholds anew on a random sample that had no part in fitting. Returns and sets `certificate_`.
 
-        Without `fit`, the stages are taken as fitted, and a third of these rows go to planning.
+        Without `fit`, the stages are taken as fitted, and a third of these rows go to planning. All calls
+        share the confidence level.
         """
         rate = self.max_error if max_error is None else max_error
         confidence = self.confidence_level if confidence_level is None else confidence_level
         if not hasattr(self, "_forecast"):  # never fitted, or loaded from a file, which keeps no planning rows
             given = [(s.name, s.predictor) for s in getattr(self, "stages_", [])] or self._checked_stages()
             frozen = [(name, FrozenEstimator(unwrapped(s)) if hasattr(s, "fit") else s) for name, s in given]
-            return self._fit(frozen, X, y, None, groups, 2 / 3, rate, confidence)
+            return self._fit(frozen, X, y, None, groups, 2 / 3, rate, confidence, getattr(self, "looks_", Looks()))
         check_max_error(rate), check_confidence_level(confidence)
         if (y is None) != self.is_unlabelled_:
             raise ValueError("Give y to both fit and certify, or to neither: it decides what counts as the truth.")
         if y is None:
             self._check_rows(X, None, groups)
             y = call(self.stages_[-1].name, self.stages_[-1].predictor, Table(X)).prediction
-        rows = self._gather(X, y, None, groups)
+        rows = self._gather(X, y, None, groups, self._layout)
+        _check_unseen(rows, self.stages_, self._seen_keys)
+        rows = self._error_module().with_related(rows)
         rows = rows if self.time_column is None else rows.take(time_order(rows.table, self.time_column))
         return self._certify(rows, np.zeros(rows.n_rows, bool), rate, confidence)
 
@@ -152,8 +168,8 @@ class Cascade(TableEstimator):
         ignored = {column: IGNORE for column in (self.group_column, self.time_column) if column is not None}
         return module.set_params(column_kinds={**ignored, **(module.column_kinds or {})} or None)
 
-    def _gather(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Labelled:
-        return gather_rows(Table(X), y, sample_weight, groups, self.group_column, self._error_module())
+    def _gather(self, X: Any, y: Any, sample_weight: Any, groups: Any, layout: Layout | None = None) -> Labelled:
+        return gather_rows(Table(X), y, sample_weight, groups, self.group_column, self._error_module(), layout)
 
     def _check_rows(self, X: Any, sample_weight: Any, groups: Any) -> None:
         """Find any mistake before the last stage is paid to label every row."""
@@ -171,6 +187,7 @@ class Cascade(TableEstimator):
         holdout: float,
         rate: float,
         confidence: float,
+        looks: Looks,
     ) -> Certificate:
         check_max_error(rate), check_confidence_level(confidence)
         costs, module, rng = self._checked_costs(), self._error_module(), self._generator()
@@ -183,12 +200,21 @@ class Cascade(TableEstimator):
             self._check_rows(X, sample_weight, groups)
             truth, y = Stage.as_truth(*teacher, Table(X))
         rows = self._gather(X, y, sample_weight, groups)
+        fitted = [Stage(name, unwrapped(stage)) for name, stage in given if isinstance(stage, FrozenEstimator)]
+        _check_unseen(rows, fitted + (self.stages_ if looks.count else []), np.empty(0, np.uint64))
+        rows = without_named_groups(module.with_related(rows))
         settings = {name: getattr(self, name) for name in ("group_column", "time_column", "n_jobs", "verbose")}
         trainer = StageTrainer(module, rate, settings, rng)
         order = None if self.time_column is None else time_order(rows.table, self.time_column)
         learns_classes = any(is_trained(stage) for _, stage in given) and not module.tolerance
         seed = int(rng.integers(1 << 62))
-        split, _ = split_in_order(rows, order, holdout, learns_classes, seed, lambda *at: trainer.start(given[0], *at))
+        rows, split, _ = split_and_fit(
+            rows,
+            order,
+            lambda rows, order: split_rows(rows, order, holdout, learns_classes, np.random.default_rng(seed)),
+            lambda rows, split: trainer.start(given[0], rows, split),
+            module.column_kinds,
+        )
         for name_and_stage in given[1:]:
             trainer.add(name_and_stage, rows, split)
         if teacher:
@@ -198,38 +224,46 @@ class Cascade(TableEstimator):
             self.__dict__.pop(earlier, None)
         self._remember_columns(rows.layout)
         self.stages_, self.is_unlabelled_ = trainer.stages, teacher is not None
-        self._forecast = trainer.forecast(costs)
+        self._forecast, self._layout, self.looks_ = trainer.forecast(costs), rows.layout, looks
         self._seen_keys = rows.keys[np.setdiff1d(split.fitting, split.certifying)]
         return self._certify(rows.take(split.certifying), split.lent, rate, confidence)
 
     def _certify(self, rows: Labelled, lent: np.ndarray, rate: float, confidence: float) -> Certificate:
-        relay, module, level = Relay(self.stages_, rows.table), self._error_module(), 1 - confidence
+        relay, module = Relay(self.stages_, rows.table), self._error_module()
         if self.is_unlabelled_:
-            relay.record(len(self.stages_) - 1, np.arange(rows.n_rows), rows.y, 0.0)
-        modules = [stage.module or getattr(stage.predictor, "module_", None) for stage in self.stages_]
-        fresh = fresh_rows(rows, np.concatenate([self._seen_keys, *(each.seen_keys for each in modules if each)]))
+            relay.record(len(self.stages_) - 1, np.arange(rows.n_rows), rows.y, 0.0, -1)
+        modules = [each for stage in self.stages_ if (each := stage.any_module)]
+        fresh = fresh_rows(rows, np.concatenate([self._seen_keys, *(each.seen_keys for each in modules)]))
+        known = Relations(rows.any_groups, first_copies=fresh)
+        promise = Promise.checked(rate, confidence, None, np.zeros(1))
+        question = checksum_of(rows.keys, self._forecast.expected.ravel(), f"{promise}{rows.y.tolist()}")
+        known = known.with_draw(
+            np.argsort(rows.keys), fewest_rows(rate, promise.level), np.random.default_rng(question)
+        )
+        promise, self.looks_ = promise.as_look(self.looks_, known.n_units(rows.n_rows), question)
 
-        def outcome(policy: np.ndarray) -> tuple[np.ndarray, np.ndarray, Tally]:
-            answering, accepted = relay.route(policy)
+        def outcome(policy: np.ndarray, is_gated: bool = True) -> tuple[np.ndarray, np.ndarray, Tally]:
+            answering, accepted = relay.route(policy, is_gated=is_gated)
             prediction, expected = relay.answers(answering)
             errors = np.maximum(module.measure_errors(rows.y, prediction), lent)
             if not np.isin(errors, (0, 1)).all():
                 raise ValueError("A cascade promises a share of wrong rows, so its error function must give 0 or 1.")
-            relations = Relations(rows.groups, fresh, order_inflation(rows, expected, errors))
+            relations = replace(find_relations(rows, expected, errors, fresh, modules[0].inflation_), drawn=known.drawn)
             tally = Tally(np.where(accepted, 0, 1) + expected / 2, errors, relations)  # accepted rows sort first
             return np.where(accepted, answering, -1), errors, tally
 
         def p_value(at: int) -> float:
-            accepting, _, tally = outcome(policies[at])
-            return float(tally.p_values(np.array([np.count_nonzero(accepting >= 0)]), rate)[0])
+            """A stage that is exported alone has no gate, so its threshold must hold without one too."""
+            both = outcome(policies[at]), outcome(policies[at], is_gated=False)
+            return max(float(tally.p_values(np.array([np.sum(stages >= 0)]), rate)[0]) for stages, _, tally in both)
 
-        policies, start = self._forecast.policies(rows.n_units, rate, level)
-        best = cheapest_to_pass(len(policies), start, level, p_value)
+        policies, start = self._forecast.policies(known.n_units(rows.n_rows), rate, promise.level)
+        best = cheapest_to_pass(len(policies), start, promise.level, p_value)
         accepting, errors, tally = outcome(policies[best or 0])
         thresholds, reason = policies[best or 0], None
         if best is None:
-            thresholds, reason = np.full(len(self.stages_), -math.inf), refusal(tally, rate, level)
-            accepting = np.full(rows.n_rows, -1)
+            thresholds, accepting = np.full(len(self.stages_), -math.inf), np.full(rows.n_rows, -1)
+            reason = refusal(tally, rows.n_rows, rate, promise.level, promise.next_level)
 
         counts, n_waiting = dict[Any, tuple[int, int, float]](), rows.n_rows
         for at, stage in enumerate(self.stages_):
@@ -238,31 +272,41 @@ class Cascade(TableEstimator):
             n_waiting -= counts[stage.name][1]
         n_asked, n_accepted, n_errors = np.transpose(list(counts.values()))
         total = int(n_accepted.sum())
-        totals = rows.n_rows, total, int(n_errors.sum()), round(tally.n_independent[total])
-        certificate = Certificate(-math.inf, total / rows.n_rows, float(rate), float(confidence), *totals, reason)
-        by_stage = dict(zip(counts, thresholds.tolist(), strict=True))
         self.thresholds_ = thresholds
-        self.issued_ = replace(certificate, by="stage", thresholds=by_stage, counts=counts)
+        self.issued_ = issued = replace(
+            promise.unmet(rows.n_rows, known),
+            coverage=total / rows.n_rows,
+            n_accepted=total,
+            n_errors=int(n_errors.sum()),
+            n_independent=round(tally.n_independent[total]),
+            reason=reason,
+            by="stage",
+            thresholds=dict(zip(counts, thresholds.tolist(), strict=True)),
+            counts=counts,
+        )
         self.cost_ = float(np.append(n_asked, n_waiting) @ self._forecast.costs / rows.n_rows)
         for stage in self.stages_:
             stage.fingerprint = stage.state()
-        self._latest: tuple[bytes, Routed] | None = None
-        return self.issued_
+        self._latest: tuple[bytes, Routed, np.ndarray] | None = None
+        return issued
 
     @property
     def certificate_(self) -> Certificate | None:
-        issued = self.issued_
-        return issued if all(stage.state() == stage.fingerprint for stage in self.stages_) else None
+        return self.issued_ if all(stage.state() == stage.fingerprint for stage in self.stages_) else None
 
     def decide(self, X: Any) -> Routed:
         """Each row's answer, its expected error, whether it is accepted, and the stage that gave it.
 
         The latest result is remembered, so `predict` and then `accept` on the same rows ask no stage twice.
         """
+        return self.decide_with_causes(X)[0]
+
+    def decide_with_causes(self, X: Any) -> tuple[Routed, np.ndarray]:
+        """Also why each row is unfamiliar to the stage that answered it; see `ConfidenceModule.causes`."""
         self._check_fitted()
         if self.certificate_ is None:
             raise ValueError(
-                "A stage has changed since the cascade was certified, which voids the certificate. "
+                "A stage has changed since the cascade was certified, or the promise has, which voids the certificate. "
                 "Fit again, or certify it anew on fresh rows."
             )
         table = Table(X)
@@ -271,8 +315,9 @@ class Cascade(TableEstimator):
             relay = Relay(self.stages_, table)
             answering, accepted = relay.route(self.thresholds_)
             names = np.array([stage.name for stage in self.stages_])
-            latest = self._latest = key, Routed(*relay.answers(answering), accepted, names[answering])
-        return Routed(*(values.copy() for values in latest[1]))
+            routed = Routed(*relay.answers(answering), accepted, names[answering])
+            latest = self._latest = key, routed, relay.causes[answering, np.arange(table.n_rows)]
+        return Routed(*(values.copy() for values in latest[1])), latest[2].copy()
 
     def predict(self, X: Any) -> np.ndarray:
         """An answer for every row: the last stage's where none accepts."""
@@ -293,3 +338,9 @@ class Cascade(TableEstimator):
     def score(self, X: Any, y: Any) -> float:
         """The share of rows whose answer is right, accepted or not."""
         return float(1 - self.measure_errors(X, y).mean())
+
+
+def _check_unseen(rows: Labelled, stages: list[Stage], seen_keys: np.ndarray) -> None:
+    modules = [module for stage in stages if (module := stage.any_module)]
+    seen_keys = np.concatenate([seen_keys, *(module.seen_keys for module in modules)])
+    check_unseen(rows, seen_keys, [sketch for module in modules for sketch in module.sketches])

@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 
 _NOT_STATE = {"_sklearn_version", "_increments", "_route", "_seen_keys", "assessment_"}
+# While empty these do not count, so that a file of format 1 still takes an estimator with one of ours inside it.
+_ADDED_FIELDS = {"Encoder": ("zones", "widths", "tags"), "Terms": ("n_buckets",)}
 _PLAIN = (str, bytes, int, float, complex, type(None), np.generic, np.dtype, range, slice)
 _CONTAINERS = (np.ndarray, list, tuple, set, frozenset, dict)
 _MOST_COPIED_BYTES = 20_000_000
@@ -60,7 +62,9 @@ class _Walk:
         if isinstance(value, types.FunctionType):
             return [value.__qualname__.encode()]
         if hasattr(value, "__dataclass_fields__"):  # without what its properties have cached
-            return [self.digest(getattr(value, name), None) for name in value.__dataclass_fields__]
+            fields = ((name, getattr(value, name)) for name in value.__dataclass_fields__)
+            added = _ADDED_FIELDS.get(type(value).__name__, ())
+            return [self.digest(item, None) for name, item in fields if name not in added or item]
         if hasattr(value, "model_to_string"):  # LightGBM's settings read differently after a pickle; its trees do not
             self.met = None
             return [value.model_to_string().partition("end of trees")[0].encode()]

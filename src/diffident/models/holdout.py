@@ -1,7 +1,7 @@
 """Deciding which rows fit the model, which certify it, and how the first are folded."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ from diffident.confidence.relations import order_inflation
 from diffident.guarantee.sequence import Plan
 from diffident.models.assessment import Judged
 from diffident.table.dates import read_dates
-from diffident.table.kinds import NUMBER, find_kinds
+from diffident.table.kinds import NUMBER, ColumnKinds, find_kinds
 from diffident.table.labelled import Labelled
+from diffident.table.related import find_error_groups, with_group_column, without_named_groups
+from diffident.table.row_order import N_STRETCHES, is_sorted_by_class, is_trajectory
 from diffident.table.source import Table
 from diffident.table.splits import fold_numbers, shuffled_places
 
-_N_STRETCHES = 30
 PILOT_HOLDOUT = 0.5
 _HOLDOUTS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, PILOT_HOLDOUT)
 
@@ -34,14 +35,12 @@ class Split:
     def part(self, rows: Labelled, chosen: np.ndarray) -> Labelled:
         """Some fitting rows. In order, stretches become groups, so that later splits keep neighbours together."""
         part = rows.take(self.fitting[chosen])
-        if not self.is_ordered:
-            return part
-        return replace(part, groups=fold_numbers(self.places, _N_STRETCHES)[chosen])
+        return part.with_relations(groups=fold_numbers(self.places, N_STRETCHES)[chosen]) if self.is_ordered else part
 
     def folds(self, n_folds: int) -> np.ndarray:
         """A fold for each fitting row. The module folds by stretches too, so its evidence has no unfair edge."""
         if self.is_ordered:
-            return fold_numbers(self.places, _N_STRETCHES) % n_folds
+            return fold_numbers(self.places, N_STRETCHES) % n_folds
         return fold_numbers(self.places, n_folds)
 
 
@@ -62,7 +61,7 @@ def places_in_order(order: np.ndarray, strata: np.ndarray | None, units: np.ndar
     """How far through the order each row's unit begins, from 0 to 1."""
     places = np.empty(len(order))
     places[order] = np.arange(len(order)) / len(order)
-    if strata is not None and np.count_nonzero(np.diff(strata[order])) <= strata.max():
+    if strata is not None and is_sorted_by_class(strata[order]):
         for stratum in range(strata.max() + 1):  # sorted by class: the last rows are those of each class
             members = order[strata[order] == stratum]
             places[members] = np.arange(len(members)) / max(len(members), 1)
@@ -98,21 +97,37 @@ def split_rows(
     return Split(fitting, certifying, places[fitting], lent[certifying], order is not None)
 
 
-def split_in_order(
+def split_and_fit(
     rows: Labelled,
     order: np.ndarray | None,
-    holdout: float,
-    keep_classes: bool,
-    seed: int,
+    split_by: Callable[[Labelled, np.ndarray | None], Split],
     fit: Callable[[Labelled, Split], Judged],
-) -> tuple[Split, Judged]:
-    """Split and fit. If errors then run together in row order, start again, respecting it."""
-    split = split_rows(rows, order, holdout, keep_classes, np.random.default_rng(seed))
+    declared: ColumnKinds,
+) -> tuple[Labelled, Split, Judged]:
+    """If errors then run together, within the values of a column or in row order, start again and respect that."""
+    if order is None and is_trajectory(rows):
+        order = np.arange(rows.n_rows)
+    split = split_by(rows, order)
     judged = fit(rows, split)
+    if (column := error_group_column(rows, judged, declared)) is not None:
+        rows = without_named_groups(with_group_column(rows, column))
+    elif order is None and has_error_runs(judged):
+        order = np.arange(rows.n_rows)
+    else:
+        return rows, split, judged
+    return split_and_fit(rows, order, split_by, fit, declared)
+
+
+def error_group_column(rows: Labelled, judged: Judged, declared: ColumnKinds) -> int | None:
+    if rows.groups is not None or rows.possible_groups is not None:
+        return None
+    name = find_error_groups(judged.rows.with_relations(groups=None), judged.errors, declared).related.group_column
+    return None if name is None else rows.table.position(name)
+
+
+def has_error_runs(judged: Judged) -> bool:
     expected = judged.errors * 0 if judged.expected is None else judged.expected
-    if order is not None or order_inflation(judged.rows, expected, judged.errors) == 1:
-        return split, judged
-    return split_in_order(rows, np.arange(rows.n_rows), holdout, keep_classes, seed, fit)
+    return order_inflation(judged.rows, expected, judged.errors) > 1
 
 
 def planned_holdout(
@@ -131,4 +146,6 @@ def planned_holdout(
         gain = ((1 - share) / (1 - PILOT_HOLDOUT)) ** (0.1 if is_frozen else 0.5)
         return Plan(plan.coverage, plan.risk / gain).likely_coverage(share * worth, rate, level)
 
-    return max(reversed(_HOLDOUTS), key=likely_coverage)  # with no hope, the most rows give the best refusal
+    coverages = np.array([likely_coverage(share) for share in _HOLDOUTS])
+    # The smallest that does about as well; with no hope, the most rows give the best refusal.
+    return _HOLDOUTS[np.argmax(coverages >= 0.998 * coverages.max()) if coverages.any() else -1]

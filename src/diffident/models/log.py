@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from diffident.confidence.cases import Said
+from diffident.confidence.in_sample import Source
 from diffident.models.base import ConfidentModel, unwrapped
 from diffident.table.source import Table
 
@@ -33,6 +34,8 @@ class LogReader(BaseEstimator):
 
 class ConfidentLog(ConfidentModel):
     """Fits and certifies a module as the wrappers do. The module alone is kept: it remembers the columns."""
+
+    _frozen_source = Source.LOG
 
     def _ask(self, estimator: Any, table: Table, classes: np.ndarray | None) -> Said:
         reader: LogReader = unwrapped(estimator)

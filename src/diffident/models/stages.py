@@ -7,6 +7,7 @@ import numpy as np
 
 from diffident.confidence.cases import Said
 from diffident.confidence.module import ConfidenceModule
+from diffident.confidence.support import NO_ANSWER
 from diffident.models.base import ConfidentModel, unwrapped
 from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
 from diffident.table.source import Table
@@ -52,14 +53,26 @@ class Stage:
             stage.fingerprint = Fingerprint.of(estimator, changed_attributes(before, snapshot(estimator)))
         return stage, answers
 
-    def ask(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    @property
+    def any_module(self) -> ConfidenceModule | None:
+        return self.module or getattr(self.predictor, "module_", None)
+
+    def ask(self, table: Table, first: Stage) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Answers, expected errors and causes of unfamiliarity. The `first` stage knows the classes of the truth."""
         if isinstance(self.predictor, ConfidentModel):
-            return self.predictor.predict_with_error(table)
-        prediction, scores, _ = call(self.name, self.predictor, table)
-        assert prediction is not None
+            return self.predictor.predict_with_causes(table)
+        said = call(self.name, self.predictor, table)
+        assert said.prediction is not None
+        expected, causes = np.ones(table.n_rows), np.full(table.n_rows, NO_ANSWER)
+        knowing = self.module or first.any_module
+        assert knowing
+        rows = np.flatnonzero(knowing.is_answer(said.prediction))
         if self.module is None:
-            return prediction, np.zeros(table.n_rows)
-        return prediction, self.module.predict(table, prediction=prediction, scores=scores)
+            expected[rows], causes[rows] = 0, -1
+        elif len(rows):
+            part = table if len(rows) == table.n_rows else table.take(rows)
+            expected[rows], causes[rows] = self.module.predict_with_causes(part, said.take(rows))
+        return said.prediction, expected, causes
 
     def state(self) -> Fingerprint | None:
         """What a certificate depends on. A change behind a function cannot be seen."""
@@ -78,13 +91,16 @@ class Relay:
     def __init__(self, stages: list[Stage], table: Table) -> None:
         self.stages, self.table = stages, table
         self.expected = np.full((len(stages), table.n_rows), np.nan)
+        self.causes = np.full(self.expected.shape, -1)
         self._answers: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in stages]
 
-    def record(self, stage: int, rows: np.ndarray, answers: np.ndarray, expected: np.ndarray | float) -> None:
-        self.expected[stage, rows] = expected
+    def record(
+        self, stage: int, rows: np.ndarray, answers: np.ndarray, expected: np.ndarray | float, causes: np.ndarray | int
+    ) -> None:
+        self.expected[stage, rows], self.causes[stage, rows] = expected, causes
         self._answers[stage].append((rows, answers))
 
-    def route(self, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def route(self, thresholds: np.ndarray, *, is_gated: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """The stage that answers each row, and whether it accepts. What all refuse gets the last one's answer."""
         answering, waiting = np.full(self.table.n_rows, len(self.stages) - 1), np.arange(self.table.n_rows)
         for stage, threshold in enumerate(thresholds):
@@ -92,9 +108,11 @@ class Relay:
                 continue
             if len(new := waiting[np.isnan(self.expected[stage, waiting])]):
                 part = self.table if len(new) == self.table.n_rows else self.table.take(new)
-                self.record(stage, new, *self.stages[stage].ask(part))
-            answering[waiting] = stage
-            waiting = waiting[self.expected[stage, waiting] > threshold]
+                self.record(stage, new, *self.stages[stage].ask(part, self.stages[0]))
+            answering[waiting], causes = stage, self.causes[stage, waiting]
+            waiting = waiting[
+                (self.expected[stage, waiting] > threshold) | (causes >= 0 if is_gated else causes == NO_ANSWER)
+            ]
         accepted = np.ones(self.table.n_rows, bool)
         accepted[waiting] = False
         return answering, accepted

@@ -66,7 +66,7 @@ class StageTrainer:
         name, predictor = given
         if _keeps_its_module(predictor):
             stage, handed = Stage(name, unwrapped(predictor)), self._rows(rows, split, self._planning)
-            prediction, expected = stage.ask(handed.table)
+            prediction, expected, _ = stage.ask(handed.table, stage)
             judged = Judged(handed, Said(prediction, None), expected, self.module.measure_errors(handed.y, prediction))
         elif hasattr(predictor, "fit"):
             stage = Stage(name, self._wrapper(predictor))
@@ -127,6 +127,6 @@ class StageTrainer:
         module = clone(self.module).set_params(
             random_state=int(self.rng.integers(1 << 31)), n_jobs=self.settings["n_jobs"]
         )
-        judging, said, errors, held_out = module.fit_rows(handed, said, None)
+        judging, said, errors, held_out = module.fit_rows(handed.unweighted(), said, None)
         expected = None if held_out is None else held_out[:, 0]
         return Stage(name, function, module), Judged(judging, said, expected, errors[:, 0])

@@ -20,6 +20,7 @@ from diffident.table.cells import as_answer, as_text, factorize_texts
 from diffident.table.kinds import CATEGORY
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_column
+from diffident.table.sketch import rounded_keys
 from diffident.table.source import Table
 
 _FEWEST_LABELS_FOR_CURVES = 200
@@ -101,10 +102,13 @@ class Auditor:
             summary["slices"] = plain_slices(sample.table, self.module.layout_, corrected)
             summary["are_slices_estimated"] = True
         crowding = labelled.crowding(self.module.layout_, self.labelled.n_offered, by_group=True) if labelled else 1.0
+        summary["training_rows"] = self._share_of_training_rows(sample)
         summary["copied_labels"] = self.copied.result(crowding)
         if self.watch:
             certificate = self.watch.certificate
-            summary["check"] = self.watch.result(crowding, can_hold=not summary["copied_labels"])
+            summary["check"] = self.watch.result(
+                crowding, can_hold=not (summary["copied_labels"] or summary["training_rows"])
+            )
             crowding = summary["check"]["rows_per_independent_row"]
             summary["n_accepted"] = estimate.accepted.n_rows if estimate.accepted else 0
             summary["n_rows_needed"] = rows_to_promise(self.module, certificate.max_error, certificate.confidence_level)
@@ -112,6 +116,11 @@ class Auditor:
         summary["worrying_error"] = self._worrying_error(summary["training_error"])
         summary["verdict"], summary["notes"] = audit_verdict(summary), audit_notes(summary)
         return summary
+
+    def _share_of_training_rows(self, sample: Observed) -> float:
+        """0 unless they are surely more than new rows would repeat by chance."""
+        sketch = self.module.sketch_
+        return sketch.share_seen(rounded_keys(sample.table, self.module.layout_)) if sketch else 0.0
 
     def _worrying_error(self, training_error: float) -> float:
         """No errors in n training rows still allow a rate of 3 / n."""

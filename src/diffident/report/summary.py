@@ -14,10 +14,11 @@ from diffident.guarantee.wording import amount, percent, promise, wrong
 from diffident.insight.findings import short
 from diffident.insight.slices import slices_of
 from diffident.models.base import ConfidentModel, unwrapped
+from diffident.report.imbalance import find_imbalance
 from diffident.table.cells import CellError
 from diffident.table.dates import read_dates
 from diffident.table.encoder import Layout
-from diffident.table.kinds import CATEGORY, DATE, IDENTIFIER, IGNORE, NUMBER, TEXT
+from diffident.table.kinds import CATEGORY, CLOCK, DATE, IDENTIFIER, IGNORE, NUMBER, TAGS, TEXT
 from diffident.table.source import Table, quoted
 
 _SIZE_WORDS = {
@@ -54,6 +55,8 @@ def describe(model: Any) -> dict[str, Any]:
         "model": None,
         "evidence": module.evidence_,
         "second_opinion": module.second_opinion_,
+        "related": module.related_,
+        "n_looks": module.looks_.count,
         "certificate": certificate and _plain_certificate(certificate),
         "promise": certificate and promise(certificate, module.tolerance),
     }
@@ -106,7 +109,7 @@ def summarize(model: Any, X: Any = None) -> dict[str, Any]:
             each | {"n_rows_needed": rows_to_promise(module, each["max_error"], level)}
             for each in summary.get("levels", [])
         ]
-    summary["notes"] = _notes(summary, certificate)
+    summary["notes"] = _notes(summary)
     summary["verdict"] = _verdict(summary)
     return summary
 
@@ -137,7 +140,7 @@ def with_cells(mistakes: list[dict[str, Any]], table: Table, rows: list[int], la
     if not mistakes or not layout.kinds or layout.n_columns == 1 == len(layout.of_kind(NUMBER)):
         return mistakes
     positions = layout.locate(table)
-    columns = [at for at in layout.of_kind(IDENTIFIER, TEXT, CATEGORY, NUMBER, DATE) if positions[at] >= 0]
+    columns = [at for at in layout.of_kind(IDENTIFIER, TEXT, CATEGORY, NUMBER, DATE, CLOCK, TAGS) if positions[at] >= 0]
     if len(columns) > _MOST_CELLS_SHOWN:
         columns = [at for at in columns if layout.kinds[at] in (IDENTIFIER, TEXT)][:_MOST_CELLS_SHOWN]
     some = table.take(np.array(rows))
@@ -164,7 +167,24 @@ def _verdict(summary: dict[str, Any]) -> dict[str, Any]:
     return {"status": "ok", "headline": headline, "reasons": reasons, "advice": []}
 
 
-def _notes(summary: dict[str, Any], certificate: Certificate | None) -> list[str]:
+def _notes_on_relations(related: dict[str, Any]) -> list[str]:
+    notes = []
+    if related.get("n_near_copies"):
+        differing = f", and differ only in {quoted(related['stamps'])}" if related["stamps"] else ""
+        notes.append(
+            f"{related['n_near_copies']:,} rows are near copies of others{differing}. "
+            "They were kept together and counted once."
+        )
+    if (column := related.get("group_column")) is not None:
+        notes.append(
+            f"Rows with the same {column!r} are related, so they were kept together as {related['n_groups']:,} groups, "
+            f"and the figures are for new groups. If new rows will have these same values, declare {column!r} a "
+            "category, with --kind or column_kinds."
+        )
+    return notes
+
+
+def _notes(summary: dict[str, Any]) -> list[str]:
     notes = []
     if leaks := summary.get("leaks"):
         notes.append(f"{quoted(leaks)} alone gives the target away. If it is not known at prediction time, ignore it.")
@@ -173,6 +193,9 @@ def _notes(summary: dict[str, Any], certificate: Certificate | None) -> list[str
     if n_copies := summary.get("n_copies"):
         found = f"{n_copies:,} rows are exact copies of others" if n_copies > 1 else "1 row is an exact copy of another"
         notes.append(f"{found}. Copies were kept together and counted once.")
+    notes += _notes_on_relations(summary["related"] or {})
+    if summary["n_looks"] > 1:
+        notes.append(f"This model has been certified {summary['n_looks']} times, and all of them share the level.")
     if summary.get("ordered"):
         notes.append("The order of the rows matters, so later rows were held out. Drift after them is not covered.")
     if better := summary["second_opinion"]:
@@ -181,14 +204,6 @@ def _notes(summary: dict[str, Any], certificate: Certificate | None) -> list[str
             f"A second opinion ({better['evidence']}) had an error of {own} against the "
             f"predictor's {other}: a better predictor is within reach."
         )
-    classes = summary.get("classes")
-    if certificate is not None and certificate.n_accepted and classes:
-        commonest = max(classes, key=lambda entry: entry["n_rows"])
-        if 1 - commonest["n_rows"] / summary["n_judged"] <= certificate.max_error:
-            others = [entry for entry in classes if entry is not commonest]
-            missed, total = (sum(entry[name] for entry in others) for name in ("n_accepted_errors", "n_rows"))
-            notes.append(
-                f"Always answering {commonest['class']!r} would also have passed, so the promise says little about "
-                f"the other classes: {missed:,} of their {total:,} rows were accepted with a wrong answer."
-            )
+    if imbalance := find_imbalance(summary):
+        notes.append(imbalance.note())
     return notes

@@ -7,6 +7,7 @@ from diffident.guarantee.wording import amount, percent, wrong
 from diffident.insight.faults import UNKNOWN
 from diffident.insight.findings import short
 from diffident.report.imbalance import find_imbalance
+from diffident.table.sketch import share_in_words
 from diffident.table.source import quoted
 
 _SHIFTED = "The rows differ from the training rows."
@@ -128,6 +129,8 @@ def _is_settled(summary: dict[str, Any], estimate: dict[str, Any]) -> bool:
 def _worries(summary: dict[str, Any]) -> Iterator[str | None]:
     """Headlines, the gravest first."""
     estimate, check, rise = summary["estimate"], summary["check"], summary["error_rise"]
+    if share := summary["training_rows"]:
+        yield f"{share_in_words(share)} are training rows, so the model looks better on them than it is."
     if check and not summary["n_accepted"]:
         yield "The model accepts none of these rows."
     if summary["copied_labels"]:

@@ -4,6 +4,7 @@ Every row gets a place from 0 to 1, and each role is an interval of places. As i
 group share a place, and so do copies; where order matters, places rise with time.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -55,14 +56,18 @@ class Dealer:
     starts: pl.DataFrame | None = None  # with a clock: by `group`, in rising order, the `start` of each
     ticks: Any = None  # with a clock: its readings in the sample, in rising order, and their places
     cuts: Any = None  # the first place of each role but the first
+    copy_keys: Callable[[Table], np.ndarray] | None = None  # a hash that near copies share, if there are any
 
     def units(self, table: Table, keys: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        units = keys if self.joins_copies else positions.astype(np.uint64)
+        units = self._copies(table, keys, positions)
         return units if self.group is None else group_keys(table, self.group, units)
 
-    def priorities(self, keys: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    def _copies(self, table: Table, keys: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        return self.copy_keys(table) if self.copy_keys else keys if self.joins_copies else positions.astype(np.uint64)
+
+    def priorities(self, table: Table, keys: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """For sampling within a role. Copies are drawn together, so that they still count once."""
-        return chances(keys if self.joins_copies else positions, self.seed + 1)
+        return chances(self._copies(table, keys, positions), self.seed + 1)
 
     def starting_ticks(self, table: Table, keys: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """The clock's reading for the first row of each row's group."""

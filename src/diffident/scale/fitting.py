@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from diffident.confidence.module import PREDICTION
-from diffident.confidence.relations import order_inflation
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.task import Task
 from diffident.differential.tuning import Fold
 from diffident.models.base import ConfidentModel
-from diffident.models.holdout import Split, places_in_order, time_values
+from diffident.models.holdout import Split, error_group_column, has_error_runs, places_in_order, time_values
 from diffident.progress import progress_bar
+from diffident.scale.copy_keys import CopyKeys
 from diffident.scale.dealing import CERTIFYING, JUDGING, TRAINING, VALIDATING, Clock, Dealer
 from diffident.scale.passes import Plan, deal, encode_part, find_group_starts
 from diffident.scale.shards import Shards, ShardTuner
@@ -28,6 +28,9 @@ from diffident.table.encoder import MAX_CATEGORIES, Encoder, Layout
 from diffident.table.kinds import CATEGORY, IDENTIFIER, IGNORE, find_kinds
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_numbers, class_codes, find_classes
+from diffident.table.related import find_related, with_group_column, without_named_groups
+from diffident.table.row_order import is_trajectory
+from diffident.table.sketch import RowSketch, n_buckets_for, repeat_share, rounded_keys
 from diffident.table.source import Table, find_column
 from diffident.table.vocabulary import Vocabulary, merge_slips
 
@@ -61,7 +64,17 @@ class _Passes:
         self.surveyed, self.n_labelled = surveyed, survey.n_rows * len(surveyed.y) / survey.sample.frame.height
         distinct = np.unique(surveyed.keys, return_index=True)[1]
         self.plan.dealer.joins_copies = not repeats_are_expected(surveyed.table, self.plan.layout, distinct)
-        self.seen = np.empty(0, np.uint64)
+        self.seen, self.declared = np.empty(0, np.uint64), model.declared_kinds()
+        self.sample = find_related(self.plan.labelled(survey.sample), model._has_classes, self.declared)
+        self.follow_relations()
+
+    def follow_relations(self) -> None:
+        """From here on, the rows that the sample shows to be related share a role."""
+        plan, self.sample = self.plan, without_named_groups(self.sample)
+        plan.layout, plan.related = self.sample.layout, self.sample.related
+        plan.dealer.group = plan.related.group_column or plan.dealer.group
+        plan.dealer.copy_keys = None if self.sample.near_copies is None else CopyKeys.of(self.sample)
+        self.surveyed.keys = self.sample.keys
 
     def follow_order(self, column: str | None) -> None:
         """From here on, places rise with time; with no column, with the order of the rows."""
@@ -80,6 +93,8 @@ class _Passes:
         holdout: Any = 0 if model.max_error is None else _AUTO_HOLDOUT if model.holdout == "auto" else model.holdout
         places = plan.places(self.surveyed)
         plan.dealer = plan.dealer.with_cuts(places, self.n_labelled, holdout, self.trains)
+        keys = rounded_keys(self.surveyed.table, plan.layout)
+        plan.n_buckets = n_buckets_for(self.n_labelled * (1 - holdout) * len(np.unique(keys)) / len(keys))
         n_expected = np.bincount(plan.dealer.roles(places), minlength=4) * self.n_labelled / len(places)
         with progress_bar("Drawing samples", None, model.verbose):
             self.dealt = deal(self.workers, plan, n_expected)
@@ -87,6 +102,8 @@ class _Passes:
         held = self.dealt.samples[JUDGING], self.dealt.samples[CERTIFYING]
         rows, n_judging = plan.labelled(*held), held[0].frame.height
         rows.positions = positions = np.concatenate([sample.positions for sample in held])
+        if self.sample.near_copies is not None:
+            rows = find_related(rows, model._has_classes, self.declared)
         places = plan.dealer.places(rows.table, rows.keys, positions)
         clock = plan.dealer.clock
         times = time_values(rows.table, clock.column) if clock and clock.column else positions
@@ -98,6 +115,9 @@ class _Passes:
         )
         judged = model.fit_split(rows, split)
         model.module_.note_seen(self.seen)
+        if model.max_bytes is None:  # otherwise that of the module's own rows stays, for which there is room
+            fitted = self.dealt.bucket_counts, int(self.dealt.n_rows[:CERTIFYING].sum())
+            model.module_.sketch_ = RowSketch.of_counts(*fitted, repeat_share(keys), plan.dealer.joins_copies)
         return rows, split, judged
 
     def train(self, estimator: Any) -> Any:
@@ -183,9 +203,16 @@ def _fit_large(model: ConfidentModel, workers: Workers, survey: Survey, reading:
     passes = _Passes(model, workers, survey, reading, layout)
     if model.time_column is not None:
         passes.follow_order(_name(layout, model.time_column))
+    elif is_trajectory(passes.sample):
+        passes.follow_order(None)
     rows, split, judged = passes.fit()
-    expected = judged.errors * 0 if judged.expected is None else judged.expected
-    if not split.is_ordered and order_inflation(judged.rows, expected, judged.errors) > 1:
+    if (column := error_group_column(rows, judged, passes.declared)) is not None:
+        passes.sample = with_group_column(passes.sample, column)
+        passes.follow_relations()
+        if clock := passes.plan.dealer.clock:
+            passes.follow_order(clock.column)
+        rows, split, judged = passes.fit()
+    if not split.is_ordered and has_error_runs(judged):
         passes.follow_order(None)
         rows, split, judged = passes.fit()
     model.conclude(rows, rows.n_rows, split, judged)

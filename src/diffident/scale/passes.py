@@ -1,7 +1,7 @@
 """What the passes after the survey do with each part of the table, and how their results add up."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,10 @@ from diffident.store.reading import Reading
 from diffident.table.copies import row_keys
 from diffident.table.encoder import MAX_CATEGORIES, Layout
 from diffident.table.kinds import CATEGORY
-from diffident.table.labelled import Labelled
+from diffident.table.labelled import Labelled, Related
 from diffident.table.labels import is_present
+from diffident.table.related import with_group_column
+from diffident.table.sketch import bucket_counts, rounded_keys
 from diffident.table.source import Table
 
 SAMPLED_ROWS = {TRAINING: 80_000, VALIDATING: 30_000, JUDGING: MOST_ROWS, CERTIFYING: 250_000}
@@ -44,6 +46,8 @@ class Plan:
     reading: Reading
     layout: Layout
     dealer: Dealer
+    related: Related = field(default_factory=Related)  # as a sample showed
+    n_buckets: int = 8  # of the sketch of the fitted rows
 
     def part(self, frame: pl.DataFrame, positions: np.ndarray) -> Part | None:
         if not frame.height:
@@ -65,6 +69,9 @@ class Plan:
     def labelled(self, *samples: Sample) -> Labelled:
         X, y = self.reading(pl.concat([sample.frame for sample in samples], how="vertical_relaxed"))
         table = Table(X)
+        if self.related.group_column is not None:
+            rows = Labelled.gather(table, y, layout=self.layout)
+            return with_group_column(rows, table.position(self.related.group_column))
         groups = None if self.dealer.group is None else table.values(table.position(self.dealer.group))
         return Labelled.gather(table, y, None, groups, layout=self.layout)
 
@@ -77,6 +84,7 @@ class Dealt:
     n_rows: np.ndarray  # by role
     examples: Sample  # a few training rows of every class
     categories: list[Counter[str]]  # of the training rows
+    bucket_counts: np.ndarray  # for the sketch of all rows but the certifying ones
 
 
 def _few_per_class(sample: Sample, target: str) -> Sample:
@@ -89,7 +97,7 @@ def _deal_part(context: tuple[Plan, dict[int, int], np.ndarray], batch: Batch, f
     if (part := plan.part_of(batch, first_row)) is None:
         return None
     roles = plan.dealer.roles(plan.places(part))
-    rows = Sample(part.frame, part.positions, plan.dealer.priorities(part.keys, part.positions), 0)
+    rows = Sample(part.frame, part.positions, plan.dealer.priorities(part.table, part.keys, part.positions), 0)
     of_role = {role: replace(rows, most=most[role]).take(np.flatnonzero(roles == role)) for role in most}
     examples = replace(of_role[TRAINING], most=1 << 30)
     examples = (
@@ -101,7 +109,8 @@ def _deal_part(context: tuple[Plan, dict[int, int], np.ndarray], batch: Batch, f
         counts = np.bincount(codes[roles == TRAINING], minlength=len(texts)).tolist()
         categories.append(+Counter(dict(zip(texts, counts, strict=True))))
     samples = {role: sample.thinned(n_expected[role]) for role, sample in of_role.items()}
-    return Dealt(samples, np.bincount(roles, minlength=4), examples, categories)
+    sketched = bucket_counts(rounded_keys(part.table, plan.layout)[roles != CERTIFYING], plan.n_buckets)
+    return Dealt(samples, np.bincount(roles, minlength=4), examples, categories, sketched)
 
 
 def deal(workers: Workers, plan: Plan, n_expected: np.ndarray) -> Dealt:
@@ -110,6 +119,7 @@ def deal(workers: Workers, plan: Plan, n_expected: np.ndarray) -> Dealt:
     for part in parts:
         total.samples = {role: sample.followed_by(part.samples[role]) for role, sample in total.samples.items()}
         total.n_rows += part.n_rows
+        total.bucket_counts += part.bucket_counts
         total.examples = _few_per_class(total.examples.extended(part.examples), plan.reading.target)
         for at, counts in enumerate(total.categories):
             counts.update(part.categories[at])

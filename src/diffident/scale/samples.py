@@ -9,16 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from diffident.table.sketch import mixed
+
 _MOST_BYTES = 64 << 20  # of one sample
 _FEWEST_ROWS = 2000
 
 
 def chances(keys: np.ndarray, seed: int) -> np.ndarray:
-    """A number in [0, 1) for each 64-bit key, as if drawn at random (SplitMix64's finaliser)."""
-    mixed = keys.astype(np.uint64) + np.uint64(seed * 0x9E3779B97F4A7C15 % (1 << 64))
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return (mixed >> np.uint64(11)) / float(1 << 53)
+    """A number in [0, 1) for each 64-bit key, as if drawn at random."""
+    return (mixed(keys, seed) >> np.uint64(11)) / float(1 << 53)
 
 
 def bytes_of(frame: pl.DataFrame) -> int:

@@ -1,7 +1,8 @@
 """A saved model's answers for the rows of a file, a batch at a time."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.cases import Said
 from diffident.confidence.module import PREDICTION, ConfidenceModule
+from diffident.confidence.support import CAUSES
 from diffident.models.base import ConfidentModel, unwrapped
 from diffident.models.log import LogReader
 from diffident.store.batches import Batch
@@ -37,6 +39,7 @@ class Answers:
     low: np.ndarray | None = None
     high: np.ndarray | None = None
     stage: np.ndarray | None = None  # of a cascade
+    causes: np.ndarray | None = None  # for which rows are unfamiliar, as positions in `CAUSES` or -1
 
 
 @dataclass(kw_only=True)
@@ -141,7 +144,8 @@ class Answerer:
 
     def answer(self, typed: Any) -> Answers:
         if self._stages:
-            return Answers(scores=None, **self.model.decide(typed)._asdict())
+            routed, unfamiliar = self.model.decide_with_causes(typed)
+            return Answers(scores=None, causes=unfamiliar, **routed._asdict())
         table = Table.of(typed)
         if self.is_log:
             said = LogReader(**self.model.log_columns_).read(table)
@@ -151,14 +155,14 @@ class Answerer:
             said = Said(self.model.predict(table), None)
         prediction, scores = said.prediction, said.scores
         assert prediction is not None
-        expected = self.module.predict(table, prediction=prediction, scores=scores) if self.module else None
+        expected, causes = self.module.predict_with_causes(table, said) if self.module else (None, None)
         accept = None
         if self.module and self.certificate and expected is not None:
-            accept = self.module.accepted(table, expected, prediction)
+            accept = self.module.accepted(table, expected, prediction, causes)
         low, high = None, None
         if self.module and self.interval:
             low, high = self.module.predict_interval(table, self.interval, prediction=prediction, scores=scores)
-        return Answers(prediction, scores, expected, accept, low, high)
+        return Answers(prediction, scores, expected, accept, low, high, causes=causes)
 
     def columns(self, answers: Answers, prefix: str = "") -> list[pl.Series]:
         """`outputs` as columns of a table."""
@@ -177,11 +181,13 @@ class Totals:
     n_rows: int = 0
     n_accepted: int = 0
     expected_errors: float = 0.0
+    unfamiliar: Counter[str] = field(default_factory=Counter)  # rows by cause
 
     def add(self, other: Totals) -> None:
         self.n_rows += other.n_rows
         self.n_accepted += other.n_accepted
         self.expected_errors += other.expected_errors
+        self.unfamiliar += other.unfamiliar
 
 
 class Answering:
@@ -218,7 +224,9 @@ class Answering:
         for rows in self.answer(batches):
             n_accepted = 0 if rows.accept is None else int(rows.accept.sum())
             mean = 0.0 if rows.expected_error is None else float(rows.expected_error.mean())
-            totals.add(Totals(rows.typed.height, n_accepted, mean * rows.typed.height))
+            causes = [] if rows.causes is None else np.bincount(rows.causes + 1)[1:].tolist()
+            unfamiliar = Counter(dict(zip(CAUSES, causes, strict=False)))
+            totals.add(Totals(rows.typed.height, n_accepted, mean * rows.typed.height, unfamiliar))
             yield rows.batch.frame.hstack(self.answerer.columns(rows, prefix))
 
 

@@ -20,6 +20,7 @@ from diffident.packing import (
     checksum,
     stored_name,
 )
+from diffident.store.migrations import migrate
 from diffident.store.outside import check_supplied, kept_outside, supplied, vouch_for
 from diffident.store.stream_file import is_stream, pack_stream, unpack_stream
 from diffident.store.unpacking import Unpacker
@@ -76,6 +77,7 @@ def unseal(path: Path) -> tuple[Any, Any, dict[str, np.ndarray]]:
         deflated = tensors.pop(TREE).tobytes()
         text = zlib.decompressobj().decompress(deflated, max(MOST_DEFLATED_BYTES, len(deflated)))
         tree = json.loads(text) if len(text) <= MAX_HEADER_BYTES else None
+        migrate(tree, header["format"])
     except NotImplementedError:
         raise ValueError(
             f"{path} comes from a newer version of diffident (file format {header['format']}; "

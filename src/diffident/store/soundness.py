@@ -76,7 +76,10 @@ def _encoder(encoder: Any) -> bool:
     if not encoder.layout.kinds:
         return _are_numbers(scales, encoder.layout.n_columns, dtype=np.float32) and scales.all() and not encoder.scaler
     parts = {"date": encoder.day_first, "category": encoder.categories, "text": encoder.texts}
-    return scales is None and all(len(part) == count(kind) for kind, part in parts.items())
+    parts |= {"vector": encoder.widths, "tags": encoder.tags}
+    widths_fit = min(encoder.widths, default=0) >= 0 and sum(encoder.widths) <= _MOST_OUTPUTS
+    zones_fit = len(encoder.zones) in (0, count("date"))
+    return scales is None and widths_fit and zones_fit and all(len(part) == count(kind) for kind, part in parts.items())
 
 
 def _scaler(scaler: Any) -> bool:
@@ -134,6 +137,26 @@ def _novelty(novelty: Any) -> bool:
     return ranges_fit and columns_fit and centers_fit and _are_numbers(novelty.limits, 4, least=0)
 
 
+def _support(support: Any) -> bool:
+    limits_fit = _is(support.limits, np.float64, len(support.columns), 4) and _are_numbers(
+        support.limits[:, 2:], None, 2
+    )
+    weights_fit = all(_are_numbers(each, None, least=0) for each in (support.categories, support.texts))
+    return limits_fit and weights_fit and _are_positions(support.columns, 1 << 31) and _are_distinct(support.columns)
+
+
+def _class_distance(distance: Any) -> bool:
+    if not (_are_numbers(distance.means, None, None) and _are_positions(distance.starts, len(distance.means))):
+        return False
+    n_gaussians, width = distance.means.shape
+    n_columns, projection = len(distance.columns), distance.projection
+    columns_fit = (
+        width == n_columns if projection is None else _are_numbers(projection, n_columns, width, dtype=np.float32)
+    )
+    triangles_fit = _are_numbers(distance.triangles, n_gaussians, width * (width + 1) // 2)
+    return columns_fit and triangles_fit and len(distance.starts) > 0 and _are_positions(distance.columns, 1 << 31)
+
+
 def _answers(answers: Any) -> bool:
     sizes_fit = answers.n_outputs == len(answers.encoder.layout.kinds) and 0 <= answers.n_scores <= _MOST_OUTPUTS
     if answers.kind == "classes" and not 0 < len(answers.classes) >= answers.n_scores:
@@ -181,6 +204,11 @@ def _module(module: Any) -> bool:
     )
     layouts_agree = module.encoder_ is None or module.encoder_.layout == module.layout_
     parts_fit = isinstance(module.certificate_, Certificate | None) and type(module.layout_).__name__ == "Layout"
+    parts_fit &= type(module.looks_).__name__ == "Looks" and module.inflation_ >= 1
+    parts_fit &= module.reference_ is None or _are_numbers(module.reference_, None, dtype=np.float32)
+    if module.gate_ is not None:  # a kernel reads these columns
+        scaler = module.encoder_.scaler
+        parts_fit &= bool(np.isin(module.gate_.support.columns, scaler.columns if scaler else []).all())
     return log_fits and layouts_agree and parts_fit and _are_numbers(module.unsafe_error_, None, least=0)
 
 
@@ -194,21 +222,28 @@ def _cascade(cascade: Any) -> bool:
 _RULES: dict[str, Callable[[Any], bool]] = {
     "Answers": _answers,
     "Auto": _auto,
+    "Baseline": lambda each: (
+        each.reliance is None or _are_numbers(each.reliance, len(each.cells.places), least=0, dtype=np.floating)
+    ),
     "Calibration": lambda each: each.scale > 0 and _are_numbers(each.slopes, None) and _are_numbers(each.offsets, None),
     "Cascade": _cascade,
     "Certificate": _certificate,
+    "ClassDistance": _class_distance,
     "ConfidenceModule": _module,
     "Counts": lambda each: _is(each.keys, np.uint64, None) and _are_numbers(each.means, len(each.keys) + 1, None),
     "DifferentialClassifier": _classifier,
     "Encoder": _encoder,
     "Layout": _layout,
     "Line": lambda line: _are_numbers(line.slopes, None) and math.isfinite(line.intercept),
+    "Looks": lambda looks: looks.count >= 0 and 0 < looks.share <= 1 and 0 < looks.left <= 1,
     "NetRegressor": _regressor,
     "Network": _network,
     "Novelty": _novelty,
     "Polynomial": _polynomial,
+    "RowSketch": lambda sketch: _is(sketch.bits, np.uint8, None) and len(sketch.bits) > 0 and sketch.agreement > 0,
     "Scaler": _scaler,
     "ScoreReader": lambda reader: reader.floor > 0 and reader.scale > 0 and math.isfinite(reader.if_missing),
+    "Support": _support,
     "Terms": lambda terms: _are_numbers(terms.idf, len(terms.vocabulary), least=1, dtype=np.float32),
     "Trees": _trees,
     "Vocabulary": lambda vocabulary: _is(vocabulary.digests, np.int64, None),

@@ -9,6 +9,7 @@ import polars as pl
 from diffident.store.batches import Batch
 from diffident.store.bulk import plain_numbers, plain_words
 from diffident.store.data_files import DataFile, naming_lines
+from diffident.store.extension_types import without_extension
 from diffident.store.numbers import NumberColumn
 from diffident.store.sources import Source
 from diffident.table.cells import MISSING_WORDS, TRUTH_WORDS, as_text, loosely
@@ -89,6 +90,8 @@ class Spellings:
         """`typed` for any rows of the file. A bad cell is given by its row in `frame`."""
         columns = {name: frame.get_column(name) for name in kinds}
         for name, kind in kinds.items():
+            if kind not in (None, NUMBER, DATE):
+                columns[name] = without_extension(columns[name])
             if kind == NUMBER and columns[name].dtype in (pl.Date, pl.Datetime):
                 columns[name] = columns[name].cast(pl.String)  # to be refused as any other spelling of a date is
         texts = {name: kind for name, kind in kinds.items() if columns[name].dtype == pl.String}

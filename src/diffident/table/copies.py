@@ -11,6 +11,7 @@ from diffident.table.source import Table
 from diffident.table.tags import read_tags
 from diffident.table.vectors import read_vectors
 from diffident.table.vocabulary import digest
+from diffident.table.zones import UTC
 
 _FEW_VALUES = 100
 _CELLS_AT_ONCE = 1 << 19
@@ -44,7 +45,7 @@ def _mix(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return _sum_scrambled(bits.reshape(-1, 1), np.array(columns, np.int64).reshape(-1, 1))
 
 
-def row_keys(table: Table, layout: Layout) -> np.ndarray:
+def row_keys(table: Table, layout: Layout, zone: str = UTC) -> np.ndarray:
     """A 64-bit hash of each row, over the columns that a model reads: identifiers do not count."""
     if not layout.kinds:
         matrix = table.sparse_rows()
@@ -60,7 +61,7 @@ def row_keys(table: Table, layout: Layout) -> np.ndarray:
         codes, texts = table.texts(positions[column])
         keys += _mix(np.array([digest(text) for text in texts]), np.array([column]))[codes]
     for column in layout.of_kind(DATE):
-        keys += _mix(read_dates(table, positions[column], day_first=True)[0], np.array([column]))
+        keys += _mix(read_dates(table, positions[column], True, zone)[0], np.array([column]))
     for column in layout.of_kind(*_CELL_KEYS):
         keys += _mix(_CELL_KEYS[layout.kinds[column]](table, int(positions[column])), np.array([column]))
     return keys

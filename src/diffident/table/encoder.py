@@ -13,6 +13,7 @@ from diffident.table.clocks import N_CLOCK_FEATURES, clock_features, read_clock_
 from diffident.table.dates import N_DATE_FEATURES, DateStyle, date_features, find_date_style, read_dates
 from diffident.table.inputs import Inputs
 from diffident.table.kinds import CATEGORY, CLOCK, DATE, INPUT_KINDS, NUMBER, TAGS, TEXT, VECTOR
+from diffident.table.rounding import rounded
 from diffident.table.scaling import Scaler
 from diffident.table.source import Table, find_columns
 from diffident.table.tags import read_tags
@@ -102,7 +103,10 @@ class Encoder:
             codes, texts = table.texts(column)
             most = share if column in large else MOST_DENSE_CATEGORIES
             categories.append(Vocabulary.fit(texts, merge_slips(texts, np.bincount(codes)), most)[0])
-        text_encoders = [TextEncoder.fit(table.corpus(column), share) for column in layout.of_kind(TEXT)]
+        text_encoders = [
+            TextEncoder.fit(table.corpus(column), share, np.bincount(table.texts(column)[0]))
+            for column in layout.of_kind(TEXT)
+        ]
         dates = [find_date_style(table, column) for column in layout.of_kind(DATE)]
         day_first, zones = [order for order, _ in dates], [zone for _, zone in dates]
         widths = [read_vectors(table, column).shape[1] for column in layout.of_kind(VECTOR)]
@@ -273,8 +277,9 @@ def _finite_csr(matrix: Any) -> sparse.csr_array:
 
 
 def _sparse_scales(matrix: sparse.csr_array) -> np.ndarray:
-    """Each column's largest value; but weights such as TF-IDF, already near 1, keep their proportions."""
+    """Each column's largest value, rounded up; but weights such as TF-IDF, already near 1, keep their proportions."""
     largest = np.zeros(matrix.shape[1], np.float32)
     np.maximum.at(largest, matrix.indices, np.abs(matrix.data))
-    scales = np.where((largest > 1) | ((largest > 0) & (largest < 1e-3)), largest, np.float32(1))
+    above = np.minimum(rounded(largest, largest / 8, np.ceil), np.finfo(np.float32).max).astype(np.float32)
+    scales = np.where((largest > 1) | ((largest > 0) & (largest < 1e-3)), above, np.float32(1))
     return np.where(np.bincount(matrix.indices, minlength=len(scales)) < 2, -scales, scales)

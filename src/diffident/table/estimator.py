@@ -13,6 +13,21 @@ from diffident.table.encoder import Layout
 
 class TableEstimator(BaseEstimator):
     random_state: Any
+    _promise_parameters: tuple[str, ...] = ()  # those that say what a certificate means
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """`set_params` comes through here too."""
+        if (
+            name in self._promise_parameters
+            and name in vars(self)
+            and not callable(value)
+            and repr(value) != repr(vars(self)[name])
+        ):
+            self._void_certificate()
+        super().__setattr__(name, value)
+
+    def _void_certificate(self) -> None:
+        raise NotImplementedError
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

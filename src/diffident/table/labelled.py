@@ -1,6 +1,6 @@
 """The rows that an estimator learns from, gathered from the arguments of `fit`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,16 @@ from diffident.table.source import Table
 from diffident.table.splits import group_codes, join_units
 
 
+@dataclass(frozen=True)
+class Related:
+    """The relations between rows that were found without being declared."""
+
+    n_near_copies: int = 0
+    stamps: tuple[str, ...] = ()  # columns, such as a load date, in which alone copies differ
+    group_column: str | None = None
+    n_groups: int = 0
+
+
 @dataclass
 class Labelled:
     """The rows that have a label and some weight."""
@@ -25,6 +35,9 @@ class Labelled:
     weights: np.ndarray
     groups: np.ndarray | None
     positions: np.ndarray  # among the rows given
+    near_copies: np.ndarray | None = None  # a code per row
+    possible_groups: np.ndarray | None = None  # held out together, but their column remains an input
+    related: Related = Related()
 
     @classmethod
     def gather(
@@ -54,17 +67,21 @@ class Labelled:
     def take(self, rows: np.ndarray) -> Labelled:
         if len(rows) == self.n_rows and np.array_equal(rows, np.arange(self.n_rows)):
             return self
-        groups = None if self.groups is None else self.groups[rows]
-        part = replace(
-            self,
-            table=self.table.take(rows),
-            y=self.y[rows],
-            weights=self.weights[rows],
-            groups=groups,
-            positions=self.positions[rows],
-        )
+        per_row = {field.name: getattr(self, field.name) for field in fields(self)}
+        taken: dict[str, Any] = {name: each[rows] for name, each in per_row.items() if isinstance(each, np.ndarray)}
+        part = replace(self, table=self.table.take(rows), **taken)
         part.keys = self.keys[rows]
         return part
+
+    def with_relations(self, **changed: Any) -> Labelled:
+        """The same rows with other groups, near copies or weights. What was worked out from their cells is kept."""
+        rows = replace(self, **changed)
+        rows.keys, rows.strata, rows.exact_copies = self.keys, self.strata, self.exact_copies
+        return rows
+
+    def unweighted(self) -> Labelled:
+        """Weights steer a predictor. Its errors are expected, and promised, row for row."""
+        return self.with_relations(weights=np.ones(self.n_rows))
 
     @property
     def n_rows(self) -> int:
@@ -83,13 +100,21 @@ class Labelled:
         return codes if len(texts) <= max(self.n_rows / 3, 20) else None
 
     @cached_property
-    def copies(self) -> np.ndarray | None:
+    def exact_copies(self) -> np.ndarray | None:
         return find_copies(self.table, self.layout, self.keys)
+
+    @cached_property
+    def copies(self) -> np.ndarray | None:
+        return join_units(self.exact_copies, self.near_copies)
+
+    @property
+    def any_groups(self) -> np.ndarray | None:
+        return self.possible_groups if self.groups is None else self.groups
 
     @cached_property
     def units(self) -> np.ndarray | None:
         """A code for each set of rows that must stay on one side of a split: copies and groups."""
-        return join_units(self.copies, self.groups)
+        return join_units(self.copies, self.groups, self.possible_groups)
 
     @property
     def n_units(self) -> int:

@@ -30,6 +30,11 @@ def join_units(*codings: np.ndarray | None) -> np.ndarray | None:
     return join_units(connected_components(links, directed=False)[1][first], *given[2:])
 
 
+def one_each(codes: np.ndarray | None, n_rows: int) -> np.ndarray:
+    """The position of the first row of each code, in order."""
+    return np.arange(n_rows) if codes is None else np.sort(np.unique(codes, return_index=True)[1])
+
+
 def shuffled_places(
     n_rows: int, units: np.ndarray | None, strata: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:

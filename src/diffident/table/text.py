@@ -42,6 +42,13 @@ def texts_per_term(counts: sparse.csr_array) -> np.ndarray:
     return n_texts
 
 
+def _weighted_texts_per_term(counts: sparse.csr_array, worth: np.ndarray) -> np.ndarray:
+    """`texts_per_term`, where each text is worth a number of texts."""
+    if not len(repeated := np.flatnonzero(worth > 1)):
+        return texts_per_term(counts)
+    return texts_per_term(counts) + (worth[repeated] - 1) @ _summed(counts[repeated]).astype(bool)
+
+
 @dataclass
 class Terms:
     """One family of terms, with their inverse document frequencies.
@@ -97,10 +104,12 @@ class TextEncoder:
     pieces: Terms
 
     @classmethod
-    def fit(cls, corpus: Corpus, most_terms: int) -> TextEncoder:
+    def fit(cls, corpus: Corpus, most_terms: int, n_copies: np.ndarray | None = None) -> TextEncoder:
+        """Five copies of a text count as one: rows that were merely duplicated must not make their words common."""
+        worth = np.ones(len(corpus.starts) - 1, int) if n_copies is None else -(-n_copies // MIN_ROWS_AS_TEXT)
         most, (_, starts, terms) = min(most_terms // 2, MAX_TERMS), corpus.phrases
-        n_texts = texts_per_term(term_counts(corpus.public_phrase_codes, starts, len(terms)))
-        phrases = Terms.fit(n_texts, len(starts) - 1, terms, most)
+        n_texts = _weighted_texts_per_term(term_counts(corpus.public_phrase_codes, starts, len(terms)), worth)
+        phrases = Terms.fit(n_texts, int(worth.sum()), terms, most)
         if np.all(corpus.public_codes >= 0):  # or the buckets would learn from a secret's words too
             room = most - len(phrases.idf)
             phrases = replace(phrases, n_buckets=min(_count_buckets(n_texts[: terms.n_words]), room))
@@ -110,8 +119,8 @@ class TextEncoder:
         n_unknown, n_words = encoder.count_unknown_words(corpus)
         if n_words.mean() < _LONG or n_unknown.sum() > 0.2 * n_words.sum():
             codes, pieces, _ = corpus.pieces
-            n_texts = texts_per_term(corpus.piece_counts(codes, len(pieces), public_only=True))
-            encoder.pieces = Terms.fit(n_texts, len(starts) - 1, pieces, most)
+            n_texts = _weighted_texts_per_term(corpus.piece_counts(codes, len(pieces), public_only=True), worth)
+            encoder.pieces = Terms.fit(n_texts, int(worth.sum()), pieces, most)
         return encoder
 
     def encode(self, corpus: Corpus) -> sparse.csr_array:

@@ -17,7 +17,7 @@ from diffident.store.onnx.columns import Cells, Columns, names_of
 from diffident.store.onnx.encoding import Encoded, encode
 from diffident.store.onnx.evidence import Said
 from diffident.store.onnx.graph import Graph, Shape, Value, concat, where
-from diffident.store.onnx.module import expected_errors
+from diffident.store.onnx.module import judge
 from diffident.store.onnx.networks import outputs, probabilities
 from diffident.store.onnx.ragged import previous
 from diffident.table.cells import as_answer, as_number, as_text
@@ -190,11 +190,13 @@ class Decider:
         else:
             hear = lambda answers: self._hear_inputs(answers, cells)  # noqa: E731
         if self.module:
-            expected = expected_errors(self.module, cells, hear)
+            expected, is_unfamiliar = judge(self.module, cells, hear)
             found["expected_error"] = expected if self.module.per_output else expected[:, 0]
         if self.certificate:
             limits = self._thresholds(self.certificate, cells, choices)
-            found["accept"] = (expected[:, 0] <= limits) & (limits > -np.inf)
+            found["accept"] = (expected[:, 0] <= limits) & (limits > -np.inf) & ~is_unfamiliar[:, 0]
+            if self.prediction_input and self.columns[self.prediction_input].kind != NUMBER:
+                found["accept"] &= cells.values[self.prediction_input].matches(r"\s*").astype(np.int64).max()[:, 0] < 1
         return found
 
     def _hear_inputs(self, answers: Answers, cells: Cells) -> Said:

@@ -15,7 +15,6 @@ from diffident.table.inputs import Inputs
 from diffident.table.kinds import CATEGORY, CLOCK, DATE, NUMBER, TAGS, TEXT, VECTOR
 from diffident.table.scaling import FARTHEST, LINEAR_RANGE, Scaler
 from diffident.table.vocabulary import Vocabulary, digest
-from diffident.table.zones import UTC
 
 _BEYOND_SPARSE = 10
 
@@ -64,7 +63,7 @@ def _encode(encoder: Encoder, cells: Cells, source: str | Value | None) -> Encod
         dense = _scale(encoder.scaler, given or numbers(encoder, cells))
     blocks = []
     for known, place in zip(encoder.categories, places(CATEGORY), strict=True):
-        found = _category(known, cells.labels(*place))
+        found = category_positions(known, cells.labels(*place))
         if len(known) <= MOST_DENSE_CATEGORIES:
             dense.append(found[:, None].equals(np.arange(len(known))).astype(np.float32) * 2)
         else:
@@ -75,7 +74,7 @@ def _encode(encoder: Encoder, cells: Cells, source: str | Value | None) -> Encod
         blocks, n_unknown, n_words = blocks + weights, n_unknown + unknown, n_words + total
     for known, (name, _) in zip(encoder.tags, places(TAGS), strict=True):
         labels, rows = cells.tags(name)
-        rows, found = _distinct_pairs(rows, _category(known, labels), len(known))
+        rows, found = _distinct_pairs(rows, category_positions(known, labels), len(known))
         ones = graph.full(np.float32(1), rows.size())
         if len(known) <= MOST_DENSE_CATEGORIES:
             flat = sum_by(rows * len(known) + found, ones * 2, cells.n_rows * len(known))
@@ -118,7 +117,7 @@ def _scale(scaler: Scaler, block: Value) -> list[Value]:
     return scaled
 
 
-def _category(known: Vocabulary, labels: Labels) -> Value:
+def category_positions(known: Vocabulary, labels: Labels) -> Value:
     """`Vocabulary.positions`, forgiving."""
     found = labels.digests.position_among(np.array([*map(digest, known.texts), *known.digests], np.int64))
     spellings = sorted({*map(loosely, known.texts), *MISSING_WORDS})
@@ -144,7 +143,7 @@ def _encode_sparse(matrix: Value, scales: np.ndarray) -> Encoded:
     return Encoded(graph.full(np.float32(0), n_rows, 0), Entries(rows, columns, values, len(scales)), unknown)
 
 
-def row_keys(layout: Layout, cells: Cells) -> Value:
+def row_keys(layout: Layout, cells: Cells, zone: str) -> Value:
     """`copies.row_keys`, as signed numbers."""
     graph = cells.graph
     if not layout.kinds:
@@ -163,7 +162,7 @@ def row_keys(layout: Layout, cells: Cells) -> Value:
         ),
     ]
     for column, name in zip(layout.of_kind(DATE), names_of(layout, DATE), strict=True):
-        moments = cells.moments(name, UTC)
+        moments = cells.moments(name, zone or None)
         parts = [*parts, (column, where(moments.is_missing, np.iinfo(np.int64).min, moments.microseconds)[:, 0])]
     for column, name in zip(layout.of_kind(CLOCK), names_of(layout, CLOCK), strict=True):
         times = cells.clock_times(name)

@@ -1,5 +1,6 @@
 """A graph that is run in onnxruntime beside its model before it is written."""
 
+import copy
 import dataclasses
 import json
 import math
@@ -46,6 +47,9 @@ class Export:
                 "DifferentialClassifier and NetRegressor."
             )
         check_is_fitted(model)
+        if isinstance(model, ConfidenceModule):
+            model = copy.copy(model)
+            model.forget_rare_inputs()
         self.model, self.decider, self.prefix = model, Decider(model), prefix
         graph = self.decider.build(prefix)
         graph.producer_name, graph.producer_version = "diffident", __version__

@@ -6,36 +6,51 @@ import numpy as np
 
 from diffident.confidence.auto import Auto
 from diffident.confidence.cases import Answers
+from diffident.confidence.gate import ALARM_PER_IMPORTANCE, LOUD_ALARM
 from diffident.confidence.learners import Counts, Net
 from diffident.confidence.link import LARGEST_LOG
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.novelty import Novelty
 from diffident.confidence.stack import MARGIN, SCORE, Stack
+from diffident.confidence.support import LEAST_IMPORTANCE
 from diffident.store.onnx.columns import Cells
 from diffident.store.onnx.encoding import Encoded, encode, row_keys
 from diffident.store.onnx.evidence import Cases, Reading, Said, answer_odds, compress, expit, read, read_scores
-from diffident.store.onnx.graph import Value, concat
+from diffident.store.onnx.gate import departure, is_far
+from diffident.store.onnx.graph import Value, concat, where
 from diffident.store.onnx.networks import cannot_export, outputs
 from diffident.store.onnx.ragged import sum_by
 
 
-def expected_errors(module: ConfidenceModule, cells: Cells, hear: Callable[[Answers], Said]) -> Value:
-    """Rows by outputs. `hear` gives what the predictor said, if the learner asks."""
-    learner = module.learner_
+def judge(module: ConfidenceModule, cells: Cells, hear: Callable[[Answers], Said]) -> tuple[Value, Value]:
+    """Expected errors as rows by outputs, and a column that is true for unfamiliar rows.
+
+    `hear` gives what the predictor said, if the learner asks.
+    """
+    learner, is_unfamiliar, codes = module.learner_, cells.graph.full(False, cells.n_rows, 1), None
     if isinstance(learner, Counts):
-        return cells.graph.constant(learner.means)[row_keys(module.layout_, cells).position_among(learner.keys)]
+        found = row_keys(module.layout_, cells, learner.zone).position_among(learner.keys)
+        return cells.graph.constant(learner.means)[found], is_unfamiliar
     assert module.encoder_
     assert module.novelty_
     inputs = encode(module.encoder_, cells)
     strangeness = _strangeness(module.novelty_, inputs)
     if isinstance(learner, Auto):
-        expected = _weighed(learner, Cases(inputs, strangeness, learner.answers, hear(learner.answers)))
+        said = hear(learner.answers)
+        expected, codes = _weighed(learner, Cases(inputs, strangeness, learner.answers, said)), said.codes
     elif isinstance(learner, Net):
         found = outputs(learner.network, inputs)
         expected = (expit(found) if learner.objective == "bernoulli" else found.clip(-30, 30).exp()) * learner.factors
     else:
         raise cannot_export(module.learner)
-    return expected.at_least(_alarm(module.novelty_, strangeness) * module.unsafe_error_)
+    alarm = _alarm(module.novelty_, strangeness)
+    if gate := module.gate_:
+        total = departure(gate.support, module.encoder_, cells, inputs)
+        is_unfamiliar = (total >= LEAST_IMPORTANCE) | (alarm >= LOUD_ALARM)
+        alarm = alarm.at_least(where(total >= LEAST_IMPORTANCE, (total * ALARM_PER_IMPORTANCE).at_most(1), 0))
+        if gate.class_distance and codes:
+            is_unfamiliar |= is_far(gate.class_distance, inputs, codes)
+    return expected.at_least(alarm * module.unsafe_error_), is_unfamiliar | (codes < 0) if codes else is_unfamiliar
 
 
 def _strangeness(novelty: Novelty, inputs: Encoded) -> Value:

@@ -1,0 +1,146 @@
+"""How far a row lies from the class that it is given, by a few Gaussians for each class."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from diffident.compiled import kernel
+from diffident.differential.tuning import Fold
+from diffident.table.prototypes import prototypes, squared_distances
+
+_MOST_DIMENSIONS, _FEWEST_DIMENSIONS = 32, 8
+_MOST_NUMBERS = 16_000  # for the Gaussians, and again for the projection
+_MOST_GAUSSIANS, _ROWS_PER_GAUSSIAN, _FEWEST_ROWS = 3, 60, 20
+_FEWEST_SURE_ROWS = 100
+_FLOOR = 0.01  # of the usual variance within a class, in every direction
+_FAR_SHARE = 0.013  # of the held-out rows that would be accepted otherwise
+BACKGROUND_WEIGHT = 0.5
+
+
+@kernel
+def _squared_distance(x: np.ndarray, mean: np.ndarray, whitening: np.ndarray, gaps: np.ndarray) -> float:
+    for j in range(len(x)):
+        gaps[j] = x[j] - mean[j]
+    total = 0.0
+    for k in range(len(x)):
+        white = 0.0
+        for j in range(len(x)):
+            white += whitening[k, j] * gaps[j]
+        total += white * white
+    return total
+
+
+@kernel
+def _remoteness(
+    points: np.ndarray,
+    codes: np.ndarray,
+    starts: np.ndarray,
+    means: np.ndarray,
+    whitenings: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    gaps = np.empty(points.shape[1])
+    for i in range(len(points)):
+        scores[i], nearest = -np.inf, np.inf
+        if 0 <= codes[i] < len(starts) - 1 and starts[codes[i]] < starts[codes[i] + 1]:
+            for at in range(starts[codes[i]], starts[codes[i] + 1]):
+                nearest = min(nearest, _squared_distance(points[i], means[at], whitenings[at], gaps))
+            overall = _squared_distance(points[i], means[-1], whitenings[-1], gaps)
+            scores[i] = np.log(nearest + 1) - BACKGROUND_WEIGHT * np.log(overall + 1)
+
+
+@dataclass
+class ClassDistance:
+    """A row is far if its Mahalanobis distance to its class is large beside its distance to all rows."""
+
+    columns: np.ndarray  # of the dense inputs
+    projection: np.ndarray | None  # onto the principal components, if the columns are many
+    starts: np.ndarray  # each class's first Gaussian, then the end of the last class's
+    means: np.ndarray  # the last Gaussian is that of all rows
+    triangles: np.ndarray  # the lower triangle of the matrix that whitens each Gaussian
+    limit: float
+
+    @classmethod
+    def fit(
+        cls,
+        dense: np.ndarray,
+        columns: np.ndarray,
+        labels: np.ndarray,
+        is_sure: np.ndarray,
+        folds: list[Fold],
+        rng: np.random.Generator,
+    ) -> ClassDistance | None:
+        """`is_sure` marks right answers with a low expected error.
+
+        None where classes or columns are too many to describe in a few kB, or rows too few.
+        """
+        n_classes = max(int(np.sum(np.bincount(labels) >= _FEWEST_ROWS)), 1)
+        room = min(int(np.sqrt(2 * _MOST_NUMBERS / n_classes)), _MOST_NUMBERS // max(len(columns), 1))
+        width = min(len(columns), _MOST_DIMENSIONS, room)
+        if (
+            not width
+            or width < min(len(columns), _FEWEST_DIMENSIONS)
+            or len(folds) < 2
+            or is_sure.sum() < _FEWEST_SURE_ROWS
+        ):
+            return None
+        projection, points = None, dense[:, columns]
+        if width < len(columns):
+            axes = randomized_svd(points[:2000] - points[:2000].mean(axis=0), width, n_iter=2, random_state=0)[2]
+            projection = np.rint(axes.T * 64).astype(np.float32) / 64 if len(axes) == width else None
+            if projection is None:
+                return None
+            points = points @ projection
+        most = int(np.clip(2 * _MOST_NUMBERS // (n_classes * width**2), 1, _MOST_GAUSSIANS))
+        counts = np.minimum(np.bincount(labels) // max(_ROWS_PER_GAUSSIAN, 4 * width), most)  # the same in every fold
+
+        def fitted(rows: np.ndarray | slice) -> ClassDistance:
+            return cls(columns, projection, *_gaussians(points[rows], labels[rows], counts, rng), np.inf)
+
+        tried = [(rest, held[is_sure[held]]) for rest, held in folds]
+        scores = [fitted(rest).scores(dense[held], labels[held]) for rest, held in tried]
+        whole = fitted(slice(None))
+        whole.limit = float(np.quantile(np.concatenate(scores), 1 - _FAR_SHARE, method="higher"))
+        return whole if np.isfinite(whole.limit) else None
+
+    @cached_property
+    def whitenings(self) -> np.ndarray:
+        width = self.means.shape[1]
+        whitenings = np.zeros((len(self.means), width, width))
+        whitenings[:, *np.tril_indices(width)] = self.triangles
+        return whitenings
+
+    def scores(self, dense: np.ndarray, answers: np.ndarray) -> np.ndarray:
+        """-inf for an answer whose class had too few rows to be described."""
+        points, scores = dense.take(self.columns, axis=1).astype(np.float64), np.empty(len(dense))
+        points = points if self.projection is None else points @ self.projection
+        _remoteness(points, answers.astype(np.int64), self.starts, self.means, self.whitenings, scores)
+        return scores
+
+
+def _gaussians(
+    points: np.ndarray, labels: np.ndarray, counts: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Starts, means and triangles. Each Gaussian rests on many rows, and so shows none."""
+    parts, starts = [], [0]
+    for label, count in enumerate(counts.tolist()):
+        own = points[labels == label]
+        centers = prototypes(own, count, rng) if count > 1 else own[:0]
+        nearest = squared_distances(own, centers).argmin(axis=1) if len(centers) else np.zeros(len(own), int)
+        parts += [own[nearest == at] for at in np.flatnonzero(np.bincount(nearest) >= _FEWEST_ROWS)]
+        starts.append(len(parts))
+    parts.append(points)
+    width, sizes = points.shape[1], np.array([len(part) for part in parts])
+    means = np.array([part.mean(axis=0, dtype=np.float64) for part in parts])
+    covariances = np.array(
+        [(part - mean).T @ (part - mean) / len(part) for part, mean in zip(parts, means, strict=True)]
+    )
+    usual = np.average(covariances[:-1], 0, sizes[:-1]) if len(parts) > 1 else covariances[0]
+    # A Gaussian of few rows borrows from the others, as if it had a row of theirs for every other dimension.
+    borrowed = (width / 2 / (sizes + width / 2))[:, None, None]
+    covariances += borrowed * (usual - covariances) + (_FLOOR * np.trace(usual) / width + 1e-6) * np.eye(width)
+    triangles = np.linalg.inv(np.linalg.cholesky(covariances))[:, *np.tril_indices(width)]
+    step = 2.0 ** np.ceil(np.log2(np.abs(triangles).max() / 127))  # so that each number stores in a byte
+    return np.array(starts), np.rint(means * 64) / 64, np.rint(triangles / step) * step

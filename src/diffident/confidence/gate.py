@@ -1,0 +1,86 @@
+"""Handing off rows that are unlike those of training, whatever their expected error.
+
+The gate is fixed before the certifying rows are seen, so it leaves the promise exact.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from diffident.compiled import kernel
+from diffident.confidence.cases import CLASSES, Answers
+from diffident.confidence.class_distance import ClassDistance
+from diffident.confidence.lesson import Lesson
+from diffident.confidence.novelty import Novelty
+from diffident.confidence.support import FAR_FROM_CLASS, LEAST_IMPORTANCE, UNLIKE_ALL, Support
+from diffident.differential.tuning import Fold
+from diffident.table.encoder import Encoder
+from diffident.table.inputs import Inputs
+from diffident.table.source import Table
+
+LOUD_ALARM = 0.5
+ALARM_PER_IMPORTANCE = 2.0  # columns that account for half of the answer leave it a toss of a coin
+_SURE = 0.2  # an expected error at which rows are commonly accepted
+_MOST_ROWS = 12_000
+
+
+@kernel
+def _name_causes(departures: np.ndarray, alarm: np.ndarray, causes: np.ndarray) -> bool:
+    """Fill in each row's gravest cause, and raise its alarm by what it departs in. Return whether any was raised."""
+    is_raised = False
+    for i in range(len(alarm)):
+        total, gravest = 0.0, 0
+        for cause in range(departures.shape[1]):
+            total += departures[i, cause]
+            gravest = cause if departures[i, cause] > departures[i, gravest] else gravest
+        causes[i] = gravest if total >= LEAST_IMPORTANCE else UNLIKE_ALL if alarm[i] >= LOUD_ALARM else -1
+        if total >= LEAST_IMPORTANCE:
+            alarm[i], is_raised = max(alarm[i], min(ALARM_PER_IMPORTANCE * total, 1.0)), True
+    return is_raised
+
+
+class Familiarity(NamedTuple):
+    """What the inputs of some rows show, before any answer is known."""
+
+    inputs: Inputs
+    strangeness: np.ndarray  # the measures of `Novelty`
+    alarm: np.ndarray  # from 0 to 1: how far to take the row's error for a large one
+    is_alarmed: bool
+    causes: np.ndarray | None
+
+    @classmethod
+    def of(cls, table: Table, encoder: Encoder, novelty: Novelty, gate: Gate | None, owner: str) -> Familiarity:
+        inputs = encoder.encode(table, owner)
+        strangeness = novelty.measures(inputs, encoder.unknown_shares(table, inputs))
+        (alarm, is_alarmed), causes = novelty.alarm(strangeness), None
+        if gate:
+            causes = np.empty(table.n_rows, np.int64)
+            is_alarmed |= _name_causes(gate.support.departures(table, encoder, inputs), alarm, causes)
+        return cls(inputs, strangeness, alarm, is_alarmed, causes)
+
+
+@dataclass
+class Gate:
+    support: Support
+    class_distance: ClassDistance | None
+
+    @classmethod
+    def fit(cls, lesson: Lesson, prediction: np.ndarray, held_out: np.ndarray | None, answers: Answers | None) -> Gate:
+        rows, encoder, inputs, errors, is_probability, fitter, _ = lesson
+        support = Support.fit(rows.table, encoder, inputs, prediction, held_out, fitter.rng)
+        if answers is None or answers.kind != CLASSES or held_out is None or not is_probability:
+            return cls(support, None)
+        some = np.sort(fitter.rng.permutation(rows.n_rows)[:_MOST_ROWS])
+        numbers, is_sure = fitter.fold_of_row[some], (held_out[some, 0] <= _SURE) & (errors[some, 0] == 0)
+        folds = [Fold(np.flatnonzero(numbers != at), np.flatnonzero(numbers == at)) for at in np.unique(numbers)]
+        columns, labels = encoder.timeless_columns(inputs), answers.truth_codes(rows.y[some])
+        return cls(support, ClassDistance.fit(inputs.dense[some], columns, labels, is_sure, folds, fitter.rng))
+
+    def causes(self, familiarity: Familiarity, codes: np.ndarray | None) -> np.ndarray:
+        """`codes` are the classes that the rows are given."""
+        causes, distance = familiarity.causes, self.class_distance
+        assert causes is not None
+        if distance and codes is not None:
+            causes[(distance.scores(familiarity.inputs.dense, codes) > distance.limit) & (causes < 0)] = FAR_FROM_CLASS
+        return causes

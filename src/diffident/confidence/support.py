@@ -1,0 +1,168 @@
+"""The values that each column had in training, and how much it matters when a row has another."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from diffident.compiled import kernel
+from diffident.table.cells import MISSING_WORDS, factorize_texts
+from diffident.table.encoder import MOST_DENSE_CATEGORIES, Encoder
+from diffident.table.inputs import Inputs
+from diffident.table.kinds import CATEGORY, NUMBER, TEXT
+from diffident.table.source import Table
+
+# Why a row is unfamiliar. The first five are the columns of `Support.departures`.
+CAUSES = (
+    "a blank row",
+    "a missing value",
+    "a value out of range",
+    "a new category",
+    "a text with no content",
+    "unlike every training row",
+    "far from its class",
+    "no answer, or an unknown class",
+)
+BLANK, MISSING, OUT_OF_RANGE, NEW_CATEGORY, NO_CONTENT, UNLIKE_ALL, FAR_FROM_CLASS, NO_ANSWER = range(len(CAUSES))
+LEAST_IMPORTANCE = 0.01  # summed over the columns in which a row departs
+FEWEST_NUMBERS_FOR_BLANK = 3
+_SAMPLED_ROWS, _N_TREES = 2000, 8
+_HAS_CONTENT = re.compile(r"[^\W_]")
+
+
+@kernel
+def _depart(
+    block: np.ndarray, n_numbers: int, columns: np.ndarray, limits: np.ndarray, blank: float, out: np.ndarray
+) -> None:
+    for i in range(len(block)):
+        for k in range(len(columns)):
+            value = block[i, columns[k]]
+            if not limits[k, 0] <= value <= limits[k, 1] or abs(value) == np.inf:
+                is_finite = abs(value) < np.inf
+                out[i, OUT_OF_RANGE if is_finite else MISSING] += limits[k, 2 if is_finite else 3]
+        at = 0
+        while at < n_numbers and not abs(block[i, at]) > 0:
+            at += 1
+        out[i, BLANK] = blank if at == n_numbers else 0.0
+
+
+def _is_rare(n_rows: np.ndarray, n_all: int) -> np.ndarray:
+    """Too seldom for a module to have learned from, and for handing such rows off to cost much."""
+    return n_rows < min(0.01 * n_all + 0.5, 50)
+
+
+@dataclass
+class Support:
+    """Importance is the share of the variation in answers and expected errors that a column accounts for."""
+
+    columns: np.ndarray  # of the encoder's numbers, those with any importance
+    limits: np.ndarray  # for each: lowest, highest, its importance, and the same or 0 where gaps are usual
+    categories: np.ndarray  # the importance of each; 0 where new values are usual
+    texts: np.ndarray  # 1 for each that is read and seldom without content
+    blank: float  # 1 if rows with only zeros and gaps were rare
+
+    @classmethod
+    def fit(
+        cls,
+        table: Table,
+        encoder: Encoder,
+        inputs: Inputs,
+        prediction: np.ndarray,
+        expected: np.ndarray | None,
+        rng: np.random.Generator,
+    ) -> Support:
+        importance, n_rows = _importance(inputs.dense, prediction, expected, rng), table.n_rows
+        scaler, positions = encoder.scaler, encoder.layout.located(table)
+        matters = np.flatnonzero(importance[: encoder.n_numbers] > 0)
+        columns, limits = scaler.columns[matters] if scaler else np.empty(0, np.int64), np.empty((0, 4))
+        if len(columns):
+            values = np.vstack([block[:, columns] for _, block in encoder.number_chunks(table, positions)])
+            ranges = [
+                _range(each) if at < len(positions[NUMBER]) else (-np.inf, np.inf)  # dates are expected to move on
+                for at, each in zip(columns, values.T, strict=True)
+            ]
+            has_few_gaps = _is_rare(np.sum(~np.isfinite(values), axis=0), n_rows)
+            limits = np.column_stack([ranges, importance[matters], importance[matters] * has_few_gaps])
+
+        categories, first = np.ones(len(encoder.categories)), scaler.width if scaler else 0
+        for at, known in enumerate(encoder.categories):
+            if len(known) <= MOST_DENSE_CATEGORIES:
+                categories[at], first = importance[first : first + len(known)].sum(), first + len(known)
+        texts = np.array([text.width > 0 for text in encoder.texts], float)
+        can_be_blank = not encoder.layout.kinds or len(positions[NUMBER]) >= FEWEST_NUMBERS_FOR_BLANK
+        support = cls(columns, limits, categories, texts, float(can_be_blank))
+        for at, column in enumerate(positions[CATEGORY].tolist()):
+            categories[at] *= _is_rare(_is_new(table, column, encoder, at).sum(), n_rows)
+        for at, column in enumerate(positions[TEXT].tolist()):
+            texts[at] *= _is_rare(_lacks_content(table, column).sum(), n_rows)
+        support.blank *= float(_is_rare(support.departures(table, encoder, inputs)[:, BLANK].sum(), n_rows))
+        return support
+
+    def departures(self, table: Table, encoder: Encoder, inputs: Inputs) -> np.ndarray:
+        """Rows by causes: the importance of the columns in which the row is unlike those of training."""
+        found, positions = np.zeros((table.n_rows, UNLIKE_ALL)), encoder.layout.located(table)
+        if not encoder.layout.kinds:
+            found[:, BLANK] = self.blank * (abs(inputs.matrix).sum(axis=1) == 0)
+        elif encoder.scaler and (len(self.columns) or self.blank):
+            for rows, block in encoder.number_chunks(table, positions):
+                _depart(block, len(positions[NUMBER]), self.columns, self.limits, self.blank, found[rows])
+        for at in self.categories.nonzero()[0].tolist():
+            found[:, NEW_CATEGORY] += self.categories[at] * _is_new(table, int(positions[CATEGORY][at]), encoder, at)
+        for at in self.texts.nonzero()[0].tolist():
+            found[:, NO_CONTENT] += self.texts[at] * _lacks_content(table, int(positions[TEXT][at]))
+        return found
+
+
+def _is_new(table: Table, column: int, encoder: Encoder, at: int) -> np.ndarray:
+    codes, texts = table.texts(column)
+    return (encoder.categories[at].positions(texts, forgiving=True) < 0)[codes]
+
+
+def _lacks_content(table: Table, column: int) -> np.ndarray:
+    codes, texts = table.texts(column)
+    return np.array([not _HAS_CONTENT.search(text) or text[:9].lower() in MISSING_WORDS for text in texts])[codes]
+
+
+def _range(values: np.ndarray) -> tuple[float, float]:
+    """A tenth wider than the values, in round numbers that are no row's. It never nears zero by more than half."""
+    finite = np.clip(values[np.isfinite(values)].astype(np.float64), -1e300, 1e300)
+    lowest, low, high, highest = np.quantile(finite, [0, 0.01, 0.99, 1]).tolist()
+    margin = ((high - low) or (highest - lowest) or abs(highest) or 1.0) / 10
+
+    def below(end: float) -> float:
+        reach = min(margin, end / 2) if end >= 0 else margin
+        step = 10.0 ** np.floor(np.log10(reach / 2 + 1e-300))
+        return float(np.floor((end - reach) / step) * step)
+
+    return below(lowest), -below(-highest)
+
+
+def _importance(
+    dense: np.ndarray, prediction: np.ndarray, expected: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray:
+    """Per dense column, the variance that randomised trees explain with it, beyond what a column of noise gets.
+
+    This needs no call of the predictor, so it works for a log too. Such trees give credit to each of two columns
+    that say the same, which is wanted: the predictor may rely on either.
+    """
+    from sklearn.tree import ExtraTreeRegressor  # prediction never needs it
+
+    n_columns, rows = dense.shape[1], rng.permutation(len(dense))[:_SAMPLED_ROWS]
+    if not n_columns or len(rows) < 100:  # too few to show that any column is of no account
+        return np.ones(n_columns)
+    answers = prediction[rows].reshape(len(rows), -1)
+    if answers.dtype.kind == "f" or answers.shape[1] > 1:
+        outcomes = [np.nan_to_num(answers[:, :4].astype(float))] if answers.dtype.kind in "biuf" else []
+    else:
+        codes, names = factorize_texts(answers[:, 0])
+        outcomes = [rng.standard_normal((len(names), min(len(names), 4)))[codes]]
+    outcomes += [] if expected is None else [expected[rows, :4]]
+    centred = [each - each.mean(axis=0) for each in outcomes]
+    targets = np.hstack(
+        [each / np.sqrt(np.sum(each**2) / len(rows) + 1e-24) for each in centred] or [rows[:, None] * 0]
+    )
+    x, shares = np.column_stack([dense[rows], rng.random((len(rows), 2), np.float32)]), np.zeros(n_columns + 2)
+    for seed in rng.integers(1 << 31, size=_N_TREES).tolist():
+        tree = ExtraTreeRegressor(max_features=min(n_columns + 2, 32), min_samples_leaf=10, random_state=seed)
+        shares += tree.fit(x, targets).feature_importances_ * tree.score(x, targets) / _N_TREES
+    return np.round(np.maximum(shares[:-2] - shares[-2:].mean(), 0) * 1024) / 1024

@@ -1,0 +1,23 @@
+"""A table's numbers and the components of its vectors, side by side."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from diffident.table.encoder import Layout
+from diffident.table.kinds import NUMBER, VECTOR
+from diffident.table.source import Table
+from diffident.table.vectors import read_vectors
+
+
+def measurement_chunks(table: Table, layout: Layout) -> Iterator[tuple[slice, np.ndarray]]:
+    positions = layout.located(table)
+    vectors = [read_vectors(table, column) for column in positions[VECTOR].tolist()]
+    for rows, block in table.number_chunks(positions[NUMBER], keep_float32=True):
+        yield rows, np.hstack([block, *(each[rows] for each in vectors)]) if vectors else block
+
+
+def measurements(table: Table, layout: Layout) -> np.ndarray:
+    """Of a sample of rows, as finite numbers whose squares are finite too."""
+    blocks = [block for _, block in measurement_chunks(table, layout)]
+    return np.nan_to_num(np.vstack(blocks, dtype=np.float64)).clip(-1e99, 1e99)
