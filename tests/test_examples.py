@@ -27,5 +27,6 @@ def test_example_runs(command, expected, tmp_path):
     environment = os.environ | {"MPLBACKEND": "agg", "PYTHONUTF8": "1"}
     arguments = [sys.executable, EXAMPLES / script, *options]
     done = subprocess.run(arguments, cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8", check=False)
-    assert expected in done.stdout, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert expected in done.stdout
     assert len(list(tmp_path.glob("*.png"))) == script.startswith("paper")

@@ -21,11 +21,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import xlsxwriter
 from click.testing import CliRunner
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pyarrow.parquet import read_table, write_table
 from python_calamine import CalamineWorkbook
 from test_cli import as_csv, fit, refusal, run
 
@@ -33,6 +35,7 @@ import diffident
 from diffident.cli import main
 from diffident.store import bulk, delimited, json_lines, parquet, spellings
 from diffident.store.data_files import DataFile, joined
+from diffident.store.sources import Source
 
 with_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
@@ -75,7 +78,7 @@ def model(tmp_path_factory, table):
 
 def answers(model, name, *options):
     run("predict", model, name, "-o", "answers.parquet", *options)
-    return pl.read_parquet("answers.parquet")["expected_error"].to_numpy()
+    return read_table("answers.parquet")["expected_error"].to_numpy()
 
 
 def save(name, content):
@@ -238,10 +241,7 @@ def test_an_encoding_is_found_however_late_it_shows_and_can_be_named():
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        ("cp1252", ["fidèle", "déjà", "où"]),
         ("cp1252", ["città", "Velocità", "può"]),
-        ("cp1252", ["Málaga", "niño"]),
-        ("cp1252", ["Tromsø", "Göteborg"]),
         ("cp1252", ["Düsseldorf"]),
         ("cp1250", ["Kraków", "Łódź", "więcej"]),
         ("cp1251", ["Москва", "красный"]),
@@ -255,10 +255,15 @@ def test_a_few_words_among_numbers_show_their_encoding(encoding, words, separato
     assert joined(list(DataFile(name).batches()))["name"].to_list() == rows.name.tolist()
 
 
-def test_an_encoding_that_does_not_show_is_refused_unless_known_words_settle_it():
-    name = save("rows.csv", "x,label\n1,Ø\n2,O\n".encode("cp1252"))
-    assert "does not show its encoding" in refusal("fit", name, "--target", "label", "-o", "model.dfd")
-    assert joined(list(DataFile(name, known=["Ø"]).batches()))["label"].to_list() == ["Ø", "O"]
+def test_a_late_accent_in_utf_8_needs_no_guess():
+    file = DataFile(save("rows.csv", "x,name\n" + "1,plain\n" * 200_000 + "2,Größe\n"))
+    assert joined(list(file.batches()))["name"][-1] == "Größe"
+    assert not file.notes
+
+
+def test_a_named_encoding_reads_what_too_few_words_cannot_show():
+    source = Source(Path(save("rows.csv", "x,label\n1,Ø\n2,fidèle\n".encode("cp1252"))), encoding="cp1252")
+    assert joined(list(DataFile(source).batches()))["label"].to_list() == ["Ø", "fidèle"]
 
 
 def test_dates_that_became_counts_of_days_are_refused_by_their_cause(table):
@@ -272,7 +277,7 @@ def test_dates_that_became_counts_of_days_are_refused_by_their_cause(table):
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
-@pytest.mark.parametrize("size", ["5", '5"'])  # the stray quote takes the file to the other parser
+@pytest.mark.parametrize("size", ["5", '5"', "\x015"])
 def test_a_lone_carriage_return_stays_in_its_cell(end, size):
     name = save("rows.csv", end.join(["size,memo,last", f"{size},a\rb,c\rd", '7,"e\rf",g', ""]))
     assert joined(list(DataFile(name).batches())).rows() == [(size, "a\rb", "c\rd"), ("7", "e\rf", "g")]
@@ -393,6 +398,54 @@ def test_any_cells_come_back_with_their_line_numbers(monkeypatch, rows, quoting)
 def test_stray_quotes_join_no_rows():
     name = save("rows.csv", 'n,size\n1,5" wide\n2,plain\n3,7" wide\n')
     assert joined(list(DataFile(name).batches()))["size"].to_list() == ['5" wide', "plain", '7" wide']
+
+
+@pytest.mark.parametrize("n_before", [1, 150, 3000])
+def test_short_rows_and_empty_spare_cells_are_rows(n_before, tiny_batches):
+    name = save("rows.csv", "n,p,q\n" + "1,a,b\n" * n_before + '2\n3,"c\nd",e,, \n4,"5" wide,f')
+    batches = list(DataFile(name).batches())
+    assert joined(batches).rows()[n_before:] == [("2", None, None), ("3", "c\nd", "e"), ("4", "5 wide", "f")]
+    assert batches[-1].lines[-1] == n_before + 5
+
+
+@pytest.mark.parametrize("n_before", [1, 150, 3000])
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("2,a,b,c", "has 4 cells, but the header has 3"),
+        ("2" + ",a" * 500, "has 501 cells"),
+        ('2,"open,b\n3,a,b\n4,"a",b', "opens a quote"),
+        ('2,"open,b\n3,a,"b",c,d', "opens a quote"),
+        ('2,a,"open', "opens a quote"),
+    ],
+)
+def test_a_bad_row_is_refused_by_its_line(n_before, row, message, tiny_batches):
+    name = save("rows.csv", "n,p,q\n" + '1,"a\n,",b\n' * n_before + row + "\n" + "5,a,b\n" * 2000)
+    with pytest.raises(ValueError, match=f"Line {2 * n_before + 2} of rows.csv {message}"):
+        list(DataFile(name, ["n"]).batches())
+
+
+@pytest.mark.parametrize(("offset", "zone"), [("+05:30", "Asia/Kolkata"), ("-03:00", "Etc/GMT+3")])
+def test_a_parquet_column_zoned_by_an_offset_keeps_its_instants_and_offset(table, offset, zone):
+    times = pd.to_datetime(table.joined).dt.tz_localize(zone) + pd.to_timedelta(table.age % 24, unit="h")
+    named = table.assign(joined=times.where(table.index != 3))
+    rows = pa.table(named)
+    column = rows["joined"].cast(pa.timestamp("us", offset))
+    write_table(rows.set_column(3, "joined", column).replace_schema_metadata(), "rows.parquet")
+    fit(written("named.parquet", named.to_parquet), output="named.dfd")
+    fit("rows.parquet")
+    np.testing.assert_allclose(answers("model.dfd", "rows.parquet"), diffident.load("named.dfd").predict_error(named))
+    assert [time and time.isoformat() for time in read_table("answers.parquet")["joined"].to_pylist()] == [
+        time and time.isoformat() for time in column.to_pylist()
+    ]
+    assert pa.types.is_timestamp(read_table("answers.parquet")["joined"].type)
+
+
+def test_folders_of_parquet_files_become_columns_as_they_were_typed(table):
+    for folder in ("rows/code=007/memo=a%2Fb", "rows/code=12/memo=__HIVE_DEFAULT_PARTITION__"):
+        os.makedirs(folder)
+        table[:1].to_parquet(f"{folder}/part.parquet")
+    assert joined(list(DataFile("rows").batches()))[["code", "memo"]].rows() == [("007", "a/b"), ("12", None)]
 
 
 PIECES = [

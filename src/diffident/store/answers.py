@@ -101,14 +101,6 @@ class Answerer:
         return getattr(self.predictor, "encoder_", None) or getattr(self.module, "encoder_", None)
 
     @property
-    def known_words(self) -> list[str]:
-        encoder = self._encoder
-        words = [text.phrases.vocabulary for text in encoder.texts] if encoder else []
-        vocabularies = [*encoder.categories, *encoder.tags, *words] if encoder else []
-        classes = [label for label in np.ravel(getattr(self.model, "classes_", [])).tolist() if isinstance(label, str)]
-        return classes + [word for vocabulary in vocabularies for word in vocabulary.texts[:2000]]
-
-    @property
     def _dates(self) -> dict[str, DateStyle]:
         if self._stages and self.kinds:
             styles = [pair for stage in self._stages for pair in Answerer(stage)._dates.items()]
@@ -234,7 +226,7 @@ class AnsweredFile(Answering):
     """Iterate, as often as needed, for `AnsweredBatch`es. Memory does not grow with the file."""
 
     def __init__(self, answerer: Answerer, data: PathLike) -> None:
-        self.file = DataFile(data, list(answerer.kinds or ()), answerer.known_words)
+        self.file = DataFile(data, list(answerer.kinds or ()))
         names = self.file.names
         is_number = NumberColumn(pl.Series(names, dtype=pl.String)).plain.is_not_null()
         if answerer.kinds is None and is_number.all() and names != list(map(str, range(len(names)))):

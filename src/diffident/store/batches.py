@@ -1,8 +1,10 @@
 """What the readers of all formats share: batches of rows, and finding the header."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -10,6 +12,9 @@ import polars as pl
 from diffident.store.sources import Source
 from diffident.table.cells import MAX_CELL_LENGTH, loosely
 from diffident.table.source import MAX_COLUMNS
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 BATCH_BYTES = 4 << 20
 MOST_TITLE_ROWS = 100
@@ -56,6 +61,7 @@ class Reader:
     is_laid_out = False  # whether people arrange it by eye, with titles and totals
     separator: str | None = None  # None unless it is delimited text
     encoding = "utf-8"
+    stored_types: Mapping[str, pa.DataType] = MappingProxyType({})  # of the columns that polars can hold only as text
     piped_as = ""  # the suffix of the format in which its rows go to standard output; "" for delimited text
 
     def read(self) -> Iterator[Batch]:

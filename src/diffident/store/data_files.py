@@ -20,14 +20,11 @@ _JSON = (".jsonl", ".ndjson", ".json")
 
 
 class DataFile:
-    def __init__(self, path: PathLike, wanted: Sequence[str] = (), known: Sequence[str] = ()) -> None:
-        """`wanted` are names that the header should have, by which it is told from a title above it.
-
-        `known` are words that its cells may have, by which one encoding is told from another.
-        """
+    def __init__(self, path: PathLike, wanted: Sequence[str] = ()) -> None:
+        """`wanted` are names that the header should have, by which it is told from a title above it."""
         self.source = path if isinstance(path, Source) else Source(Path(os.fspath(path)))
         with explaining_damage(self.source):
-            self.reader = _reader(self.source, wanted, known)
+            self.reader = _reader(self.source, wanted)
         self.names = self.reader.names
         if patterns := [name for name in self.names if name.startswith("^") and name.endswith("$")]:
             raise ValueError(f"The column name {patterns[0]!r} would be taken for a pattern of names. Rename it.")
@@ -48,12 +45,12 @@ class DataFile:
     def notes(self) -> list[str]:
         """What was guessed or left out, in words; complete after one pass."""
         encoding = self.reader.encoding
-        is_sure = self.source.encoding or encoding.lower().startswith(("utf", "ascii"))
+        is_sure = self.source.encoding or encoding.lower().startswith("utf")
         guess = f"Read {self.source} as {encoding}. If letters with accents come out wrong, name its --encoding."
         return [guess] * (not is_sure) + [*self.reader.left_out.notes(), *self._skipped]
 
 
-def _reader(source: Source, wanted: Sequence[str], known: Sequence[str]) -> Reader:
+def _reader(source: Source, wanted: Sequence[str]) -> Reader:
     """The content decides where it can, so that pipes and misnamed files are read too."""
     start, suffix = b"PAR1", format_suffix(source)
     if not source.path.is_dir():
@@ -72,10 +69,10 @@ def _reader(source: Source, wanted: Sequence[str], known: Sequence[str]) -> Read
     if suffix in _JSON or start.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b'{"', b'{ "', b'[{"')):
         from diffident.store.json_lines import JsonLinesReader
 
-        return JsonLinesReader(source, [*wanted, *known])
+        return JsonLinesReader(source)
     from diffident.store.delimited import DelimitedReader
 
-    return DelimitedReader(source, wanted, known)
+    return DelimitedReader(source, wanted)
 
 
 @contextmanager

@@ -1,60 +1,30 @@
 """CSV and its relatives, as people save them."""
 
-import csv
-import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+from pyarrow import csv
 
 from diffident.store.batches import (
     BATCH_BYTES,
     BLANK_ROW,
     MOST_TITLE_ROWS,
     Batch,
-    Reader,
     check_width,
     find_header,
     name_columns,
 )
-from diffident.store.encodings import find_encoding
 from diffident.store.sources import Source
-from diffident.table.cells import MAX_CELL_LENGTH
+from diffident.store.text_files import LONGEST_LINE, TextReader
 
 _DIALECT_SAMPLE = 10_000
-_LONGEST_LINE = 4 * MAX_CELL_LENGTH
-_HIDDEN_RETURN = "\udc0d"  # `csv` ends a row at any CR, so it sees this instead, which no decoded text has
+_MOST_SPARE_CELLS = 100  # empty ones, past the end of the header
+_ESCAPE = "\x01"
 _BLANKS = " \t\r\u00a0\ufeff\x1a"
-
-
-class TextReader(Reader):
-    """A file of lines."""
-
-    def __init__(self, source: Source, known: Sequence[str]) -> None:
-        self.source, self.encoding = source, find_encoding(source, known)
-        # A lone CR ends a line only if the first line ends so. Otherwise it is in a cell, as pandas writes it.
-        with io.TextIOWrapper(source.open(), self.encoding, newline="") as file:
-            self._newline = None if file.readline(_LONGEST_LINE).endswith("\r") else "\n"
-
-    def _open(self) -> IO[str]:
-        return io.TextIOWrapper(self.source.open(), self.encoding, newline=self._newline)
-
-    def _lines(self, file: IO[str]) -> Iterator[str]:
-        while line := file.readline(_LONGEST_LINE):
-            if len(line) == _LONGEST_LINE:
-                raise ValueError(f"{self.source} has a line of over {_LONGEST_LINE:,} characters, which is the limit.")
-            yield _tidied(line)
-
-    def _block(self, file: IO[str], n_characters: int) -> str:
-        """Whole lines."""
-        return _tidied(file.read(n_characters) + next(self._lines(file), ""))
-
-
-def _tidied(lines: str) -> str:
-    return (lines.replace("\r\n", "\n") if "\r" in lines else lines).lstrip("\ufeff")
 
 
 def _find_separator(sample: str) -> str:
@@ -66,31 +36,71 @@ def _find_separator(sample: str) -> str:
     return (dialect and dialect.delimiter) or ","
 
 
+def _parse(text: str, separator: str, width: int, empty_is_null: bool) -> tuple[pl.DataFrame, list[csv.InvalidRow]]:
+    """The rows that fit in `width` cells, and those that do not."""
+    if ' "' in text:  # Arrow takes a quote for the start of a cell only if no space comes first
+        text = re.sub(rf'([{separator}\n]) *("[^"]*+(?:""[^"]*+)*+"?)', r"\1\2", "\n" + text)[1:]
+    text = text.replace(_ESCAPE, 2 * _ESCAPE).replace("\r", _ESCAPE + "\r")  # Arrow ends a row at any bare CR
+    content, names = text.encode(), list(map(str, range(width)))
+    too_long: list[csv.InvalidRow] = []
+
+    def set_aside(row: csv.InvalidRow) -> str:
+        too_long.append(row)
+        return "skip"
+
+    table = csv.read_csv(
+        pa.py_buffer(content),
+        csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False),
+        csv.ParseOptions(
+            delimiter=separator,
+            escape_char=_ESCAPE,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            pad_short_rows=True,
+            invalid_row_handler=set_aside,
+        ),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=empty_is_null,
+            quoted_strings_can_be_null=False,  # in a single column, quotes tell a missing cell from an empty line
+        ),
+    )
+    return pl.DataFrame(table), too_long
+
+
 class DelimitedReader(TextReader):
     is_laid_out = True
+    separator: str
 
-    def __init__(self, source: Source, wanted: Sequence[str], known: Sequence[str]) -> None:
-        super().__init__(source, [*wanted, *known])
-        csv.field_size_limit(MAX_CELL_LENGTH + 1)
+    def __init__(self, source: Source, wanted: Sequence[str]) -> None:
+        super().__init__(source)
         with self._open() as file:
             sample = self._block(file, _DIALECT_SAMPLE)
         if not sample.strip():
             raise ValueError(f"{source} is empty.")
         self.separator = _find_separator(sample[: 2 * _DIALECT_SAMPLE].replace("\0", ""))
-
-        with self._open() as file:
-            records = itertools.islice(self._records(self._lines(file), 1, after_spaces=True), MOST_TITLE_ROWS)
-            top = [(after, cells) for _, after, cells in records if any(map(str.strip, cells))]
-        if not top:
-            raise ValueError(f"{source} has no header row.")
-        self._first_line, self._header = top[find_header([cells for _, cells in top], wanted)[0]]
-        check_width(len(self._header), source)
+        self._first_line, self._header = self._find_header(wanted)
         has_values = [False] * len(self._header)
         if not all(map(str.strip, self._header)):
             for batch in itertools.islice(self._read_all_columns(), 1):
                 has_values = [bool(column.str.strip_chars().str.len_bytes().sum()) for column in batch.frame]
         self._positions = name_columns(self._header, has_values, source)
         self.names = list(self._positions)
+
+    def _find_header(self, wanted: Sequence[str]) -> tuple[int, list[str]]:
+        """The number of the line after the header, and the header's cells."""
+        with self._open() as file:
+            blocks = map("".join, itertools.batched(self._lines(file), MOST_TITLE_ROWS, strict=False))
+            rows = (
+                (int(after), [cell for cell in cells if cell is not None])
+                for frame, lines in self._records(blocks, 1, None)
+                for after, cells in zip(lines[1:], frame.rows(), strict=True)
+            )
+            top = [row for row in itertools.islice(rows, MOST_TITLE_ROWS) if any(map(str.strip, row[1]))]
+        if not top:
+            raise ValueError(f"{self.source} has no header row.")
+        return top[find_header([cells for _, cells in top], wanted)[0]]
 
     def read(self) -> Iterator[Batch]:
         unnamed = sorted(set(range(len(self._header))) - set(self._positions.values()))
@@ -104,84 +114,84 @@ class DelimitedReader(TextReader):
             yield batch
 
     def _read_all_columns(self) -> Iterator[Batch]:
-        line, schema = self._first_line, dict.fromkeys(map(str, range(len(self._header))), pl.String)
+        width = len(self._header)
         with self._open() as file:
-            for _ in itertools.islice(self._lines(file), line - 1):
+            for _ in itertools.islice(self._lines(file), self._first_line - 1):
                 pass
-            while text := self._block(file, max(BATCH_BYTES, 2000 * len(schema))):
-                text += "" if text.endswith("\n") else "\n"
-                frame, lines = self._parse_regular(text, line, schema) or self._parse(text, line, schema, file)
-                line = int(lines[-1])
+            blocks = iter(lambda: self._block(file, max(BATCH_BYTES, 2000 * width)), "")
+            for frame, lines in self._records(blocks, self._first_line, width):
                 yield self._without_filler(Batch(frame, lines[:-1], ("on line", str(self.source))))
 
-    def _parse_regular(self, text: str, line: int, schema: dict) -> tuple[pl.DataFrame, np.ndarray] | None:
-        """Lines that follow RFC 4180, at the speed of polars. Return their numbers too, and that of the next line."""
-        separator = str(self.separator)
-        if '"' in text:  # polars would join the lines between two stray quotes, as in 5" and 7"
-            ends = f"\\x{ord(separator):02x}\\n"
-            if not pl.Series([text]).str.contains(f'^(?:(?:"(?:[^"]|"")*"|[^"{ends}]*)[{ends}])*$').item():
-                return None
-        try:
-            content = (separator.join(schema) + "\n" + text).encode()
-            frame = pl.read_csv(content, separator=separator, schema=schema, truncate_ragged_lines=False)
-        except pl.exceptions.PolarsError:
-            return None
+    def _records(
+        self, blocks: Iterable[str], line: int, width: int | None
+    ) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+        """Whole rows, with the numbers of their first lines and of the line after them.
+
+        Without a `width`, they may have any number of cells, and only those past the end of a row are null.
+        """
+        unfinished = ""
+        for block in blocks:
+            # The last row is then this extra line, or else one whose quoted cell goes on in the next block.
+            text = unfinished + block.removesuffix("\n") + "\n\n"
+            frame, lines = self._split(text, line, width)
+            n_left = text.count("\n") - int(lines[-1] - line)
+            unfinished, line = "\n".join(text.rsplit("\n", n_left + 1)[-n_left - 1 : -1]), int(lines[-1])
+            if len(unfinished) > LONGEST_LINE:
+                break
+            yield frame, lines
+        if unfinished:
+            raise self._open_quote(line)
+
+    def _split(self, text: str, line: int, width: int | None) -> tuple[pl.DataFrame, np.ndarray]:
+        """All rows but the last, and the first lines of all."""
+        frame, too_long = _parse(text, self.separator, width or 1, bool(width))
+        if too_long:
+            most = max(row.actual_columns for row in too_long)
+            if not width:
+                check_width(most, self.source)
+            room = min(most, width + _MOST_SPARE_CELLS) if width else most
+            frame, too_long = _parse(text, self.separator, room, bool(width))
+        if too_long:
+            frame = frame[: too_long[0].number - 1]
         heights = np.ones(frame.height, np.int64)
         if '"' in text and text.count("\n") > frame.height:
-            heights += frame.select(pl.sum_horizontal(pl.all().str.count_matches("\n"))).to_series().to_numpy()
-        return frame, line + np.append(0, np.cumsum(heights))
+            breaks = pl.all().str.count_matches("\n", literal=True)
+            heights += frame.select(pl.sum_horizontal(breaks)).to_series().to_numpy()
+        lines = line + np.append(0, np.cumsum(heights))
+        self._check_quotes(text, frame, lines if too_long else lines[:-1])
+        if width and frame.width > width:
+            is_used = pl.any_horizontal(pl.all().str.strip_chars() != "")
+            for row in frame[:, width:].select(is_used).to_series().arg_true()[:1]:
+                n_cells = max(at for at, cell in enumerate(frame.row(row), 1) if cell)
+                raise self._too_many_cells(lines[row], n_cells)
+            frame = frame[:, :width]
+        if too_long:
+            raise self._too_many_cells(lines[-1], too_long[0].actual_columns)
+        return frame.head(-1), lines[:-1]
 
-    def _parse(self, text: str, line: int, schema: dict, file: IO[str]) -> tuple[pl.DataFrame, np.ndarray]:
-        """Any other lines, as a spreadsheet reads them. A quoted cell may go on into `file`."""
-        width, end, rows, lines = len(schema), line + text.count("\n"), [], [line]
-        after_spaces = bool(re.search(f'{re.escape(str(self.separator))} +"', text))
-        for first, after, cells in self._records(
-            itertools.chain(io.StringIO(text), self._lines(file)), line, after_spaces
-        ):
-            if any(map(str.strip, cells[width:])):
-                raise ValueError(
-                    f"Line {first} of {self.source} has {len(cells)} cells, but the header has {width}. "
-                    f"Put quotes around a cell that contains {self.separator!r}."
-                )
-            is_quoted_gap = width == 1 and cells == [""]  # in a single column, this tells a row from an empty line
-            rows.append(cells if is_quoted_gap else [cell or None for cell in cells[:width]])
-            rows[-1] += [None] * (width - len(rows[-1]))
-            lines.append(after)
-            if after >= end:
-                break
-        return pl.DataFrame(list(zip(*rows, strict=True)), schema, orient="col"), np.array(lines)
+    def _check_quotes(self, text: str, frame: pl.DataFrame, lines: np.ndarray) -> None:
+        """A stray quote must not swallow the rows below it, so a cell of several lines must end at its last quote."""
+        tall = np.flatnonzero(np.diff(lines) > 1)
+        if not len(tall):
+            return
+        typed, starts = text.split("\n"), (lines - lines[0]).tolist()
+        for row, cells in zip(tall.tolist(), frame[tall].rows(), strict=True):
+            record = "\n".join(typed[starts[row] : starts[row + 1]]) + self.separator
+            for cell in cells:
+                if cell and "\n" in cell and '"' + cell.replace('"', '""') + '"' + self.separator not in record:
+                    raise self._open_quote(lines[row])
 
-    def _records(self, lines: Iterable[str], line: int, after_spaces: bool) -> Iterator[tuple[int, int, list[str]]]:
-        """Each record, with the numbers of its first line and of the line after it."""
-        taken: list[str] = []
+    def _open_quote(self, line: int) -> ValueError:
+        return ValueError(
+            f"Line {line} of {self.source} opens a quote that is not closed at the end of a cell. "
+            'Close it, and write a quote inside a quoted cell as "".'
+        )
 
-        def taking() -> Iterator[str]:
-            for text in itertools.chain(lines, ["\n"]):  # the extra line shows a quote left open on the last one
-                taken.append(text.replace("\r", _HIDDEN_RETURN))
-                yield taken[-1]
-
-        def reader(texts: Iterable[str], strict: bool) -> Iterator[list[str]]:
-            return csv.reader(texts, delimiter=str(self.separator), skipinitialspace=after_spaces, strict=strict)
-
-        try:
-            for cells in reader(taking(), strict=False):
-                if len(taken) > 1:  # a stray quote must not swallow the rows below it
-                    next(reader(taken, strict=True))
-                if any(_HIDDEN_RETURN in text for text in taken):
-                    cells = [cell.replace(_HIDDEN_RETURN, "\r") for cell in cells]
-                yield line, line + len(taken), cells
-                line += len(taken)
-                taken.clear()
-        except csv.Error:
-            if len(taken) == 1:
-                raise ValueError(
-                    f"Line {line} of {self.source} has a cell of over {MAX_CELL_LENGTH:,} characters, "
-                    "which is the limit. Shorten it."
-                ) from None
-            raise ValueError(
-                f"Line {line} of {self.source} opens a quote that is not closed at the end of a cell. "
-                'Close it, and write a quote inside a quoted cell as "".'
-            ) from None
+    def _too_many_cells(self, line: int, n_cells: int) -> ValueError:
+        return ValueError(
+            f"Line {line} of {self.source} has {n_cells} cells, but the header has {len(self._header)}. "
+            f"Put quotes around a cell that contains {self.separator!r}."
+        )
 
     def _without_filler(self, batch: Batch) -> Batch:
         """Drop blank rows, and the header where files were joined end to end."""

@@ -1,23 +1,23 @@
 """JSON Lines: one object to a line. One array of objects is read too, but whole."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from diffident.store.batches import BATCH_BYTES, Batch, check_width
-from diffident.store.delimited import TextReader
 from diffident.store.sources import Source
+from diffident.store.text_files import TextReader
 
 
 class JsonLinesReader(TextReader):
     piped_as = ".jsonl"
 
-    def __init__(self, source: Source, known: Sequence[str]) -> None:
+    def __init__(self, source: Source) -> None:
         """One pass finds the columns, since a key or a fraction may first appear on the last line."""
-        super().__init__(source, known)
+        super().__init__(source)
         with self._open() as file:
             self._is_array = file.read(1000).lstrip("\ufeff \t\n").startswith("[")
         empty = pl.DataFrame()

@@ -10,7 +10,8 @@ from urllib.parse import unquote
 
 import numpy as np
 import polars as pl
-from pyarrow import parquet
+import pyarrow as pa
+from pyarrow import compute, parquet
 
 from diffident.store.batches import BATCH_BYTES, Batch, Reader, check_width
 from diffident.store.sources import Source
@@ -31,11 +32,13 @@ class ParquetReader(Reader):
     def __init__(self, source: Source) -> None:
         self.source = source
         self.pieces: list[Piece] = []
+        self.stored_types: dict[str, pa.DataType] = {}
         empty = pl.DataFrame()
         for file_source, keys in _files(source):
             with _opened(file_source) as file:
                 check_width(len(file.schema_arrow), file_source)
-                columns = _with_keys(pl.DataFrame(file.schema_arrow.empty_table()), keys)
+                columns = _with_keys(_as_frame(file.schema_arrow.empty_table()), keys)
+                self.stored_types |= _oddly_zoned(file.schema_arrow)
                 empty = pl.concat([empty, columns], how="diagonal_relaxed")
                 self.pieces += _pieces(file_source, file.metadata, keys)
         self.schema = empty.drop(r"^__(index_level_\d+|null_dask_index)__$").schema  # row numbers, not data
@@ -56,6 +59,7 @@ def _files(source: Source) -> Iterator[tuple[Source, dict[str, str | None]]]:
     if not paths:
         raise ValueError(f"{source} is a folder with no Parquet file in it. Name a file, or a folder of Parquet files.")
     for path in sorted(paths, key=_in_counting_order):
+        # Not Arrow's or polars' reading of these folders, which makes the code 007 a number.
         pairs = [unquote(part).partition("=") for part in path.parts[:-1] if "=" in part]
         keys = {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, _, value in pairs}
         yield Source(source.path / path), keys
@@ -84,6 +88,20 @@ def _pieces(source: Source, metadata: parquet.FileMetaData, keys: dict[str, str 
             groups, first_row, n_rows, n_bytes = [], first_row + n_rows, 0, 0
 
 
+def _oddly_zoned(schema: pa.Schema) -> dict[str, pa.DataType]:
+    """The columns whose zone is an offset such as +05:30. polars has types for whole hours only."""
+    zones = {field: field.type.tz or "" for field in schema if pa.types.is_timestamp(field.type)}
+    return {field.name: field.type for field, zone in zones.items() if re.fullmatch(r"[+-]\d\d:?(?!00)\d\d", zone)}
+
+
+def _as_frame(table: pa.Table) -> pl.DataFrame:
+    """Oddly zoned times become ISO 8601 text, which keeps both the instant and the offset."""
+    for name in _oddly_zoned(table.schema):
+        texts = compute.strftime(table[name], "%Y-%m-%dT%H:%M:%S%Ez")
+        table = table.set_column(table.schema.get_field_index(name), name, texts)
+    return pl.DataFrame(table)
+
+
 def _with_keys(frame: pl.DataFrame, keys: dict[str, str | None]) -> pl.DataFrame:
     return frame.with_columns(pl.lit(value, pl.String).alias(name) for name, value in keys.items() if name not in frame)
 
@@ -94,7 +112,7 @@ def read_piece(piece: Piece, schema: pl.Schema) -> Iterator[Batch]:
         row_bytes = max(n_bytes / max(piece.n_rows, 1), 8 * len(schema), 64)
         row = piece.first_row + 1
         for rows in file.iter_batches(max(int(2 * BATCH_BYTES / row_bytes), 100), piece.groups, use_threads=False):
-            frame = _with_keys(pl.DataFrame(rows), piece.keys)
+            frame = _with_keys(_as_frame(pa.table(rows)), piece.keys)
             if frame.schema != schema:
                 frame = pl.concat([pl.DataFrame(schema=schema), frame], how="diagonal_relaxed")[schema.names()]
             yield Batch(frame, row + np.arange(frame.height), ("in row", str(piece.source)))

@@ -70,7 +70,7 @@ def write_table(
             file = stack.enter_context(xopen(file, "wb", threads=0, format=compression[1:]))
 
         if suffix in (".parquet", ".pq"):
-            _write_parquet(frames, file)
+            _write_parquet(frames, file, like)
         elif suffix == ".xlsx":
             _write_workbook(frames, file, path, like)
         elif suffix in (".jsonl", ".ndjson"):
@@ -108,14 +108,16 @@ def _as_cells(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(categories.cast(pl.String), durations.dt.to_string(), *as_json)
 
 
-def _write_parquet(frames: Iterator[pl.DataFrame], file: IO[bytes]) -> None:
+def _write_parquet(frames: Iterator[pl.DataFrame], file: IO[bytes], like: Reader) -> None:
+    import pyarrow as pa
     from pyarrow import parquet
 
     tables = (frame.to_arrow() for frame in frames)
     first = next(tables)
-    with parquet.ParquetWriter(file, first.schema, compression="zstd") as writer:
+    schema = pa.schema(field.with_type(like.stored_types.get(field.name, field.type)) for field in first.schema)
+    with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
         for table in itertools.chain([first], tables):
-            writer.write_table(table)
+            writer.write_table(table.cast(schema) if like.stored_types else table)
 
 
 def _write_delimited(
