@@ -8,7 +8,7 @@ import saved_streams
 
 from diffident import packing, save
 from diffident.store.model_file import unseal
-from diffident.stream import saving
+from diffident.stored_types import ESTIMATORS, PARTS, STREAM_ESTIMATORS, STREAM_PARTS
 
 FORMATS = range(1, packing.FORMAT + 1)
 # The types that a format's files cannot hold, because they came later.
@@ -60,8 +60,8 @@ def test_the_files_of_a_format_hold_every_stored_type(version):
         words = {word for path in paths for word in leaves(unseal(path)[1]).values()}
         return {name for name in names if FIRST_FORMAT.get(name, 1) <= version} - words
 
-    assert not absent([*packing._HOMES, "outside"], golden.paths(version))
-    assert not absent([*saving._TYPES, "outside"], saved_streams.paths(version))
+    assert not absent([*ESTIMATORS, *PARTS, "outside"], golden.paths(version))
+    assert not absent([*STREAM_ESTIMATORS, *STREAM_PARTS, "outside"], saved_streams.paths(version))
 
 
 @pytest.mark.parametrize("version", FORMATS)

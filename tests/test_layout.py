@@ -9,6 +9,7 @@ LAYERS = [
     "progress",
     "threads",
     "metrics",
+    "stored_types",
     "packing",
     "table",
     "differential",

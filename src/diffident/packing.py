@@ -3,13 +3,12 @@
 It is here, and not in `store`, because fitting to `max_bytes` measures the file.
 """
 
-import dataclasses
 import hashlib
-import importlib
 import json
 import math
 import re
 import zlib
+from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,79 +17,17 @@ import safetensors.numpy
 from sklearn.frozen import FrozenEstimator
 
 from diffident import __version__
+from diffident.stored_types import STORED_TYPES, fields_of, tag_of
 
 FORMAT = 2
 KEY, TREE = "diffident", "tree"
 MAX_HEADER_BYTES = 50_000_000  # also of the tree
 MOST_DEFLATED_BYTES = 1_000_000  # a larger tree is stored as it is, so that a small file cannot swell
 
-# The only types that are ever built, by module, which is imported only for a file that needs it.
-# The names of these classes and of their fields are part of the file format; their modules are not.
-_ESTIMATORS = {
-    "confidence.module": "ConfidenceModule",
-    "differential.classifier": "DifferentialClassifier",
-    "differential.regressor": "NetRegressor",
-    "models.cascade": "Cascade",
-    "models.classifier": "ConfidentClassifier",
-    "models.regressor": "ConfidentRegressor",
-}
-_PARTS = {
-    "confidence.auto": "Auto",
-    "confidence.cases": "Answers",
-    "confidence.class_distance": "ClassDistance",
-    "confidence.crossfit": "Fitted",
-    "confidence.evidence": "AnswerRecord Blend ClassOpinion Distance ErrorPattern LabelOpinion ResidualForm "
-    "Residuals Rival",
-    "confidence.gate": "Gate",
-    "confidence.learners": "Counts Net",
-    "confidence.link": "Line",
-    "confidence.measures": "UnsavedFunction",
-    "confidence.memory_in_order": "Recollection",
-    "confidence.novelty": "Novelty",
-    "confidence.ranges": "Ranges",
-    "confidence.scores": "ScoreReader",
-    "confidence.stack": "Head Stack",
-    "confidence.support": "Support",
-    "confidence.trees": "Trees",
-    "differential.calibration": "Calibration",
-    "differential.forward": "Weights",
-    "differential.network": "Network",
-    "differential.polynomial": "Polynomial",
-    "guarantee.certificate": "Certificate",
-    "guarantee.intervals": "Conformal",
-    "guarantee.looks": "Looks",
-    "guarantee.sequence": "Plan",
-    "insight.baseline": "Baseline",
-    "insight.cells": "Cells",
-    "insight.choosing": "NoiseMap",
-    "models.fingerprint": "Fingerprint",
-    "models.stages": "Stage",
-    "table.encoder": "Encoder Layout",
-    "table.scaling": "Scaler",
-    "table.sketch": "RowSketch",
-    "table.text": "Terms TextEncoder",
-    "table.vocabulary": "Vocabulary",
-}
-ESTIMATORS = tuple(name for names in _ESTIMATORS.values() for name in names.split())
-_HOMES = {
-    name: f"diffident.{home}" for home, names in [*_ESTIMATORS.items(), *_PARTS.items()] for name in names.split()
-}
-
-_UNSAVED = {"assessment_"}  # it names classes that only a few rows had
 NUMBER_KINDS = "biuf"
 DTYPE = re.compile(r"[<>|]([biuf][1248]|O|[US]\d{1,8}|[Mm]8\[\w{1,2}\])")
-SHARED, MOST_SHARES = ("Encoder", "Layout"), 100  # an object of these types is stored once, however many parts use it
+SHARED, MOST_SHARES = ("Encoder", "Layout"), 100  # an object with such a tag is stored once, whatever uses it
 BETWEEN_TEXTS = b"\xff"  # never part of UTF-8
-
-
-def stored_name(value: Any) -> str | None:
-    """The name under which the type of `value` is stored, if it is one of ours."""
-    kind = type(value)
-    return kind.__name__ if _HOMES.get(kind.__name__) == kind.__module__ else None
-
-
-def stored_type(name: str) -> Any:
-    return getattr(importlib.import_module(_HOMES[name]), name)
 
 
 class Packer:
@@ -109,41 +46,59 @@ class Packer:
             value = value.item()
         if isinstance(value, float) and not math.isfinite(value):
             return {"type": "float", "value": repr(value)}
-        if value is None or isinstance(value, bool | int | float | str):
+        kind = type(value)
+        if value is None or kind in (bool, int, float, str):
             return value
-        if name := stored_name(value):
-            return self._pack_part(name, value)
+        if kind is list:
+            return [self.pack(item) for item in value]
+        if kind is np.ndarray:
+            return self._pack_array(value)
+        if kind is bytes:
+            return {"type": "bytes", "value": value.hex()}
+        if kind is tuple:
+            return {"type": "tuple", "value": self.pack(list(value))}
+        if kind in (dict, OrderedDict):
+            columns = self.pack([list(value), list(value.values())])
+            return {"type": "dict" if kind is dict else "ordered_dict", "value": columns}
+        if tag := tag_of(value):
+            return self._pack_part(value, tag)
+        return self._stand_in(value)
+
+    def _stand_in(self, value: Any) -> Any:
+        """The tree for a value of a type that the format lacks, where another does as well for predicting."""
+        if isinstance(value, int | float | str):
+            return value
         if isinstance(value, FrozenEstimator):
             return {"type": "frozen", "value": self.pack(value.estimator)}
-        if isinstance(value, list):
-            return [self.pack(item) for item in value]
-        if isinstance(value, tuple):
-            return {"type": "tuple", "value": self.pack(list(value))}
-        if isinstance(value, dict):
-            return {"type": "dict", "value": [self.pack(list(pair)) for pair in value.items()]}
+        for container in (list, tuple, dict):
+            if isinstance(value, container):
+                return self.pack(container(value))
         if isinstance(value, np.random.RandomState | np.random.Generator):
             return None  # it has no bearing on predictions
         if hasattr(value, "__array__"):
             return self._pack_array(np.asarray(value))
         if callable(value) and not hasattr(value, "fit"):
-            return self.pack(stored_type("UnsavedFunction")(getattr(value, "__name__", "f")))
+            return self.pack(STORED_TYPES["UnsavedFunction"].cls(getattr(value, "__name__", "f")))
         raise ValueError(
             f"This model holds a {type(value).__name__}, which cannot be saved without saving code. "
             'A module can be saved with learner="auto", "counts" or "net".'
         )
 
-    def _pack_part(self, name: str, part: Any) -> dict[str, Any]:
+    def _fields(self, part: Any, tag: str) -> dict[str, Any]:
+        return fields_of(part, tag)
+
+    def _pack_part(self, part: Any, tag: str) -> dict[str, Any]:
         for number, earlier in enumerate(self._shared if self._n_shares < MOST_SHARES else ()):
             if part is earlier:
                 self._n_shares += 1
                 return {"type": "same", "as": number}
         fields = {
-            field: self._pack_texts(item) if (name, field) == ("Vocabulary", "texts") and item else self.pack(item)
-            for field, item in _fields(part).items()
+            field: self._pack_texts(item) if (tag, field) == ("Vocabulary", "texts") and item else self.pack(item)
+            for field, item in self._fields(part, tag).items()
         }
-        if name in SHARED:
+        if tag in SHARED:
             self._shared.append(part)
-        return {"type": name, "fields": fields}
+        return {"type": tag, "fields": fields}
 
     def _pack_texts(self, texts: list[str]) -> dict[str, Any]:
         """Words from users' rows stay plain, so that a search of the file shows which ones it holds."""
@@ -171,14 +126,6 @@ class Packer:
             return described | {"items": self.pack(array.ravel().tolist())}
         narrow, exponent = narrowest(array.ravel())
         return described | {"tensor": self._add(narrow)} | ({"exponent": exponent} if exponent else {})
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    if stored_name(value) in ESTIMATORS:
-        fitted = {name: item for name, item in vars(value).items() if name.endswith("_") and name[0] != "_"}
-        return value.get_params(deep=False) | {name: item for name, item in fitted.items() if name not in _UNSAVED}
-    names = value._fields if isinstance(value, tuple) else [field.name for field in dataclasses.fields(value)]  # type: ignore[attr-defined]
-    return {name: getattr(value, name) for name in names}
 
 
 def narrowest(flat: np.ndarray) -> tuple[np.ndarray, int]:

@@ -9,7 +9,8 @@ import numpy as np
 from diffident.confidence.auto import Auto
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.sizing import TooSmallError
-from diffident.packing import stored_bytes, stored_name
+from diffident.packing import stored_bytes
+from diffident.stored_types import tag_of
 from diffident.table.cells import factorize_texts
 
 _MOST_ATTEMPTS = 8
@@ -32,7 +33,7 @@ class Sizes(NamedTuple):
     def of(cls, model: Any, predictor: Any, given: Any, reserve: int) -> Sizes:
         """Of a fitted wrapper. `given` is its estimator before fitting: the same object, if it is frozen."""
         is_ours, learner = isinstance(predictor, NetworkEstimator), model.module_.learner_
-        saved = model if stored_name(model) else model.module_  # of a log, the module alone
+        saved = model if tag_of(model) else model.module_  # of a log, the module alone
         total = stored_bytes(saved, [] if is_ours else [predictor, given]) + reserve
         evidence = stored_bytes(learner.evidence) - stored_bytes([]) if isinstance(learner, Auto) else 0
         if not is_ours or predictor is given:

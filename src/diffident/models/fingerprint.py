@@ -1,7 +1,8 @@
 """Telling whether an estimator is still the one that was certified.
 
 A hash of its pickle would not do: pickles of equal objects differ in padding and in which strings
-are shared. This walks the same state and hashes values alone.
+are shared. This walks the same state and hashes values alone. A digest is saved, so our own batch estimators and
+all stored parts enter it as the file format declares them.
 """
 
 import hashlib
@@ -14,12 +15,30 @@ from typing import Any
 
 import numpy as np
 
+from diffident.stored_types import ESTIMATORS, STORED_TYPES, tag_of
+
 _NOT_STATE = {"_sklearn_version", "_increments", "_route", "_seen_keys", "assessment_"}
 # While empty these do not count, so that a file of format 1 still takes an estimator with one of ours inside it.
-_ADDED_FIELDS = {"Encoder": ("zones", "widths", "tags"), "Terms": ("n_buckets",)}
+_ADDED_FIELDS = {"Encoder": ("zones", "widths", "tags"), "FeatureIndex": ("n_secret",), "Terms": ("n_buckets",)}
 _PLAIN = (str, bytes, int, float, complex, type(None), np.generic, np.dtype, range, slice)
 _CONTAINERS = (np.ndarray, list, tuple, set, frozenset, dict)
 _MOST_COPIED_BYTES = 20_000_000
+
+
+def _field_values(part: Any) -> list[Any]:
+    if (tag := tag_of(part)) is None:
+        return [getattr(part, name) for name in part.__dataclass_fields__]
+    fields = {name: getattr(part, attribute) for name, attribute in STORED_TYPES[tag].arguments.items()}
+    return [item for name, item in fields.items() if name not in _ADDED_FIELDS.get(tag, ()) or item]
+
+
+def _named_state(estimator: Any) -> tuple[str, dict[str, Any]]:
+    """The name of its type, and its attributes."""
+    state = {attribute: item for attribute, item in vars(estimator).items() if attribute not in _NOT_STATE}
+    if (tag := tag_of(estimator)) is None or tag not in ESTIMATORS:
+        return type(estimator).__name__, state
+    names = {attribute: name for name, attribute in (ESTIMATORS[tag].arguments | ESTIMATORS[tag].state).items()}
+    return tag, {names.get(attribute, attribute): item for attribute, item in state.items()}
 
 
 class _Walk:
@@ -62,9 +81,7 @@ class _Walk:
         if isinstance(value, types.FunctionType):
             return [value.__qualname__.encode()]
         if hasattr(value, "__dataclass_fields__"):  # without what its properties have cached
-            fields = ((name, getattr(value, name)) for name in value.__dataclass_fields__)
-            added = _ADDED_FIELDS.get(type(value).__name__, ())
-            return [self.digest(item, None) for name, item in fields if name not in added or item]
+            return [self.digest(item, None) for item in _field_values(value)]
         if hasattr(value, "model_to_string"):  # LightGBM's settings read differently after a pickle; its trees do not
             self.met = None
             return [value.model_to_string().partition("end of trees")[0].encode()]
@@ -80,10 +97,11 @@ class _Walk:
         return [self.digest(list(part) if at > 1 and part else part, None) for at, part in enumerate(reduced[1:5])]
 
     def _attributes(self, estimator: Any, path: str | None) -> list[bytes]:
-        parts = [type(estimator).__name__.encode()]
-        for name, item in sorted(vars(estimator).items()):
+        kind, state = _named_state(estimator)
+        parts = [kind.encode()]
+        for name, item in sorted(state.items()):
             inner = None if path is None else f"{path}.{name}"
-            if name not in _NOT_STATE and inner not in self.skipped:
+            if inner not in self.skipped:
                 parts.append(name.encode() + self.digest(item, inner))
                 if inner is not None:
                     self.by_path[inner] = parts[-1]

@@ -1,26 +1,151 @@
-"""Bringing the tree of an older file to the present format. A new field of a dataclass needs only a default."""
+"""Bringing the tree of an older file to the present format.
+
+Every name here is a name in files, and none is a name in the code: renaming a class or an attribute leaves this alone.
+"""
 
 from typing import Any
 
-_NO_LOOKS = {"type": "Looks", "fields": {}}
-_ONE_LOOK = {"type": "Looks", "fields": {"count": 1, "share": 0.8, "left": 0.2}}
+# Format 1 named a batch type after its class. Those that are not here kept their names, as did the other fields.
+_TAGS = {
+    "Answers": "OutputSchema",
+    "Auto": "StackedLearner",
+    "Baseline": "ReferenceProfile",
+    "Cells": "Bins",
+    "Counts": "CountLearner",
+    "Fitted": "FittedModel",
+    "Line": "GLM",
+    "Net": "NetLearner",
+    "Plan": "RiskCoverageCurve",
+    "Ranges": "IntervalModel",
+    "Recollection": "LagModel",
+}
+_FIELDS = {
+    "Bins": {"places": "positions"},
+    "Cascade": {"issued_": "certificate_"},
+    "ConfidenceModule": {
+        "plan_": "risk_coverage_",
+        "ranges_": "interval_model_",
+        "memory_": "lag_model_",
+        "baseline_": "reference_profile_",
+    },
+    "Conformal": {"reaches": "quantiles"},
+    "Head": {"line": "glm", "bend": "spline"},
+    "LagModel": {"answers": "output_schema", "error_unit": "error_scale", "residual_units": "residual_scales"},
+    "ReferenceProfile": {
+        "cells": "bins",
+        "answer_cells": "output_bins",
+        "answer_kind": "output_kind",
+        "worth": "effective_errors",
+        "unsureness": "uncertainty",
+        "unsureness_spread": "uncertainty_spread",
+        "unsureness_effects": "uncertainty_effects",
+        "miss": "bias",
+        "miss_effects": "bias_effects",
+    },
+    "StackedLearner": {"answers": "output_schema", "units": "scales"},
+    "StreamConfidenceModule": {
+        "_answers": "output_schema",
+        "_waiting": "pending",
+        "_learner": "learner_state",
+        "_is_bounded": "is_bounded",
+    },
+    "StreamDifferentialClassifier": {
+        "_course": "schedule",
+        "_seed": "drawn_seed",
+        "_classes": "classes",
+        "_features": "features",
+        "_state": "state",
+    },
+}
+# It stored a stream's parts by position. For each: the tag of format 2, then its names for those positions.
+_STREAM_PARTS = {
+    "AdaptiveThreshold": "AdaptiveThreshold max_error threshold n_labelled n_accepted n_errors debt limit n_pauses "
+    "pause_left tallies",
+    "Answers": "StreamOutputSchema has_classes is_keyed codes outputs are_probabilities",
+    "Asked": "PendingRow key prediction scores expected cache is_accepted n_labels",
+    "Counts": "StreamCountLearner is_probability decay max_inputs overall tallies",
+    "Course": "DriftSchedule age recent_error usual_error n_rows",
+    "Discriminants": "DiscriminantState statistics linear linear_squares net gaussians mix",
+    "Evidence": "EvidenceState statistics output_statistics present past memory weights error_tallies residual_tallies",
+    "Features": "FeatureIndex positions n_positions",
+    "Gaussians": "Gaussians centers forms tallies",
+    "Memory": "LagState inputs feedback codes times",
+    "Net": "StreamNet first squares head",
+    "Nets": "StreamNetLearner is_probability is_blind seed state features n_rows",
+    "Note": "FeatureCache numbers output time",
+    "Waiting": "PendingRows max_rows latest rows n_labels n_asked_since_label is_late is_behind",
+}
+_STREAM_VALUES = {"bytes": "bytes", "dict": "dict", "OrderedDict": "ordered_dict", "tuple": "tuple"}
+
+_EMPTY = {"type": "dict", "value": [[], []]}
+_NO_LOOKS = {"type": "Looks", "fields": {"count": 0, "share": 1.0, "left": 1.0, "checksum": -1}}
+_ONE_LOOK = {"type": "Looks", "fields": {"count": 1, "share": 0.8, "left": 0.2, "checksum": -1}}
+# The fields that format 1 lacked, with the values under which a model behaves as it did.
+_ADDED: dict[str, dict[str, Any]] = {
+    "Certificate": {"group_cap": None, "has_copies": False, "run_length": 1.0},
+    "ConfidenceModule": {"rows_are_new": False},
+    "CountLearner": {"zone": ""},
+    "Encoder": {"zones": [], "widths": [], "tags": []},
+    "FeatureIndex": {"n_secret": _EMPTY},
+    "IntervalModel": {"bounds": None},
+    "OutputSchema": {"score_names": [], "watches_order": False},
+    "ReferenceProfile": {"reliance": None},
+    "StreamCountLearner": {"secret_keys": _EMPTY},
+    "StreamOutputSchema": {"n_rows": _EMPTY, "n_unlike": -1},
+    "Terms": {"n_buckets": 0},
+}
 
 
-def _from_format_1(tree: Any) -> None:
-    """Modules gain no gate and no sketch, which only their training rows could give."""
-    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        _from_format_1(child)
-    if not isinstance(tree, dict) or not isinstance(fields := tree.get("fields"), dict):
-        return
-    if tree.get("type") == "ConfidenceModule" and "learner_" in fields:
-        looks = _NO_LOOKS if fields.get("certificate_") is None else _ONE_LOOK
-        fields |= {"gate_": None, "sketch_": None, "reference_": None, "related_": None}
-        fields |= {"inflation_": 1.0, "looks_": looks}
-    elif tree.get("type") == "Cascade" and "issued_" in fields:
-        fields["looks_"] = _ONE_LOOK
+def _added_state(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """For a fitted estimator. Modules gain no gate and no sketch, which only their training rows could give."""
+    added: dict[str, Any] = {"feature_names_in_": None}
+    if tag == "Cascade":
+        added["looks_"] = _ONE_LOOK
+    elif tag == "ConfidenceModule":
+        added |= dict.fromkeys(["gate_", "sketch_", "reference_quantiles_", "related_", "target_"])
+        added |= {"design_effect_": 1.0, "looks_": _NO_LOOKS if fields["certificate_"] is None else _ONE_LOOK}
+    return added
 
 
-def migrate(tree: Any, version: int) -> None:
-    """In place."""
+def _object(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields keep their order, which is that of their arrays in the tensors."""
+    fields = {_FIELDS.get(tag, {}).get(name, name): item for name, item in fields.items()}
+    added = _ADDED.get(tag, {}) | (_added_state(tag, fields) if "n_features_in_" in fields else {})
+    return {"type": tag, "fields": fields | {name: item for name, item in added.items() if name not in fields}}
+
+
+def _batch_from_format_1(tree: Any) -> Any:
+    if isinstance(tree, list):
+        return [_batch_from_format_1(item) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    if "fields" in tree:
+        fields = {name: _batch_from_format_1(item) for name, item in tree["fields"].items()}
+        return _object(_TAGS.get(tree["type"], tree["type"]), fields)
+    tree = {key: _batch_from_format_1(item) for key, item in tree.items()}
+    if tree["type"] == "dict":  # it was a list of pairs
+        tree["value"] = [[key for key, _ in tree["value"]], [item for _, item in tree["value"]]]
+    return tree
+
+
+def _stream_from_format_1(tree: Any) -> Any:
+    """All but lists, arrays and single values was a tuple of a name and its content."""
+    if isinstance(tree, list):
+        return [_stream_from_format_1(item) for item in tree]
+    if not isinstance(tree, dict) or tree["type"] != "tuple":
+        return tree
+    name, content = tree["value"]
+    if name == "outside":
+        return {"type": "outside"}
+    if name in _STREAM_VALUES:
+        return {"type": _STREAM_VALUES[name], "value": _stream_from_format_1(content)}
+    if name in _STREAM_PARTS:
+        tag, *names = _STREAM_PARTS[name].split()
+        return _object(tag, dict(zip(names, _stream_from_format_1(content), strict=True)))
+    return _object(f"Stream{name}", dict(_stream_from_format_1(content["value"])))
+
+
+def migrated(tree: Any, version: int) -> Any:
     if version < 2:
-        _from_format_1(tree)
+        tree = _stream_from_format_1(tree) if isinstance(tree, list) else _batch_from_format_1(tree)
+    return tree

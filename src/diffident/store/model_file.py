@@ -9,22 +9,13 @@ import numpy as np
 import safetensors
 from sklearn.utils.validation import check_is_fitted
 
-from diffident.packing import (
-    ESTIMATORS,
-    FORMAT,
-    KEY,
-    MAX_HEADER_BYTES,
-    MOST_DEFLATED_BYTES,
-    TREE,
-    Packer,
-    checksum,
-    stored_name,
-)
-from diffident.store.migrations import migrate
+from diffident.packing import FORMAT, KEY, MAX_HEADER_BYTES, MOST_DEFLATED_BYTES, TREE, Packer, checksum
+from diffident.store.migrations import migrated
 from diffident.store.outside import check_supplied, kept_outside, supplied, vouch_for
 from diffident.store.stream_file import is_stream, pack_stream, unpack_stream
 from diffident.store.unpacking import Unpacker
 from diffident.store.writing import PathLike, replacing
+from diffident.stored_types import ESTIMATORS, tag_of
 
 
 def to_bytes(model: Any, *, keep_rows: bool = False) -> bytes:
@@ -32,7 +23,7 @@ def to_bytes(model: Any, *, keep_rows: bool = False) -> bytes:
         return pack_stream(model, keep_rows)
     if keep_rows:
         raise ValueError("keep_rows is for stream estimators. No other model's file can hold rows: leave it out.")
-    if stored_name(model) not in ESTIMATORS:
+    if tag_of(model) not in ESTIMATORS:
         raise TypeError(f"save takes one of {', '.join(ESTIMATORS)}, not {type(model).__name__}.")
     check_is_fitted(model)
     needs, outside = kept_outside(model)
@@ -77,7 +68,7 @@ def unseal(path: Path) -> tuple[Any, Any, dict[str, np.ndarray]]:
         deflated = tensors.pop(TREE).tobytes()
         text = zlib.decompressobj().decompress(deflated, max(MOST_DEFLATED_BYTES, len(deflated)))
         tree = json.loads(text) if len(text) <= MAX_HEADER_BYTES else None
-        migrate(tree, header["format"])
+        tree = migrated(tree, header["format"])
     except NotImplementedError:
         raise ValueError(
             f"{path} comes from a newer version of diffident (file format {header['format']}; "

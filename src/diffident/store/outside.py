@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from diffident.packing import ESTIMATORS, stored_name
 from diffident.store.soundness import try_one_row
 from diffident.store.writing import PathLike
+from diffident.stored_types import ESTIMATORS, tag_of
 
 Outside = dict[str | None, Any]  # by the name of a cascade's stage; None for a wrapper alone
 
@@ -17,23 +17,23 @@ def _unwrapped(estimator: Any) -> Any:
 
 
 def _is_wrapper(model: Any) -> bool:
-    return stored_name(model) in ("ConfidentClassifier", "ConfidentRegressor")
+    return tag_of(model) in ("ConfidentClassifier", "ConfidentRegressor")
 
 
 def _is_own(estimator: Any) -> bool:
-    return stored_name(_unwrapped(estimator)) in ("DifferentialClassifier", "NetRegressor")
+    return tag_of(_unwrapped(estimator)) in ("DifferentialClassifier", "NetRegressor")
 
 
 def _predictors(model: Any) -> Outside:
     """The wrappers and functions in a model."""
-    if stored_name(model) == "Cascade":
+    if tag_of(model) == "Cascade":
         return {stage.name: stage.predictor for stage in model.stages_}
     return {None: model} if _is_wrapper(model) else {}
 
 
 def kept_outside(model: Any) -> tuple[Any, list[tuple[str | None, Any]]]:
     """The header's `needs`, and every object that `load` will replace by what it is given."""
-    is_cascade, needs, outside = stored_name(model) == "Cascade", {}, []
+    is_cascade, needs, outside = tag_of(model) == "Cascade", {}, []
     if is_cascade and model.certificate_ is None:
         raise ValueError("A stage has changed since the cascade was certified. Fit or certify again before saving.")
     for stage, predictor in _predictors(model).items():
@@ -78,7 +78,7 @@ def supplied(needs: Any, estimator: Any, path: PathLike) -> Outside:
 
 def vouch_for(model: Any, outside: Outside) -> None:
     """Try every part that came from the file. Nothing from outside it is called."""
-    if stored_name(model) not in ESTIMATORS:
+    if tag_of(model) not in ESTIMATORS:
         raise ValueError("it holds no estimator")
     if not (predictors := _predictors(model)):
         try_one_row(model, has_predictor=True)
@@ -86,7 +86,7 @@ def vouch_for(model: Any, outside: Outside) -> None:
         if any(predictor is each for each in outside.values()):
             continue
         is_outside = any(_unwrapped(predictor.estimator_) is each for each in outside.values())
-        parts = stored_name(predictor.module_), stored_name(predictor.fingerprint_)
+        parts = tag_of(predictor.module_), tag_of(predictor.fingerprint_)
         if parts != ("ConfidenceModule", "Fingerprint") or not (is_outside or _is_own(predictor.estimator_)):
             raise ValueError("a part of it is absent")
         try_one_row(predictor, has_predictor=not is_outside)

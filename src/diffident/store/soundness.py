@@ -1,17 +1,19 @@
 """Telling whether what a model file describes is a model. A checksum shows only that nobody changed it by accident.
 
-Three nets catch the rest: every field has its declared type; the rules below cover what kernels trust
-and what decides the size of an array; and the model has to answer one row.
+Three checks catch the rest: the fields are those declared, with their types; the rules below, by tag, cover what
+kernels trust and what decides the size of an array; and the model has to answer one row.
 """
 
 import functools
 import math
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 import numpy as np
+
+from diffident.stored_types import ESTIMATORS, STORED_TYPES, STREAM_ESTIMATORS, STREAM_PARTS, tag_of
 
 _MOST_OUTPUTS = 100_000
 
@@ -38,10 +40,31 @@ def _has_type(value: Any, due: Any) -> bool:
 _declared_types = functools.cache(typing.get_type_hints)
 
 
-def check_fields(kind: type, fields: dict[str, Any]) -> None:
-    for name, due in _declared_types(kind).items():
-        if name in fields and not _has_type(fields[name], due):
-            raise ValueError(f"{kind.__name__}.{name} has the wrong type")
+def check_names(tag: str, names: Set[str]) -> None:
+    """A batch estimator has all of its state, or none if it is unfitted. Nothing is left to a default."""
+    stored = STORED_TYPES[tag]
+    is_unfitted = tag in ESTIMATORS and names.isdisjoint(stored.state)
+    due = stored.arguments.keys() | (() if is_unfitted else stored.state)
+    if missing := due - names:
+        raise ValueError(f"a {tag} lacks {', '.join(sorted(missing))}")
+    if unknown := names - due:
+        raise ValueError(f"a {tag} has the unknown field {min(unknown)!r:.60}")
+
+
+def check_arguments(tag: str, arguments: dict[str, Any]) -> None:
+    if tag in ESTIMATORS or tag in STREAM_ESTIMATORS:  # they check their own parameters
+        return
+    for attribute, due in _declared_types(STORED_TYPES[tag].cls).items():
+        if not _has_type(value := arguments[attribute], due):
+            raise ValueError(f"{tag}.{attribute} has the wrong type")
+        if tag in STREAM_PARTS and isinstance(value, np.ndarray) and not np.isfinite(value).all():
+            raise ValueError(f"{tag}.{attribute} is not finite")
+
+
+def check_stream_state(fresh: object, state: dict[str, Any]) -> None:
+    """`fresh` has the same parameters and has learned nothing."""
+    if any(type(part) is not type(getattr(fresh, attribute)) for attribute, part in state.items()):
+        raise ValueError("its parts do not fit its parameters")
 
 
 def _is(array: Any, dtype: Any, *shape: int | None) -> bool:
@@ -157,7 +180,7 @@ def _class_distance(distance: Any) -> bool:
     return columns_fit and triangles_fit and len(distance.starts) > 0 and _are_positions(distance.columns, 1 << 31)
 
 
-def _answers(answers: Any) -> bool:
+def _output_schema(answers: Any) -> bool:
     sizes_fit = answers.n_outputs == len(answers.encoder.layout.kinds) and 0 <= answers.n_scores <= _MOST_OUTPUTS
     if answers.kind == "classes" and not 0 < len(answers.classes) >= answers.n_scores:
         return False
@@ -166,8 +189,8 @@ def _answers(answers: Any) -> bool:
     )
 
 
-def _auto(auto: Any) -> bool:
-    records = [each for each in auto.evidence if type(each).__name__ == "AnswerRecord"]
+def _stacked_learner(auto: Any) -> bool:
+    records = [each for each in auto.evidence if tag_of(each) == "AnswerRecord"]
     records_fit = all(_are_numbers(each.log_rates, len(auto.answers.classes) + 1) for each in records)
     return (
         records_fit and _are_distinct(np.array(auto.names, object)) and _are_numbers(auto.units, len(auto.stack.heads))
@@ -193,7 +216,6 @@ def _regressor(regressor: Any) -> bool:
 
 def _module(module: Any) -> bool:
     from diffident.confidence.measures import Measure
-    from diffident.guarantee.certificate import Certificate
 
     Measure(module.error, module.per_output, module.tolerance)
     log = module.log_columns_
@@ -203,8 +225,8 @@ def _module(module: Any) -> bool:
         and isinstance(log["score"], str | None)
     )
     layouts_agree = module.encoder_ is None or module.encoder_.layout == module.layout_
-    parts_fit = isinstance(module.certificate_, Certificate | None) and type(module.layout_).__name__ == "Layout"
-    parts_fit &= type(module.looks_).__name__ == "Looks" and module.inflation_ >= 1
+    parts_fit = module.certificate_ is None or tag_of(module.certificate_) == "Certificate"
+    parts_fit &= tag_of(module.layout_) == "Layout" and tag_of(module.looks_) == "Looks" and module.inflation_ >= 1
     parts_fit &= module.reference_ is None or _are_numbers(module.reference_, None, dtype=np.float32)
     if module.gate_ is not None:  # a kernel reads these columns
         scaler = module.encoder_.scaler
@@ -219,30 +241,37 @@ def _cascade(cascade: Any) -> bool:
     return len(names) > 0 and thresholds_fit and cascade.thresholds_.tolist() == list(thresholds.values())
 
 
-_RULES: dict[str, Callable[[Any], bool]] = {
-    "Answers": _answers,
-    "Auto": _auto,
-    "Baseline": lambda each: (
-        each.reliance is None or _are_numbers(each.reliance, len(each.cells.places), least=0, dtype=np.floating)
-    ),
+def _stream_estimator(estimator: Any) -> bool:
+    """Its `resume` has compared the arrays with those that its parameters lead to."""
+    return bool(0 <= estimator.n_rows < 1 << 62)
+
+
+RULES: dict[str, Callable[[Any], bool]] = {
     "Calibration": lambda each: each.scale > 0 and _are_numbers(each.slopes, None) and _are_numbers(each.offsets, None),
     "Cascade": _cascade,
     "Certificate": _certificate,
     "ClassDistance": _class_distance,
     "ConfidenceModule": _module,
-    "Counts": lambda each: _is(each.keys, np.uint64, None) and _are_numbers(each.means, len(each.keys) + 1, None),
+    "CountLearner": lambda each: _is(each.keys, np.uint64, None) and _are_numbers(each.means, len(each.keys) + 1, None),
     "DifferentialClassifier": _classifier,
     "Encoder": _encoder,
+    "GLM": lambda glm: _are_numbers(glm.slopes, None) and math.isfinite(glm.intercept),
     "Layout": _layout,
-    "Line": lambda line: _are_numbers(line.slopes, None) and math.isfinite(line.intercept),
     "Looks": lambda looks: looks.count >= 0 and 0 < looks.share <= 1 and 0 < looks.left <= 1,
     "NetRegressor": _regressor,
     "Network": _network,
     "Novelty": _novelty,
+    "OutputSchema": _output_schema,
     "Polynomial": _polynomial,
+    "ReferenceProfile": lambda each: (
+        each.reliance is None or _are_numbers(each.reliance, len(each.cells.places), least=0, dtype=np.floating)
+    ),
     "RowSketch": lambda sketch: _is(sketch.bits, np.uint8, None) and len(sketch.bits) > 0 and sketch.agreement > 0,
     "Scaler": _scaler,
     "ScoreReader": lambda reader: reader.floor > 0 and reader.scale > 0 and math.isfinite(reader.if_missing),
+    "StackedLearner": _stacked_learner,
+    "StreamConfidenceModule": _stream_estimator,
+    "StreamDifferentialClassifier": _stream_estimator,
     "Support": _support,
     "Terms": lambda terms: _are_numbers(terms.idf, len(terms.vocabulary), least=1, dtype=np.float32),
     "Trees": _trees,
@@ -250,10 +279,9 @@ _RULES: dict[str, Callable[[Any], bool]] = {
 }
 
 
-def check_part(part: Any) -> None:
-    name = type(part).__name__
-    if name in _RULES and not _RULES[name](part):
-        raise ValueError(f"the parts of a {name} do not fit each other")
+def check_part(tag: str, part: object) -> None:
+    if tag in RULES and not RULES[tag](part):
+        raise ValueError(f"the parts of a {tag} do not fit each other")
 
 
 def try_one_row(model: Any, *, has_predictor: bool) -> None:

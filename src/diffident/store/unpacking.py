@@ -2,17 +2,38 @@
 
 import math
 import operator
+from collections import OrderedDict
 from typing import Any
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from diffident.packing import BETWEEN_TEXTS, DTYPE, ESTIMATORS, MOST_SHARES, NUMBER_KINDS, SHARED, stored_type
-from diffident.store.soundness import check_fields, check_part
+from diffident.packing import BETWEEN_TEXTS, DTYPE, MOST_SHARES, NUMBER_KINDS, SHARED
+from diffident.store.soundness import check_arguments, check_names, check_part, check_stream_state
+from diffident.stored_types import ABSENT_IF_NULL, STORED_TYPES, STREAM_ESTIMATORS
 
 _MOST_ITEM_BYTES = 100_000_000  # of arrays that are written out in the tree, where text is padded to the longest
 _MOST_AXES = 4
 _MOST_EMPTY = 100_000  # an empty array costs the file nothing, yet its width may size others
+
+
+def _build(tag: str, fields: dict[str, Any]) -> Any:
+    stored = STORED_TYPES[tag]
+    arguments = {attribute: fields[name] for name, attribute in stored.arguments.items()}
+    check_arguments(tag, arguments)
+    built = stored.cls(**arguments)
+    if stored.state:
+        if len(fields) == len(arguments):  # it is unfitted: a parameter of another estimator
+            return built
+        absent = {name for name in ABSENT_IF_NULL if fields.get(name) is None}
+        state = {attribute: fields[name] for name, attribute in stored.state.items() if name not in absent}
+        if tag in STREAM_ESTIMATORS:
+            check_stream_state(built, state)
+            built.resume(state)
+        else:
+            vars(built).update(state)
+    check_part(tag, built)
+    return built
 
 
 class Unpacker:
@@ -43,19 +64,12 @@ class Unpacker:
             return [item.decode(errors="surrogatepass") for item in content.split(BETWEEN_TEXTS)]
         if kind == "frozen":
             return FrozenEstimator(self.unpack(tree["value"]))
-        if plain := {"float": float, "tuple": tuple, "dict": dict}.get(kind):
+        if mapping := {"dict": dict, "ordered_dict": OrderedDict}.get(kind):
+            return mapping(zip(*self.unpack(tree["value"]), strict=True))
+        if plain := {"float": float, "tuple": tuple, "bytes": bytes.fromhex}.get(kind):
             return plain(self.unpack(tree["value"]))
-        build, fields = stored_type(kind), {name: self.unpack(item) for name, item in tree["fields"].items()}
-        if kind in ESTIMATORS:
-            built = build(**{name: item for name, item in fields.items() if not name.endswith("_")})
-            fitted = {name: item for name, item in fields.items() if name.endswith("_") and name[0] != "_"}
-            if not fitted:  # a parameter of another estimator
-                return built
-            vars(built).update(fitted)
-        else:
-            check_fields(build, fields)
-            built = build(**fields)
-        check_part(built)
+        check_names(kind, tree["fields"].keys())
+        built = _build(kind, {name: self.unpack(item) for name, item in tree["fields"].items()})
         if kind in SHARED:
             self._shared.append(built)
         return built
