@@ -78,6 +78,15 @@ def test_a_file_with_any_field_missing_or_unknown_is_refused(original, tmp_path)
         node["fields"] = fields
 
 
+def test_rows_that_wait_name_their_fields_once(tmp_path):
+    module = stream.ConfidenceModule(memory=0)
+    for at in range(50):
+        module.predict_one({"a": float(at)}, True, row_id=("row", at))
+    save(module, path := tmp_path / "model.dfd", keep_rows=True)
+    assert json.dumps(unseal(path)[1]).count("is_accepted") == 2  # for the latest row, and for all the others
+    assert load(path).n_waiting == 50
+
+
 def test_a_stream_refuses_a_label_that_would_come_back_as_another(tmp_path):
     class Label(str):
         pass

@@ -17,7 +17,7 @@ import safetensors.numpy
 from sklearn.frozen import FrozenEstimator
 
 from diffident import __version__
-from diffident.stored_types import STORED_TYPES, fields_of, tag_of
+from diffident.stored_types import STORED_TYPES, STREAM_PARTS, fields_of, tag_of
 
 FORMAT = 2
 KEY, TREE = "diffident", "tree"
@@ -50,7 +50,7 @@ class Packer:
         if value is None or kind in (bool, int, float, str):
             return value
         if kind is list:
-            return [self.pack(item) for item in value]
+            return self._pack_list(value)
         if kind is np.ndarray:
             return self._pack_array(value)
         if kind is bytes:
@@ -63,6 +63,14 @@ class Packer:
         if tag := tag_of(value):
             return self._pack_part(value, tag)
         return self._stand_in(value)
+
+    def _pack_list(self, items: list[Any]) -> Any:
+        """Thousands of a stream's rows may wait for labels, so such a list names each field once."""
+        tag = tag_of(items[0]) if len(items) > 1 else None
+        if tag is None or tag not in STREAM_PARTS or len(set(map(type, items))) > 1:
+            return [self.pack(item) for item in items]
+        rows = [self._fields(item, tag) for item in items]
+        return {"type": tag, "columns": {name: self.pack([row[name] for row in rows]) for name in rows[0]}}
 
     def _stand_in(self, value: Any) -> Any:
         """The tree for a value of a type that the format lacks, where another does as well for predicting."""

@@ -120,8 +120,9 @@ def _batch_from_format_1(tree: Any) -> Any:
     if not isinstance(tree, dict):
         return tree
     if "fields" in tree:
+        kind: str = tree["type"]
         fields = {name: _batch_from_format_1(item) for name, item in tree["fields"].items()}
-        return _object(_TAGS.get(tree["type"], tree["type"]), fields)
+        return _object(_TAGS.get(kind, kind), fields)
     tree = {key: _batch_from_format_1(item) for key, item in tree.items()}
     if tree["type"] == "dict":  # it was a list of pairs
         tree["value"] = [[key for key, _ in tree["value"]], [item for _, item in tree["value"]]]

@@ -246,7 +246,17 @@ def _stream_estimator(estimator: Any) -> bool:
     return bool(0 <= estimator.n_rows < 1 << 62)
 
 
+def _stream_counts(counts: Any) -> bool:
+    return bool(counts.overall) and not any(len(tally) % 2 for tally in (counts.overall, *counts.tallies.values()))
+
+
+def _adaptive_threshold(threshold: Any) -> bool:
+    fresh = type(threshold)(threshold.max_error)
+    return _is(threshold.tallies, np.float64, *fresh.tallies.shape) and threshold.n_pauses in range(64)
+
+
 RULES: dict[str, Callable[[Any], bool]] = {
+    "AdaptiveThreshold": _adaptive_threshold,
     "Calibration": lambda each: each.scale > 0 and _are_numbers(each.slopes, None) and _are_numbers(each.offsets, None),
     "Cascade": _cascade,
     "Certificate": _certificate,
@@ -254,6 +264,7 @@ RULES: dict[str, Callable[[Any], bool]] = {
     "ConfidenceModule": _module,
     "CountLearner": lambda each: _is(each.keys, np.uint64, None) and _are_numbers(each.means, len(each.keys) + 1, None),
     "DifferentialClassifier": _classifier,
+    "DriftSchedule": lambda schedule: 0 <= schedule.usual_error <= 1 and schedule.age >= 0 and schedule.n_rows >= 0,
     "Encoder": _encoder,
     "GLM": lambda glm: _are_numbers(glm.slopes, None) and math.isfinite(glm.intercept),
     "Layout": _layout,
@@ -271,6 +282,7 @@ RULES: dict[str, Callable[[Any], bool]] = {
     "ScoreReader": lambda reader: reader.floor > 0 and reader.scale > 0 and math.isfinite(reader.if_missing),
     "StackedLearner": _stacked_learner,
     "StreamConfidenceModule": _stream_estimator,
+    "StreamCountLearner": _stream_counts,
     "StreamDifferentialClassifier": _stream_estimator,
     "Support": _support,
     "Terms": lambda terms: _are_numbers(terms.idf, len(terms.vocabulary), least=1, dtype=np.float32),

@@ -10,7 +10,7 @@ from sklearn.frozen import FrozenEstimator
 
 from diffident.packing import BETWEEN_TEXTS, DTYPE, MOST_SHARES, NUMBER_KINDS, SHARED
 from diffident.store.soundness import check_arguments, check_names, check_part, check_stream_state
-from diffident.stored_types import ABSENT_IF_NULL, STORED_TYPES, STREAM_ESTIMATORS
+from diffident.stored_types import ABSENT_IF_NULL, STORED_TYPES, STREAM_ESTIMATORS, STREAM_PARTS
 
 _MOST_ITEM_BYTES = 100_000_000  # of arrays that are written out in the tree, where text is padded to the longest
 _MOST_AXES = 4
@@ -66,8 +66,14 @@ class Unpacker:
             return FrozenEstimator(self.unpack(tree["value"]))
         if mapping := {"dict": dict, "ordered_dict": OrderedDict}.get(kind):
             return mapping(zip(*self.unpack(tree["value"]), strict=True))
-        if plain := {"float": float, "tuple": tuple, "bytes": bytes.fromhex}.get(kind):
+        if kind == "bytes":
+            return bytes.fromhex(tree["value"])
+        if plain := {"float": float, "tuple": tuple}.get(kind):
             return plain(self.unpack(tree["value"]))
+        if kind in STREAM_PARTS and "columns" in tree:
+            check_names(kind, names := tree["columns"].keys())
+            rows = zip(*map(self.unpack, tree["columns"].values()), strict=True)
+            return [_build(kind, dict(zip(names, row, strict=True))) for row in rows]
         check_names(kind, tree["fields"].keys())
         built = _build(kind, {name: self.unpack(item) for name, item in tree["fields"].items()})
         if kind in SHARED:

@@ -19,10 +19,6 @@ class Course:
     usual_error: float = 1.0
     n_rows: int = 0
 
-    def __post_init__(self) -> None:
-        if not (0 <= self.usual_error <= 1 and self.age >= 0 and self.n_rows >= 0):
-            raise ValueError("its course of learning is impossible")
-
     def advance(self, is_wrong: bool) -> bool:
         """Count a row. Return whether errors are clearly above their usual rate."""
         self.n_rows += 1

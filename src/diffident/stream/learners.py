@@ -200,10 +200,6 @@ class Counts:
     tallies: OrderedDict[bytes, list[float]] = field(default_factory=OrderedDict)  # least recently learned first
     secret_keys: dict[bytes, None] = field(default_factory=dict)  # of the inputs that have a secret in them
 
-    def __post_init__(self) -> None:
-        if not self.overall or any(len(tally) % 2 for tally in (self.overall, *self.tallies.values())):
-            raise ValueError("its counts do not come in pairs")
-
     def without_rows(self, rare_codes: list[int]) -> Counts:
         """Only the inputs that were seen often, since a key confirms a guess at its input."""
         too_few = sum(self.kept**visit for visit in range(MIN_ROWS_AS_TEXT - 1)) + 1e-12

@@ -89,8 +89,6 @@ class AdaptiveThreshold:
 
     def __post_init__(self) -> None:
         self.max_error = check_max_error(self.max_error)
-        if (self.tallies.shape, self.tallies.dtype) != ((2, 2, _N_BINS), np.float64) or self.n_pauses not in range(64):
-            raise ValueError("The threshold's tallies or pauses are impossible: the model is damaged.")
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields, tallies=owned(fields["tallies"]))
