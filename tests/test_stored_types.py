@@ -10,6 +10,7 @@ import pytest
 import saved_streams
 
 from diffident import load, save, stream
+from diffident.models.fingerprint import Fingerprint
 from diffident.packing import FORMAT, seal
 from diffident.store.model_file import unseal
 from diffident.store.soundness import RULES
@@ -95,6 +96,11 @@ def test_a_stream_refuses_a_label_that_would_come_back_as_another(tmp_path):
     model.learn_one({"a": 1.0}, Label("yes"))
     with pytest.raises(ValueError, match=r"holds a Label.*Use pickle"):
         save(model, tmp_path / "model.dfd")
+
+
+def test_our_estimators_inside_another_keep_the_digest_that_format_1_gave_them():
+    inside = [load(golden.FOLDER / "1" / f"{name}.dfd").estimator_ for name in ("certified", "regressor")]
+    assert Fingerprint.of(inside, []).digest == "b49d10a4cff25217006ef3c4f4ddc20c"
 
 
 RENAMED = r"""
