@@ -255,6 +255,14 @@ def test_a_few_words_among_numbers_show_their_encoding(encoding, words, separato
     assert joined(list(DataFile(name).batches()))["name"].to_list() == rows.name.tolist()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp932"])
+@pytest.mark.parametrize("heading", ["n", "no"])
+def test_a_long_file_shows_its_encoding_wherever_a_sample_ends(encoding, heading):
+    memo = "東京の天気は晴れですが、明日は雨が降るでしょう"
+    name = save("rows.csv", (f"{heading},memo\n" + f"1,{memo}\n" * 10_000).encode(encoding))
+    assert joined(list(DataFile(name).batches())).rows() == [("1", memo)] * 10_000
+
+
 def test_a_late_accent_in_utf_8_needs_no_guess():
     file = DataFile(save("rows.csv", "x,name\n" + "1,plain\n" * 200_000 + "2,Größe\n"))
     assert joined(list(file.batches()))["name"][-1] == "Größe"

@@ -38,12 +38,13 @@ def _tidied(lines: str) -> str:
 
 
 def _detect_encoding(source: Source) -> str:
-    """The file may not fit in memory, so chardet gets its first block that is more than plain ASCII text."""
+    """The file may not fit in memory, so chardet gets it from its first block that is more than plain ASCII text."""
     import chardet
 
     with source.open() as file:
-        blocks = iter(lambda: file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES), b"")
+        blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
+        sample += file.read(_SAMPLE_BYTES + 1)  # past `max_bytes`, so that chardet knows its last letter may be cut
     era = chardet.EncodingEra.MODERN_WEB
     encoding = chardet.detect(sample, encoding_era=era, prefer_superset=True, max_bytes=2 * _SAMPLE_BYTES)["encoding"]
     if encoding is None:
