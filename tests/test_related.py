@@ -61,6 +61,11 @@ def test_near_copies_stay_together_and_count_once(rng, change):
     assert not model.certificate_.n_accepted
 
 
+def test_sets_of_hundreds_of_near_copies_are_found(rng):
+    X, y, _ = repeated(60, 150)
+    assert summarize(memoriser().fit(COPIES["jittered"](X, rng), y))["related"]["n_near_copies"] >= 8940
+
+
 def test_copies_that_differ_in_a_load_date_are_named(rng):
     X, y, _ = repeated()
     X = X.assign(loaded=pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(900, size=len(X)), "D"))
@@ -94,7 +99,15 @@ def test_a_cascade_and_a_log_count_near_copies_once(rng):
     assert 0 < certificate.n_independent <= 300
 
 
-@pytest.mark.parametrize(("name", "spell"), [("customer", "C{}".format), ("ref", "x-{}".format), ("k", int)])
+@pytest.mark.parametrize(
+    ("name", "spell"),
+    [
+        ("customer", "C{}".format),
+        ("ref", "x-{}".format),
+        ("k", int),
+        ("who", lambda row: f"Ann {chr(65 + row % 26)}{chr(97 + row // 26)}son"),
+    ],
+)
 def test_a_column_that_names_people_makes_groups(rng, name, spell):
     X, y, rows = repeated()
     X = noisy(len(X), 3)[0].assign(**{name: [spell(row) for row in rng.permutation(300)[rows]]})
@@ -156,8 +169,9 @@ def test_a_file_that_is_merely_sorted_loses_nothing(key):
 
 
 def test_nothing_is_found_among_independent_rows(rng, digits, customers):
-    line = rng.normal(size=(2000, 1))
-    for X, y in [digits, customers(2000), make_tickets(1000), (line, line[:, 0] > 0)]:
+    line, grid = rng.normal(size=(2000, 1)), rng.integers(8, size=(3000, 3))
+    tables = [(line, line[:, 0] > 0), (grid, grid.sum(axis=1) % 2)]
+    for X, y in [digits, customers(2000), make_tickets(1000), *tables]:
         summary = summarize(
             ConfidenceModule(learner="counts").fit(X, y, prediction=np.where(rng.random(len(y)) < 0.1, y[0], y))
         )

@@ -74,6 +74,8 @@ def run(
     if summary["unfamiliar"]:
         counts = "; ".join(f"{cause}: {count:,}" for cause, count in summary["unfamiliar"].items())
         lines.append(f"{'Handed off as unfamiliar' if certificate else 'Unfamiliar rows'} ({counts}).")
+    if n_accepted and totals.unfamiliar.total() > n_rows / 2:
+        lines.append("Most rows are unfamiliar, so the rest may be changed too. Run diffident audit before using them.")
     summary["notes"] = answered.file.notes
     for line in [*lines, *summary["notes"]]:
         messages(quiet).print(plain(line), soft_wrap=True)

@@ -40,7 +40,7 @@ def go_together(sureness: np.ndarray, support: np.ndarray) -> bool:
 def check_errors(n_errors: float, n_by_scores: float, n_of_opinions: float, source: Source) -> None:
     """Second opinions see only the inputs. A predictor that may know more must also contradict its own scores."""
     is_suspect = are_too_few(n_errors, min(n_by_scores, n_of_opinions))
-    if is_suspect or (source is Source.FROZEN and are_too_few(n_errors, n_of_opinions, 0.1)):
+    if is_suspect or (source is Source.FROZEN and are_too_few(n_errors, n_of_opinions, 0.15)):
         own = f", and its own scores expect {n_by_scores:,.0f}" * is_suspect
         raise refusal(
             f"it makes {n_errors:,.0f} errors where models that did not see them make {n_of_opinions:,.0f} or more{own}"

@@ -26,6 +26,7 @@ CAUSES = (
 BLANK, MISSING, OUT_OF_RANGE, NEW_CATEGORY, NO_CONTENT, UNLIKE_ALL, FAR_FROM_CLASS, NO_ANSWER = range(len(CAUSES))
 LEAST_IMPORTANCE = 0.01  # summed over the columns in which a row departs
 FEWEST_NUMBERS_FOR_BLANK = 3
+_LEVERAGE = 5
 _SAMPLED_ROWS, _N_TREES = 2000, 8
 _HAS_CONTENT = re.compile(r"[^\W_]")
 
@@ -56,7 +57,7 @@ class Support:
     """Importance is the share of the variation in answers and expected errors that a column accounts for."""
 
     columns: np.ndarray  # of the encoder's numbers, those with any importance
-    limits: np.ndarray  # for each: lowest, highest, its importance, and the same or 0 where gaps are usual
+    limits: np.ndarray  # for each: lowest, highest, and its importance if outside them and if missing
     categories: np.ndarray  # the importance of each; 0 where new values are usual
     texts: np.ndarray  # 1 for each that is read and seldom without content
     blank: float  # 1 if rows with only zeros and gaps were rare
@@ -82,7 +83,10 @@ class Support:
                 for at, each in zip(columns, values.T, strict=True)
             ]
             has_few_gaps = _is_rare(np.sum(~np.isfinite(values), axis=0), n_rows)
-            limits = np.column_stack([ranges, importance[matters], importance[matters] * has_few_gaps])
+            # A gap is read as a usual value. One out of range is extreme, so a minor column can decide the answer.
+            shares = importance[matters]
+            if_outside = np.maximum(shares, np.minimum(_LEVERAGE * shares, LEAST_IMPORTANCE))
+            limits = np.column_stack([ranges, if_outside, shares * has_few_gaps])
 
         categories, first = np.ones(len(encoder.categories)), scaler.width if scaler else 0
         for at, known in enumerate(encoder.categories):
@@ -124,10 +128,10 @@ def _lacks_content(table: Table, column: int) -> np.ndarray:
 
 
 def _range(values: np.ndarray) -> tuple[float, float]:
-    """A tenth wider than the values, in round numbers that are no row's. It never nears zero by more than half."""
+    """A tenth wider than all but the most extreme values, in round numbers. It never nears zero by more than half."""
     finite = np.clip(values[np.isfinite(values)].astype(np.float64), -1e300, 1e300)
-    lowest, low, high, highest = np.quantile(finite, [0, 0.01, 0.99, 1]).tolist()
-    margin = ((high - low) or (highest - lowest) or abs(highest) or 1.0) / 10
+    lowest, low, high, highest = np.quantile(finite, [0.001, 0.01, 0.99, 0.999]).tolist()
+    margin = ((high - low) or np.ptp(finite) or abs(highest) or 1.0) / 10
 
     def below(end: float) -> float:
         reach = min(margin, end / 2) if end >= 0 else margin
@@ -155,7 +159,14 @@ def _importance(
         outcomes = [np.nan_to_num(answers[:, :4].astype(float))] if answers.dtype.kind in "biuf" else []
     else:
         codes, names = factorize_texts(answers[:, 0])
-        outcomes = [rng.standard_normal((len(names), min(len(names), 4)))[codes]]
+        # With its sureness, an answer shows the columns that move it without often changing it.
+        sureness = (
+            1.0
+            if expected is None
+            else np.log1p(expected.mean() / (expected[rows, :1] + 1e-3 * expected.mean() + 1e-300))
+        )
+        directions = rng.standard_normal((len(names), min(len(names), 4)))
+        outcomes = [(directions - directions.mean(axis=0))[codes] * (1 + sureness)]
     outcomes += [] if expected is None else [expected[rows, :4]]
     centred = [each - each.mean(axis=0) for each in outcomes]
     targets = np.hstack(

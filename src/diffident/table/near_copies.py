@@ -18,6 +18,7 @@ _LEAF_ROWS = 400
 _N_DIMENSIONS = 32
 _SAMPLED_DEPTH = 3  # a first look takes one leaf below each node of this depth
 _N_TREES = 3
+_GAP_OF_LARGE_SETS = 6.0
 _N_HASHES, _HASHES_PER_BAND = 48, 3
 
 
@@ -73,7 +74,7 @@ def _leaves(points: np.ndarray, rows: np.ndarray, depth: float, rng: np.random.G
         yield from _leaves(points, np.sort(side), depth - 1, rng)
 
 
-def _close_links(points: np.ndarray, rows: np.ndarray) -> Links:
+def _close_links(points: np.ndarray, rows: np.ndarray, least_gap: float = 1.8) -> Links:
     """Link each row to its k nearest if the next one is so much further that chance would seldom do it.
 
     Among rows spread over d dimensions, the ratio of those two distances exceeds g with probability g ** -(k d).
@@ -85,7 +86,7 @@ def _close_links(points: np.ndarray, rows: np.ndarray) -> Links:
     distances = np.sqrt(np.sort(squares, axis=1)[:, :n_nearest])
     usual = float(np.median(distances[:, -1]))
     distances = np.maximum(distances, usual / 1000 + 1e-30)
-    least_gaps = np.maximum(300 ** (1 / (np.arange(1, n_nearest) * min(points.shape[1], 4))), 1.8)
+    least_gaps = np.maximum(300 ** (1 / (np.arange(1, n_nearest) * min(points.shape[1], 4))), least_gap)
     gaps = np.where(distances[:, :-1] < usual / 3, distances[:, 1:] / distances[:, :-1] / least_gaps, 0)
     linked = np.flatnonzero(gaps.max(axis=1, initial=0) > 1)
     nearest, last = np.argsort(squares[linked], axis=1), n_nearest - 2 - (gaps[linked, ::-1] > 1).argmax(axis=1)
@@ -104,6 +105,22 @@ def close_rows(points: np.ndarray, rows: np.ndarray, least_share: float, rng: np
         return None
     trees = range(_N_TREES if len(rows) > _LEAF_ROWS else 1)
     return Links.join([_close_links(points, leaf) for _ in trees for leaf in _leaves(points, rows, np.inf, rng)])
+
+
+def large_sets(points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> tuple[Links, np.ndarray] | None:
+    """Sets of over `MOST_COPIES` rows, which show as small ones in a sample; with a code per row.
+
+    A source may have clusters of its own that large, so these must be far tighter.
+    """
+    if not points.shape[1] or len(rows) < 4 * _LEAF_ROWS:
+        return None
+    sample = np.sort(rng.choice(rows, min(len(rows) // 4, 3 * _LEAF_ROWS), replace=False))
+    links = _close_links(points, sample, _GAP_OF_LARGE_SETS)
+    if len(links.rows) < len(sample):  # each linked row has two links
+        return None
+    chunks = np.array_split(points, len(points) // 5000 + 1)
+    nearest = np.concatenate([squared_distances(chunk, points[sample]).argmin(axis=1) for chunk in chunks])
+    return links, linked_sets(links, len(points))[sample[nearest]]
 
 
 @kernel

@@ -15,7 +15,7 @@ from diffident.table.copies import find_copies, row_keys
 from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY, DATE, IDENTIFIER, IGNORE, INPUT_KINDS, NUMBER, TEXT, ColumnKinds
 from diffident.table.labelled import Labelled
-from diffident.table.near_copies import Links, close_rows, linked_sets, points_of, similar_texts
+from diffident.table.near_copies import Links, close_rows, large_sets, linked_sets, points_of, similar_texts
 from diffident.table.source import Table
 from diffident.table.splits import join_units, one_each
 
@@ -39,8 +39,7 @@ def find_related(rows: Labelled, has_classes: bool, declared: ColumnKinds = None
         return rows
     rng, labels = np.random.default_rng(0), _Labels.of(rows, has_classes)
     rows = _with_groups(_with_stamped_copies(rows, labels, rng), labels.differ, declared)
-    for links, least_share in _near_links(rows, rng):
-        sets = linked_sets(links, rows.n_rows)
+    for links, sets, least_share in _near_sets(rows, rng):
         if labels.are_shared(links, 0.25) and _are_many(rows, sets, labels.n_classes, least_share):
             rows = _with_copies(rows, sets)
     return rows
@@ -114,15 +113,20 @@ def _are_many(rows: Labelled, sets: np.ndarray, n_classes: int, least_share: flo
     return 2.5 * n_classes <= n_sets <= (1 - least_share) * n_before
 
 
-def _near_links(rows: Labelled, rng: np.random.Generator) -> Iterator[tuple[Links, float]]:
-    """Each with the share of rows that it must join. A quarter of independent short requests loosely match another."""
+def _near_sets(rows: Labelled, rng: np.random.Generator) -> Iterator[tuple[Links, np.ndarray, float]]:
+    """With their links, and the share of rows that they must join: many independent short texts loosely match."""
     for column in rows.layout.located(rows.table)[TEXT].tolist():
         links, likeness = similar_texts(rows.table, column, rng)
-        yield links.take(likeness >= 0.8), _LEAST_SHARE
-        yield links.take(likeness >= 0.6), 1 / 3
-    distinct = one_each(rows.copies, rows.n_rows)
-    if close := close_rows(points_of(rows.table, rows.layout, rng), distinct, _LEAST_SHARE, rng):
-        yield close, _LEAST_SHARE
+        for least_likeness, least_share in ((0.8, _LEAST_SHARE), (0.6, 1 / 3)):
+            alike = links.take(likeness >= least_likeness)
+            yield alike, linked_sets(alike, rows.n_rows), least_share
+    # Exact repeats that were not taken for copies are to be expected, and so are no sign of near ones.
+    distinct = one_each(join_units(rows.near_copies, np.unique(rows.keys, return_inverse=True)[1]), rows.n_rows)
+    points = points_of(rows.table, rows.layout, rng)
+    if close := close_rows(points, distinct, _LEAST_SHARE, rng):
+        yield close, linked_sets(close, rows.n_rows), _LEAST_SHARE
+    elif large := large_sets(points, distinct, rng):
+        yield *large, _LEAST_SHARE
 
 
 def without(layout: Layout, columns: tuple[int, ...]) -> Layout:
@@ -182,17 +186,15 @@ def _with_groups(rows: Labelled, differ: Difference, declared: ColumnKinds) -> L
     unnamed = [at for at in columns if at not in named and layout.kinds[at] != IGNORE]
     for column in [*sorted(named), *sorted(unnamed, key=lambda at: layout.kinds[at] == NUMBER)[:_SAMPLED_COLUMNS]]:
         position, is_named = int(positions[column]), column in named
-        if inputs & {column, loosely(table.name(position))} or not _could_name_groups(
-            codes := _codes(table, position), is_named, 0
-        ):
+        if inputs & {column, loosely(table.name(position))}:
             continue
-        is_measured = layout.kinds[column] == NUMBER and not is_named
-        if not is_named and layout.kinds[column] == CATEGORY and not _are_codes(table.texts(position)[1]):
+        is_measured, codes = layout.kinds[column] == NUMBER and not is_named, _codes(table, position)
+        if not _could_name_groups(codes, is_named, is_measured, 0):
             continue
         effect, is_sure = _group_effect(codes, is_measured, lambda a, b: differ(sample[a], sample[b]), rng)
         if not is_sure or effect < (0.03 if is_named else 0.2):
             continue
-        if _could_name_groups(codes := _codes(rows.table, position), is_named, _LEAST_SHARE):
+        if _could_name_groups(_codes(rows.table, position), is_named, is_measured, _LEAST_SHARE):
             grouped = with_group_column(rows, column)
             if grouped.possible_groups is not None and is_measured and np.nanmax(table.numbers(position) % 1) > 0:
                 return _with_copies(rows, grouped.possible_groups)  # only copies share a measurement exactly
@@ -200,17 +202,17 @@ def _with_groups(rows: Labelled, differ: Difference, declared: ColumnKinds) -> L
     return rows
 
 
-def _are_codes(texts: list[str]) -> bool:
-    return bool(np.mean([any(map(str.isdigit, text)) or "@" in text for text in texts[:200]]) > 0.5)
+def _could_name_groups(codes: np.ndarray, is_named: bool, is_number: bool, least_share: float) -> bool:
+    """Values that recur, and are many.
 
-
-def _could_name_groups(codes: np.ndarray, is_named: bool, least_share: float) -> bool:
-    """Values that recur, and are many. Unless a name says otherwise, one that recurs often will do so in new rows."""
+    Unless a name says otherwise, a category that recurs often will do so in new rows, or else the gate hands them off.
+    """
     sizes = np.bincount(codes[codes >= 0])
     sizes = sizes[sizes > 0]
     if np.sum(sizes - 1) < max(least_share * len(codes), 20):
         return False
-    return len(sizes) >= 10 if is_named else bool(len(sizes) >= 50 and sizes @ sizes <= 30 * sizes.sum())
+    most = max(30, len(codes) / 100 if is_number else 0)
+    return len(sizes) >= 10 if is_named else bool(len(sizes) >= 50 and sizes @ sizes <= most * sizes.sum())
 
 
 def _group_effect(
