@@ -139,6 +139,9 @@ def test_documents_whose_answers_are_wrong_together_make_groups(rng):
     assert certificate.group_cap == 10
     assert 0 < certificate.n_independent <= 200
     assert "a group counts for at most 10 rows" in summarize(module)["promise"]
+    unnamed = log(2000)
+    with pytest.raises(ValueError, match="Give that column, or groups="):
+        module.certify(**unnamed | {"X": unnamed["X"][["length"]]})
 
 
 def walk(n_rows, rng):

@@ -25,7 +25,7 @@ def _squared_distance(x: np.ndarray, mean: np.ndarray, whitening: np.ndarray, ga
         gaps[j] = x[j] - mean[j]
     total = 0.0
     for k in range(len(x)):
-        white = 0.0
+        white = np.float32(0)
         for j in range(len(x)):
             white += whitening[k, j] * gaps[j]
         total += white * white
@@ -34,20 +34,28 @@ def _squared_distance(x: np.ndarray, mean: np.ndarray, whitening: np.ndarray, ga
 
 @kernel
 def _remoteness(
-    points: np.ndarray,
+    dense: np.ndarray,
+    columns: np.ndarray,
+    projection: np.ndarray,
     codes: np.ndarray,
     starts: np.ndarray,
     means: np.ndarray,
     whitenings: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    gaps = np.empty(points.shape[1])
-    for i in range(len(points)):
+    point, gaps = np.empty(means.shape[1], np.float32), np.empty(means.shape[1], np.float32)
+    for i in range(len(dense)):
         scores[i], nearest = -np.inf, np.inf
         if 0 <= codes[i] < len(starts) - 1 and starts[codes[i]] < starts[codes[i] + 1]:
+            point[:] = 0
+            for j in range(len(columns)):
+                value = dense[i, columns[j]]
+                if value != 0:  # most indicators of categories are 0
+                    for k in range(len(point)):
+                        point[k] += value * projection[j, k]
             for at in range(starts[codes[i]], starts[codes[i] + 1]):
-                nearest = min(nearest, _squared_distance(points[i], means[at], whitenings[at], gaps))
-            overall = _squared_distance(points[i], means[-1], whitenings[-1], gaps)
+                nearest = min(nearest, _squared_distance(point, means[at], whitenings[at], gaps))
+            overall = _squared_distance(point, means[-1], whitenings[-1], gaps)
             scores[i] = np.log(nearest + 1) - BACKGROUND_WEIGHT * np.log(overall + 1)
 
 
@@ -108,15 +116,23 @@ class ClassDistance:
     @cached_property
     def whitenings(self) -> np.ndarray:
         width = self.means.shape[1]
-        whitenings = np.zeros((len(self.means), width, width))
+        whitenings = np.zeros((len(self.means), width, width), np.float32)
         whitenings[:, *np.tril_indices(width)] = self.triangles
         return whitenings
 
+    @cached_property
+    def _projection(self) -> tuple[np.ndarray, int]:
+        """As the kernel takes it, and how many dense columns there must be."""
+        projection = np.eye(len(self.columns)) if self.projection is None else self.projection
+        return np.ascontiguousarray(projection, np.float32), int(self.columns.max(initial=-1)) + 1
+
     def scores(self, dense: np.ndarray, answers: np.ndarray) -> np.ndarray:
         """-inf for an answer whose class had too few rows to be described."""
-        points, scores = dense.take(self.columns, axis=1).astype(np.float64), np.empty(len(dense))
-        points = points if self.projection is None else points @ self.projection
-        _remoteness(points, answers.astype(np.int64), self.starts, self.means, self.whitenings, scores)
+        projection, n_columns_read = self._projection
+        if dense.shape[1] < n_columns_read:
+            raise ValueError("The distances to the classes do not fit the inputs: the model is damaged.")
+        codes, scores = answers.astype(np.int64), np.empty(len(dense))
+        _remoteness(dense, self.columns, projection, codes, self.starts, self.means, self.whitenings, scores)
         return scores
 
 

@@ -36,7 +36,7 @@ from diffident.table.estimator import TableEstimator, check_choice
 from diffident.table.kinds import ColumnKinds
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_column, as_values, is_present
-from diffident.table.related import find_error_groups, find_related, without_named_groups
+from diffident.table.related import find_error_groups, find_related, with_group_column, without_named_groups
 from diffident.table.row_order import in_stretches, is_trajectory
 from diffident.table.sketch import MOST_BYTES, RowSketch, rounded_keys
 from diffident.table.source import Table
@@ -164,6 +164,11 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
     def fresh_sample(self, rows: Labelled) -> Labelled:
         """Rows given after fitting, with their relations; unless they are training rows."""
         check_unseen(rows, self.seen_keys, self.sketches)
+        if rows.groups is None and (column := (self.related_ or {}).get("group_column")) is not None:
+            try:
+                rows = with_group_column(rows, rows.table.position(column))
+            except ValueError:
+                raise ValueError(f"Rows with the same {column!r} are related. Give that column, or groups=.") from None
         return self.with_related(rows)
 
     def fit_rows(

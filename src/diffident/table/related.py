@@ -50,9 +50,8 @@ def find_error_groups(rows: Labelled, errors: np.ndarray, declared: ColumnKinds 
     return rows if rows.n_rows < _FEWEST_ROWS else _with_groups(rows, _size_difference(errors), declared)
 
 
-def with_group_column(rows: Labelled, column: int) -> Labelled:
+def with_group_column(rows: Labelled, position: int) -> Labelled:
     """Unless its name says that it holds people or documents, the column may be a category that new rows share too."""
-    position = int(rows.layout.locate(rows.table)[column])
     codes, name = _codes(rows.table, position), rows.table.name(position)
     groups = np.where(codes < 0, rows.n_rows + np.arange(rows.n_rows), codes)
     found = replace(rows.related, group_column=name, n_groups=len(np.unique(groups)))
@@ -179,6 +178,9 @@ def _with_groups(rows: Labelled, differ: Difference, declared: ColumnKinds) -> L
         return rows
     sample, positions = _sample(rows, rng), layout.locate(rows.table)
     table = rows.table.take(sample)
+    if layout.names and table.names:  # also those that no model reads
+        present = {name: at for at, name in enumerate(table.names)}
+        positions = np.where(positions < 0, [present.get(name, -1) for name in layout.names], positions)
     inputs = {column for column, kind in (declared or {}).items() if kind != IGNORE}
     inputs = {loosely(column) if isinstance(column, str) else column for column in inputs}
     columns = [at for at in layout.of_kind(IDENTIFIER, CATEGORY, TEXT, IGNORE, NUMBER) if positions[at] >= 0]
@@ -195,7 +197,7 @@ def _with_groups(rows: Labelled, differ: Difference, declared: ColumnKinds) -> L
         if not is_sure or effect < (0.03 if is_named else 0.2):
             continue
         if _could_name_groups(_codes(rows.table, position), is_named, is_measured, _LEAST_SHARE):
-            grouped = with_group_column(rows, column)
+            grouped = with_group_column(rows, position)
             if grouped.possible_groups is not None and is_measured and np.nanmax(table.numbers(position) % 1) > 0:
                 return _with_copies(rows, grouped.possible_groups)  # only copies share a measurement exactly
             return grouped
