@@ -23,13 +23,13 @@ BACKGROUND_WEIGHT = 0.5
 def _squared_distance(x: np.ndarray, mean: np.ndarray, whitening: np.ndarray, gaps: np.ndarray) -> float:
     for j in range(len(x)):
         gaps[j] = x[j] - mean[j]
-    total = 0.0
+    total = np.float32(0)
     for k in range(len(x)):
         white = np.float32(0)
         for j in range(len(x)):
             white += whitening[k, j] * gaps[j]
         total += white * white
-    return total
+    return float(total)
 
 
 @kernel

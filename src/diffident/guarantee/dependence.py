@@ -57,4 +57,4 @@ def rows_per_independent_row(errors: np.ndarray, *explanations: np.ndarray) -> f
         return 1.0
     # The fewer the runs, the likelier it is that the long ones were missed.
     n_runs = errors.sum() ** 2 / (errors @ errors) / inflation
-    return inflation * float(1 + 2 / n_runs)
+    return inflation * float(1 + 6 / n_runs)
