@@ -38,6 +38,7 @@ class Options:
         for name, entry in json.loads((self.data / "index.json").read_text()).items():
             if entry["task"] in tasks and (not self.only or name in self.only):
                 frame = pd.read_parquet(self.data / entry["file"])
+                frame = frame[frame["split"] != "outside"]  # requests of no class are not for these comparisons
                 is_train = (frame.pop("split") == "train").to_numpy()
                 y = frame[entry["target"]].to_numpy()
                 y = y[:, 0] if y.shape[1] == 1 else y

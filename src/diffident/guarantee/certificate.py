@@ -193,7 +193,8 @@ def certify_sample(
     if not passed:
         return replace(unmet, reason=refusal(tally, n_rows, rate, level, promise.next_level, promise.unit))
     # Of those that accept as many rows, the lowest strays least from what was seen.
-    best = passed[np.searchsorted(np.sort(sample.scores), thresholds[passed], side="right").argmax()]
+    ordered = tally.scores if tested is sample else np.sort(sample.scores)
+    best = passed[np.searchsorted(ordered, thresholds[passed], side="right").argmax()]
     accepted = (sample.scores <= thresholds[best]) & (True if sample.is_familiar is None else sample.is_familiar)
     n_accepted, total = int(accepted.sum()), float(sample.losses[accepted].sum())
     return replace(

@@ -6,6 +6,7 @@ import numpy as np
 
 # Scores this close, in relative terms, are a tie: float32 arithmetic could swap them.
 _TIE = 1e-6
+_CLOSE_SHARE = 1e-4
 _LARGEST = np.finfo(float).max / 16
 _N_QUANTILES = 256
 
@@ -47,7 +48,9 @@ def thresholds_below(ordered_scores: np.ndarray, sizes: np.ndarray) -> np.ndarra
     sizes = sizes.clip(1, len(ordered_scores))
     following = np.append(ordered_scores, _beyond(ordered_scores))[sizes]
     clearance = _TIE * np.abs(following) + 1e-300
-    return following - clearance if np.all(following - ordered_scores[sizes - 1] > 2 * clearance) else None
+    # Among very many rows, a few always lie within rounding of any threshold.
+    n_close = sizes - np.searchsorted(ordered_scores, following - 2 * clearance)
+    return following - clearance if n_close.max() <= len(ordered_scores) * _CLOSE_SHARE else None
 
 
 def _beyond(ordered_scores: np.ndarray) -> float:
