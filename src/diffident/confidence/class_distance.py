@@ -15,8 +15,8 @@ _MOST_NUMBERS = 16_000  # for the Gaussians, and again for the projection
 _MOST_GAUSSIANS, _ROWS_PER_GAUSSIAN, _FEWEST_ROWS = 3, 60, 20
 _FEWEST_SURE_ROWS = 100
 _FLOOR = 0.01  # of the usual variance within a class, in every direction
-_FAR_SHARE = 0.013  # of the held-out rows that would be accepted otherwise
-BACKGROUND_WEIGHT = 0.5
+_FAR_SHARE_OF_SURE, _FAR_SHARE = 0.015, 0.028  # the most of held-out rows to hand off; the second is of them all
+BACKGROUND_WEIGHT = 0.3
 
 
 @kernel
@@ -76,6 +76,7 @@ class ClassDistance:
         dense: np.ndarray,
         columns: np.ndarray,
         labels: np.ndarray,
+        answers: np.ndarray,
         is_sure: np.ndarray,
         folds: list[Fold],
         rng: np.random.Generator,
@@ -107,10 +108,11 @@ class ClassDistance:
         def fitted(rows: np.ndarray | slice) -> ClassDistance:
             return cls(columns, projection, *_gaussians(points[rows], labels[rows], counts, rng), np.inf)
 
-        tried = [(rest, held[is_sure[held]]) for rest, held in folds]
-        scores = [fitted(rest).scores(dense[held], labels[held]) for rest, held in tried]
-        whole = fitted(slice(None))
-        whole.limit = float(np.quantile(np.concatenate(scores), 1 - _FAR_SHARE, method="higher"))
+        scores, whole = np.empty(len(labels)), fitted(slice(None))
+        for rest, held in folds:
+            scores[held] = fitted(rest).scores(dense[held], answers[held])
+        shares = (scores[is_sure], 1 - _FAR_SHARE_OF_SURE), (scores, 1 - _FAR_SHARE)
+        whole.limit = max(float(np.quantile(some, share, method="higher")) for some, share in shares)
         return whole if np.isfinite(whole.limit) else None
 
     @cached_property

@@ -75,7 +75,8 @@ class Gate:
         numbers, is_sure = fitter.fold_of_row[some], (held_out[some, 0] <= _SURE) & (errors[some, 0] == 0)
         folds = [Fold(np.flatnonzero(numbers != at), np.flatnonzero(numbers == at)) for at in np.unique(numbers)]
         columns, labels = encoder.timeless_columns(inputs), answers.truth_codes(rows.y[some])
-        return cls(support, ClassDistance.fit(inputs.dense[some], columns, labels, is_sure, folds, fitter.rng))
+        known = labels, answers.codes(prediction[some]), is_sure
+        return cls(support, ClassDistance.fit(inputs.dense[some], columns, *known, folds, fitter.rng))
 
     def causes(self, familiarity: Familiarity, codes: np.ndarray | None) -> np.ndarray:
         """`codes` are the classes that the rows are given."""
