@@ -9,8 +9,8 @@ import pandas as pd
 from common import show, timed
 
 from diffident import ConfidenceModule, ConfidentClassifier, ConfidentRegressor, NetRegressor, load, save
-from diffident.store.onnx.export import Export
-from diffident.store.onnx.feeding import feed_of
+from diffident.onnx.export import Export
+from diffident.onnx.feeding import feed_of
 from diffident.table.source import Table
 
 AMOUNTS = "regression", "multi-output"

@@ -29,7 +29,7 @@ from diffident import (
     load,
     save,
 )
-from diffident.packing import FORMAT
+from diffident.core.packing import FORMAT
 
 EXTENDED = "extended"  # the subfolder of files that need more than `load(path)` and the rows of `asked`
 INPUTS = ["age", "income", "plan", "noise"]

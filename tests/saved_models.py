@@ -8,7 +8,7 @@ import pandas as pd
 from conftest import make_customers, make_tickets
 
 from diffident import ConfidenceModule, ConfidentClassifier, ConfidentRegressor, DifferentialClassifier, save
-from diffident.packing import FORMAT
+from diffident.core.packing import FORMAT
 
 FOLDER = Path(__file__).parent / "saved"
 

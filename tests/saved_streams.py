@@ -8,7 +8,7 @@ from river import base
 
 import diffident
 from diffident import stream
-from diffident.packing import FORMAT
+from diffident.core.packing import FORMAT
 
 FOLDER = Path(__file__).parent / "saved" / "streams"
 MODELS = {

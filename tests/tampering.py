@@ -18,8 +18,8 @@ import pandas as pd
 from saved_models import FOLDER, answers_for, asked
 
 from diffident import ConfidenceModule, load
-from diffident.packing import FORMAT, seal
-from diffident.store.model_file import unseal
+from diffident.core.packing import FORMAT, seal
+from diffident.persist.model_file import unseal
 
 MOST_BYTES = 200_000_000
 VALUES = [None, True, 0, 1, -1, 2, 63, 65, 10**4, 10**9, 2**63, 10**400, 0.0, -0.5, 1e-320, 1e308, "", "text", [], {}]

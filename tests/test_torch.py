@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from test_objectives import compiled_gradient
+from gradients import compiled_gradient
 
 from diffident.differential.objectives import COUNT
 

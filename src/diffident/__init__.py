@@ -12,19 +12,19 @@ if TYPE_CHECKING:
     from diffident.guarantee.certificate import Certificate as Certificate
     from diffident.guarantee.certificate import certify as certify
     from diffident.guarantee.certificate import rows_needed as rows_needed
-    from diffident.insight.estimate import Estimate as Estimate
-    from diffident.insight.slices import Slice as Slice
-    from diffident.insight.slices import find_slices as find_slices
     from diffident.models.cascade import Cascade as Cascade
     from diffident.models.classifier import ConfidentClassifier as ConfidentClassifier
     from diffident.models.regressor import ConfidentRegressor as ConfidentRegressor
+    from diffident.monitor.estimate import Estimate as Estimate
+    from diffident.monitor.slices import Slice as Slice
+    from diffident.monitor.slices import find_slices as find_slices
+    from diffident.onnx import export_onnx as export_onnx
+    from diffident.persist.model_file import load as load
+    from diffident.persist.model_file import save as save
     from diffident.report.audit import audit as audit
     from diffident.report.page import write_report as write_report
     from diffident.report.plots import figures as figures
     from diffident.report.summary import summarize as summarize
-    from diffident.store.model_file import load as load
-    from diffident.store.model_file import save as save
-    from diffident.store.onnx import export_onnx as export_onnx
 
 __version__ = "0.1.0"
 
@@ -36,18 +36,18 @@ _HOMES = {
     "ConfidentClassifier": "models.classifier",
     "ConfidentRegressor": "models.regressor",
     "DifferentialClassifier": "differential.classifier",
-    "Estimate": "insight.estimate",
+    "Estimate": "monitor.estimate",
     "NetRegressor": "differential.regressor",
     "SecondOpinionWarning": "confidence.module",
-    "Slice": "insight.slices",
+    "Slice": "monitor.slices",
     "audit": "report.audit",
     "certify": "guarantee.certificate",
-    "export_onnx": "store.onnx",
+    "export_onnx": "onnx",
     "figures": "report.plots",
-    "find_slices": "insight.slices",
-    "load": "store.model_file",
+    "find_slices": "monitor.slices",
+    "load": "persist.model_file",
     "rows_needed": "guarantee.certificate",
-    "save": "store.model_file",
+    "save": "persist.model_file",
     "summarize": "report.summary",
     "write_report": "report.page",
 }

@@ -5,16 +5,16 @@ from typing import Any
 
 from sklearn.base import clone, is_classifier
 
+from diffident.core.writing import PathLike
+from diffident.io.cell_formats import CellFormats
+from diffident.io.data_files import DataFile
+from diffident.io.predicting import TablePredictor
 from diffident.models.base import ConfidentModel
-from diffident.scale.answering import answer_frame, write_answers
-from diffident.scale.cluster import Cluster, distributed
-from diffident.scale.fitting import fit_by_passes, input_kinds
-from diffident.scale.survey import Survey
-from diffident.store.answers import Answerer
-from diffident.store.data_files import DataFile
-from diffident.store.model_file import load
-from diffident.store.spellings import Spellings
-from diffident.store.writing import PathLike
+from diffident.out_of_core.answering import answer_frame, write_answers
+from diffident.out_of_core.cluster import Cluster, distributed
+from diffident.out_of_core.fitting import fit_by_passes, input_kinds
+from diffident.out_of_core.survey import Survey
+from diffident.persist.model_file import load
 from diffident.table.source import find_column
 
 __all__ = ["fit", "predict"]
@@ -60,7 +60,7 @@ def fit[Model: ConfidentModel](model: Model, data: Any, target: str, *, client: 
     target = workers.names[find_column(target, workers.names)]
     kinds = input_kinds(fitted, [name for name in workers.names if name != target])
     survey = Survey.of(workers, target, int(fitted._generator().integers(1 << 62)))
-    reading = survey.reading(Spellings(table if isinstance(table, DataFile) else None), kinds, is_classifier(fitted))
+    reading = survey.reading(CellFormats(table if isinstance(table, DataFile) else None), kinds, is_classifier(fitted))
     fit_by_passes(fitted, workers, survey, reading)
     return fitted
 
@@ -86,8 +86,11 @@ def predict(
     prefix : put before the names of the new columns
     interval : for amounts, also give `low` and `high` with this coverage
     """
-    answerer, table = Answerer(load(model) if isinstance(model, str | os.PathLike) else model, interval), _table(data)
+    table_predictor, table = (
+        TablePredictor(load(model) if isinstance(model, str | os.PathLike) else model, interval),
+        _table(data),
+    )
     if output is None:
-        return answer_frame(answerer, table, prefix)
-    totals = write_answers(answerer, Cluster(_client(client), table), table, output, prefix)
-    return {"n_rows": totals.n_rows, "n_accepted": totals.n_accepted if answerer.certificate else None}
+        return answer_frame(table_predictor, table, prefix)
+    totals = write_answers(table_predictor, Cluster(_client(client), table), table, output, prefix)
+    return {"n_rows": totals.n_rows, "n_accepted": totals.n_accepted if table_predictor.certificate else None}

@@ -103,7 +103,7 @@ def data_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--dates", type=click.Choice(["day-first", "month-first"]), help="How to read 01/02/2024.")
     @functools.wraps(command)
     def reading(data: Any, sheet: str, encoding: str, decimal: str, dates: str, **options: Any) -> None:
-        from diffident.store.sources import Source
+        from diffident.io.sources import Source
 
         source = functools.partial(Source, sheet=sheet, encoding=encoding, decimal=decimal, dates=dates)
         command(data=tuple(map(source, data)) if isinstance(data, tuple) else data and source(data), **options)

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from diffident.cli.observing import ObservedFile, load_answerer
+from diffident.cli.observing import ObservedFile, load_table_predictor
 from diffident.cli.output import messages, print_json
 from diffident.cli.reporting import add_report, check_report
-from diffident.progress import progress_bar
+from diffident.core.progress import progress_bar
+from diffident.core.writing import PathLike
+from diffident.io.cell_formats import CellFormats
+from diffident.io.data_files import naming_lines
+from diffident.io.predicting import PredictedBatch
 from diffident.report.audit import Auditor
 from diffident.report.terminal import show_summary
-from diffident.store.answers import AnsweredBatch
-from diffident.store.data_files import naming_lines
-from diffident.store.spellings import Spellings
-from diffident.store.writing import PathLike
 from diffident.table.dates import look_like_dates
 from diffident.table.kinds import DATE, NUMBER
 from diffident.table.source import Table
@@ -49,14 +49,14 @@ def run(
 def audit_files(
     model: Path, data: Sequence[PathLike], target: str | None, time: str | None, quiet: bool
 ) -> dict[str, Any]:
-    answerer = load_answerer(model)
-    auditor, times, n_rows, has_target = Auditor(answerer.model), _Times(), 0, False
+    table_predictor = load_table_predictor(model)
+    auditor, times, n_rows, has_target = Auditor(table_predictor.model), _Times(), 0, False
     sources: list[dict[str, Any]] = []
     notes: list[str] = []
-    n_batches, group_column = itertools.count(), getattr(answerer.model, "group_column", None)
+    n_batches, group_column = itertools.count(), getattr(table_predictor.model, "group_column", None)
     with ExitStack() as bars:
         for source in data:
-            file, first_row = ObservedFile(answerer, source, target, time), n_rows
+            file, first_row = ObservedFile(table_predictor, source, target, time), n_rows
             group = file.find(group_column)
             for rows, seen in file.batches(first_row):
                 if next(n_batches) == 1:  # a short file needs no bar
@@ -64,7 +64,7 @@ def audit_files(
                 groups = rows.batch.frame[group].cast(pl.String).to_numpy() if group else np.full(seen.n_rows, None)
                 seen.groups = None if group_column is None else groups
                 with naming_lines(rows.batch):
-                    auditor.add(seen, (times.read(rows, file.time, file.answered.spellings), 0) if file.time else None)
+                    auditor.add(seen, (times.read(rows, file.time, file.answered.formats), 0) if file.time else None)
                 n_rows += seen.n_rows
             sources.append({"name": str(source), "n_rows": n_rows - first_row})
             notes += file.answered.file.notes
@@ -90,11 +90,11 @@ class _Times:
     def __init__(self) -> None:
         self.kind: str | None = None
 
-    def read(self, rows: AnsweredBatch, name: str, spellings: Spellings) -> Table:
+    def read(self, rows: PredictedBatch, name: str, formats: CellFormats) -> Table:
         column = rows.batch.frame[name]
         if self.kind is None and column.dtype == pl.String and column.count():
             if look_like_dates(column.drop_nulls().head(200).str.strip_chars().to_list()):
                 self.kind = DATE
             else:
-                self.kind = NUMBER if spellings.typed(rows.batch, {name: None})[name].dtype.is_numeric() else "names"
-        return Table(spellings.typed(rows.batch, {name: self.kind or "names"}))
+                self.kind = NUMBER if formats.typed(rows.batch, {name: None})[name].dtype.is_numeric() else "names"
+        return Table(formats.typed(rows.batch, {name: self.kind or "names"}))

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from diffident.cli.output import messages, print_json
-from diffident.progress import progress_bar
+from diffident.core.progress import progress_bar
+from diffident.core.writing import PathLike, check_destination
+from diffident.persist.model_file import load
 from diffident.report.sections import file_size
 from diffident.report.terminal import plain
-from diffident.store.model_file import load
-from diffident.store.writing import PathLike, check_destination
 from diffident.table.source import quoted
 
 
@@ -21,7 +21,7 @@ def run(
     quiet: bool = False,
 ) -> dict[str, Any]:
     try:
-        from diffident.store.onnx.export import Export
+        from diffident.onnx.export import Export
     except ModuleNotFoundError as error:
         raise ValueError(str(error)) from None
 
@@ -30,9 +30,9 @@ def run(
     with progress_bar("Exporting and checking", None, not quiet):
         export = Export(loaded, prefix)
         if data:
-            from diffident.store.answers import AnsweredFile, Answerer
+            from diffident.io.predicting import FilePredictor, TablePredictor
 
-            for rows in AnsweredFile(Answerer(loaded), data):
+            for rows in FilePredictor(TablePredictor(loaded), data):
                 export.check(rows.typed)
     summary = export.write(output)
 

@@ -15,24 +15,24 @@ from diffident.cli.output import messages, print_json
 from diffident.cli.reporting import add_report, check_report
 from diffident.cli.scheduling import cluster_at
 from diffident.confidence.module import PREDICTION, ConfidenceModule
+from diffident.core.progress import progress_bar
+from diffident.core.writing import PathLike, check_destination
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.regressor import NetRegressor
+from diffident.io.cell_formats import CellFormats
+from diffident.io.data_files import DataFile, joined
+from diffident.io.targets import is_regression
 from diffident.models.base import ConfidentModel, unwrapped
 from diffident.models.classifier import ConfidentClassifier
 from diffident.models.log import ConfidentLog, LogReader
 from diffident.models.regressor import ConfidentRegressor
-from diffident.progress import progress_bar
+from diffident.out_of_core.fitting import fit_by_passes, input_kinds
+from diffident.out_of_core.samples import bytes_of
+from diffident.out_of_core.survey import Survey
+from diffident.out_of_core.workers import ThisMachine, Workers
+from diffident.persist.model_file import save
 from diffident.report.summary import summarize
 from diffident.report.terminal import show_summary
-from diffident.scale.fitting import fit_by_passes, input_kinds
-from diffident.scale.samples import bytes_of
-from diffident.scale.survey import Survey
-from diffident.scale.workers import ThisMachine, Workers
-from diffident.store.data_files import DataFile, joined
-from diffident.store.model_file import save
-from diffident.store.spellings import Spellings
-from diffident.store.targets import is_regression
-from diffident.store.writing import PathLike, check_destination
 from diffident.table.cells import loosely
 from diffident.table.kinds import CATEGORY, IGNORE, NUMBER
 from diffident.table.source import find_column, quoted
@@ -94,7 +94,7 @@ def run(request: FitRequest) -> dict[str, Any]:
         model = _model(request, columns, regression)
         logged = {columns.score: NUMBER, columns.prediction: NUMBER if regression else CATEGORY}
         kinds = {name: logged.get(name, kind) for name, kind in input_kinds(model, columns.inputs).items()}
-        frame = fit_by_passes(model, workers, survey, survey.reading(Spellings(data), kinds, not regression))
+        frame = fit_by_passes(model, workers, survey, survey.reading(CellFormats(data), kinds, not regression))
     if columns.prediction:
         model.module_.log_columns_ = unwrapped(model.estimator).get_params()
     save(model.module_ if request.prediction else model, request.output)

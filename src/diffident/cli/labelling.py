@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from diffident.cli.observing import ObservedFile, load_answerer
+from diffident.cli.observing import ObservedFile, load_table_predictor
 from diffident.cli.output import check_json_has_room, messages, print_json
 from diffident.confidence.labelling import Chooser
+from diffident.core.writing import PathLike
+from diffident.io.sources import STANDARD
+from diffident.io.table_writing import check_table_destination, write_table
 from diffident.report.terminal import plain
-from diffident.store.sources import STANDARD
-from diffident.store.table_writing import check_table_destination, write_table
-from diffident.store.writing import PathLike
 
 
 def run(
@@ -34,9 +34,11 @@ def run(
         raise ValueError("--max-error sizes a random sample, so it needs --purpose certify and no -n.")
     check_json_has_room(output, as_json)
     check_table_destination(output, model, data)
-    answerer = load_answerer(model)
-    file, n_rows = ObservedFile(answerer, data, target), 0
-    chooser = Chooser(file.module, n, purpose, max_error, getattr(answerer.model, "confidence_level", None), seed)
+    table_predictor = load_table_predictor(model)
+    file, n_rows = ObservedFile(table_predictor, data, target), 0
+    chooser = Chooser(
+        file.module, n, purpose, max_error, getattr(table_predictor.model, "confidence_level", None), seed
+    )
     for rows, seen in file.batches():
         chooser.offer(seen, rows.scores)
         n_rows += seen.n_rows
@@ -52,7 +54,7 @@ def run(
             is_absent = file.wanted_target and file.target is None
             yield frame.with_columns(pl.lit(None, pl.String).alias(file.wanted_target or "")) if is_absent else frame
 
-    write_table(frames(), output, file.answered.file.reader, lambda: file.answered.spellings.has_decimal_comma)
+    write_table(frames(), output, file.answered.file.reader, lambda: file.answered.formats.has_decimal_comma)
     place, n_open = "standard output" if os.fspath(output) == STANDARD else output, chooser.shortlist.n_offered
     lines = [f"Wrote {len(chosen):,} of the {n_open:,} rows with no label to {place}."]
     if purpose == "certify":

@@ -8,36 +8,38 @@ import numpy as np
 import polars as pl
 
 from diffident.confidence.auditing import observed
-from diffident.confidence.auto import Auto
-from diffident.insight.observed import Observed
+from diffident.confidence.stacked_learner import StackedLearner
+from diffident.core.writing import PathLike
+from diffident.io.data_files import naming_lines
+from diffident.io.predicting import FilePredictor, MatchedPredictor, PredictedBatch, TablePredictor
+from diffident.io.targets import read_amounts, read_labels
+from diffident.monitor.observed import Observed
+from diffident.persist.model_file import load
 from diffident.report.summary import module_of
-from diffident.store.answers import AnsweredBatch, AnsweredFile, Answerer, Answering
-from diffident.store.data_files import naming_lines
-from diffident.store.model_file import load
-from diffident.store.targets import read_amounts, read_labels
-from diffident.store.writing import PathLike
 from diffident.table.cells import MISSING_WORDS, loose_index, loosely
 from diffident.table.source import Table, find_column
 
 
-def load_answerer(path: Path) -> Answerer:
+def load_table_predictor(path: Path) -> TablePredictor:
     model = load(path)
     module_of(model)
-    return Answerer(model)
+    return TablePredictor(model)
 
 
 class ObservedFile:
-    def __init__(self, answerer: Answerer, data: PathLike, target: str | None, time: str | None = None) -> None:
+    def __init__(
+        self, table_predictor: TablePredictor, data: PathLike, target: str | None, time: str | None = None
+    ) -> None:
         """`target` must be there if it is given. That of training may be absent."""
-        self.module, self.answered = module_of(answerer.model), AnsweredFile(answerer, data)
+        self.module, self.answered = module_of(table_predictor.model), FilePredictor(table_predictor, data)
         self.names = self.answered.file.names
         self.wanted_target = target or getattr(self.module, "target_", None)
         self.target = self.names[find_column(target, self.names)] if target else self.find(self.wanted_target)
         self.time = time and self.names[find_column(time, self.names)]
-        self._answering: Answering = self.answered
-        if answerer.kinds is None and len(self.names) > self.module.layout_.n_columns:  # fitted on an array
+        self._answering: MatchedPredictor = self.answered
+        if table_predictor.kinds is None and len(self.names) > self.module.layout_.n_columns:  # fitted on an array
             inputs = [name for name in self.names if name not in (self.target, self.time)]
-            self._answering = Answering(answerer, inputs, self.answered.spellings)
+            self._answering = MatchedPredictor(table_predictor, inputs, self.answered.formats)
 
     def find(self, name: object) -> str | None:
         if not isinstance(name, str) or name in self.names:
@@ -45,28 +47,34 @@ class ObservedFile:
         position = loose_index(self.names).get(loosely(name))
         return None if position is None else self.names[position]
 
-    def batches(self, first_row: int = 0) -> Iterator[tuple[AnsweredBatch, Observed]]:
+    def batches(self, first_row: int = 0) -> Iterator[tuple[PredictedBatch, Observed]]:
         for rows in self._answering.answer(self.answered.file.batches()):
             assert rows.expected_error is not None
             with naming_lines(rows.batch):
-                said = rows.prediction, rows.expected_error, rows.accept
+                predictions = rows.prediction, rows.expected_error, rows.accept
                 yield (
                     rows,
-                    observed(self.module, Table(rows.typed), *said, self._truth(rows), first_row + rows.first_row),
+                    observed(
+                        self.module, Table(rows.typed), *predictions, self._truth(rows), first_row + rows.first_row
+                    ),
                 )
 
-    def _truth(self, rows: AnsweredBatch) -> np.ndarray:
+    def _truth(self, rows: PredictedBatch) -> np.ndarray:
         if self.target is None:
             return np.full(rows.typed.height, np.nan)
         column = rows.batch.frame[self.target]
         if self.module.error != "failure" or self.module.tolerance:
-            return read_amounts(column, self.answered.spellings)
+            return read_amounts(column, self.answered.formats)
         if column.dtype != pl.String:
             return read_labels(column)
-        known = getattr(self.answered.answerer.model, "classes_", rows.prediction)
+        known = getattr(self.answered.table_predictor.model, "classes_", rows.prediction)
         classes = [label for label in dict.fromkeys(np.ravel(known).tolist()) if isinstance(label, str) and label]
         strays = sorted(set(column.drop_nulls().unique()) - set(classes))
-        if strays and self.answered.answerer.is_log and isinstance(learner := self.module.learner_, Auto):
+        if (
+            strays
+            and self.answered.table_predictor.is_log
+            and isinstance(learner := self.module.learner_, StackedLearner)
+        ):
             # A log's classes are stored as digests, and some of them may never be predicted.
             is_class = learner.answers.codes(np.array(strays, object)) >= 0
             classes, strays = classes + list(compress(strays, is_class)), list(compress(strays, ~is_class))

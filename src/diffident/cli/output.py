@@ -7,8 +7,8 @@ from typing import Any
 import click
 from rich.console import Console
 
-from diffident.store.sources import STANDARD
-from diffident.store.writing import PathLike
+from diffident.core.writing import PathLike
+from diffident.io.sources import STANDARD
 
 
 def messages(quiet: bool) -> Console:

@@ -10,15 +10,15 @@ import polars as pl
 
 from diffident.cli.output import check_json_has_room, messages, print_json
 from diffident.cli.scheduling import cluster_at
+from diffident.core.progress import progress_bar
+from diffident.core.writing import PathLike
 from diffident.guarantee.wording import percent, promise
-from diffident.progress import progress_bar
+from diffident.io.predicting import FilePredictor, TablePredictor, Totals
+from diffident.io.sources import STANDARD
+from diffident.io.table_writing import check_table_destination, write_table
+from diffident.out_of_core.answering import answered_frames, write_answers
+from diffident.persist.model_file import load
 from diffident.report.terminal import plain
-from diffident.scale.answering import answered_frames, write_answers
-from diffident.store.answers import AnsweredFile, Answerer, Totals
-from diffident.store.model_file import load
-from diffident.store.sources import STANDARD
-from diffident.store.table_writing import check_table_destination, write_table
-from diffident.store.writing import PathLike
 
 
 def run(
@@ -35,10 +35,10 @@ def run(
     is_folder = bool(scheduler) and not output.suffix and os.fspath(output) != STANDARD
     if not is_folder:
         check_table_destination(output, model, data)
-    answerer, totals = Answerer(load(model), interval), Totals()
-    answered = AnsweredFile(answerer, data)
+    table_predictor, totals = TablePredictor(load(model), interval), Totals()
+    answered = FilePredictor(table_predictor, data)
     file = answered.file
-    answerer.check_new_names(file.names, prefix, data)
+    table_predictor.check_new_names(file.names, prefix, data)
 
     with ExitStack() as stack:
 
@@ -51,22 +51,22 @@ def run(
         workers = stack.enter_context(cluster_at(scheduler, file)) if scheduler else None
         if workers and is_folder:
             with progress_bar("Answering", None, not quiet):
-                totals = write_answers(answerer, workers, file, output, prefix)
+                totals = write_answers(table_predictor, workers, file, output, prefix)
         else:
             frames = (
-                answered_frames(answerer, workers, file, prefix, totals)
+                answered_frames(table_predictor, workers, file, prefix, totals)
                 if workers
                 else answered.frames(file.batches(), prefix, totals)
             )
-            write_table(with_bar(frames), output, file.reader, lambda: answered.spellings.has_decimal_comma)
+            write_table(with_bar(frames), output, file.reader, lambda: answered.formats.has_decimal_comma)
 
     n_rows, n_accepted = totals.n_rows, totals.n_accepted
     summary: dict[str, Any] = {"n_rows": n_rows, "output": str(output), "n_accepted": None, "promise": None}
     lines = [f"Wrote {n_rows:,} rows to {'standard output' if os.fspath(output) == STANDARD else output}."]
-    if "expected_error" in answerer.outputs:
+    if "expected_error" in table_predictor.outputs:
         summary["mean_expected_error"] = totals.expected_errors / n_rows
-    if certificate := answerer.certificate:
-        tolerance = getattr(answerer.module or answerer.model.module, "tolerance", 0.0)
+    if certificate := table_predictor.certificate:
+        tolerance = getattr(table_predictor.module or table_predictor.model.module, "tolerance", 0.0)
         summary |= {"n_accepted": n_accepted, "promise": promise(certificate, tolerance)}
         lines[0] += f" Accepted {n_accepted:,} ({percent(n_accepted / n_rows)}), handed off {n_rows - n_accepted:,}."
         lines += [] if certificate.n_accepted else [summary["promise"]]

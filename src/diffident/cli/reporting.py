@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from diffident.store.writing import PathLike, check_destination
+from diffident.core.writing import PathLike, check_destination
 
 
 def check_report(report: Path | None, *others: PathLike) -> None:

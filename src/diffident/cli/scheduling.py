@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from diffident.scale.workers import Workers
-from diffident.store.data_files import DataFile
+from diffident.io.data_files import DataFile
+from diffident.out_of_core.workers import Workers
 
 _PATIENCE = 10  # seconds
 
@@ -12,7 +12,7 @@ _PATIENCE = 10  # seconds
 @contextmanager
 def cluster_at(address: str, data: DataFile) -> Iterator[Workers]:
     try:
-        from diffident.scale.cluster import Cluster, check_shared, distributed
+        from diffident.out_of_core.cluster import Cluster, check_shared, distributed
     except ModuleNotFoundError as error:
         raise ValueError(str(error)) from None
 

@@ -27,7 +27,7 @@ def _exit(number: int, frame: FrameType | None) -> None:
 
 def abandon_writes(error: OSError) -> None:
     """After a full disk, what libraries and Python still hold would fail again, each with a traceback."""
-    from diffident.store.writing import NoRoomError
+    from diffident.core.writing import NoRoomError
 
     if isinstance(error, NoRoomError):
         sys.unraisablehook = lambda _: None

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from diffident.confidence.cases import Said, as_rows
+from diffident.confidence.html_repr import with_summary
 from diffident.confidence.labelling import Chooser, fit_noise_map
-from diffident.confidence.notebook import with_summary
-from diffident.insight.baseline import Baseline, Scale
-from diffident.insight.estimate import Estimate, Estimator
-from diffident.insight.faults import Scaling
-from diffident.insight.harm import Prober
-from diffident.insight.monitor import Monitor
-from diffident.insight.observed import Observed
+from diffident.confidence.predictions import Predictions, as_rows
+from diffident.monitor.estimate import Estimate, PerformanceEstimator
+from diffident.monitor.faults import Scaling
+from diffident.monitor.harm import Prober
+from diffident.monitor.monitor import Monitor
+from diffident.monitor.observed import Observed
+from diffident.monitor.reference_profile import ReferenceProfile, Scale
 from diffident.table.encoder import Encoder
 from diffident.table.kinds import CATEGORY, NUMBER
 from diffident.table.labelled import Labelled
@@ -24,7 +24,7 @@ from diffident.table.source import Table
 class ModuleAuditing:
     """A part of `ConfidenceModule`."""
 
-    baseline_: Baseline | None
+    baseline_: ReferenceProfile | None
 
     def estimate_mean_error(
         self: Any, X: Any, y: Any = None, *, prediction: Any = None, scores: Any = None, time: Any = None
@@ -50,14 +50,14 @@ class ModuleAuditing:
         """Positions of the rows most worth labelling; see `ConfidentClassifier.choose_to_label`."""
         self._check_fitted()
         chooser, table = Chooser(self, n, purpose, max_error, None, random_state), Table.of(as_rows(X, prediction))
-        return chooser.choose(table, Said.of(prediction, scores, table.n_rows))
+        return chooser.choose(table, Predictions.of(prediction, scores, table.n_rows))
 
     def observe(self: Any, X: Any, y: Any = None, *, prediction: Any = None, scores: Any = None) -> Observed:
         """The rows with their expected errors, and the real errors of those that have a label."""
         table = Table.of(as_rows(X, prediction))
         expected = self.predict(table, prediction=prediction, scores=scores)
         accepted = None if self.certificate_ is None else self.accepted(table, expected, prediction)
-        return observed(self, table, Said.of(prediction, None, table.n_rows).prediction, expected, accepted, y)
+        return observed(self, table, Predictions.of(prediction, None, table.n_rows).prediction, expected, accepted, y)
 
     def _repr_mimebundle_(self: Any, **options: Any) -> dict[str, str]:
         bundle = super()._repr_mimebundle_(**options)  # type: ignore[misc]
@@ -65,15 +65,17 @@ class ModuleAuditing:
             return bundle
         return with_summary(bundle, self, self.certificate_, float(np.mean(self.mean_error_)))
 
-    def take_baseline(self: Any, rows: Labelled, said: Said, errors: np.ndarray, held_out: np.ndarray | None) -> None:
+    def take_baseline(
+        self: Any, rows: Labelled, predictions: Predictions, errors: np.ndarray, held_out: np.ndarray | None
+    ) -> None:
         """The end of `fit`: keep what later rows will be compared with."""
-        assert said.prediction is not None
+        assert predictions.prediction is not None
         expected, losses = (errors if held_out is None else held_out).mean(axis=1), errors.mean(axis=1)
-        seen = Observed(rows.table, np.arange(rows.n_rows), expected, losses, said.prediction, rows.y)
-        is_amount = said.prediction.dtype.kind in "iuf" and (self.error != "failure" or self.tolerance > 0)
+        seen = Observed(rows.table, np.arange(rows.n_rows), expected, losses, predictions.prediction, rows.y)
+        is_amount = predictions.prediction.dtype.kind in "iuf" and (self.error != "failure" or self.tolerance > 0)
         kind = NUMBER if is_amount else CATEGORY
-        baseline, some, members = Baseline.fit(seen, self.layout_, kind, _scale(self), held_out is not None)
-        baseline.noise = fit_noise_map(self, some, said.take(some.positions).scores, members, is_amount)
+        baseline, some, members = ReferenceProfile.fit(seen, self.layout_, kind, _scale(self), held_out is not None)
+        baseline.noise = fit_noise_map(self, some, predictions.take(some.positions).scores, members, is_amount)
         self.baseline_ = baseline
 
 
@@ -117,7 +119,7 @@ def start_monitor(module: Any, answer: Answer | None = None) -> Monitor:
     error = module.error if isinstance(module.error, str) else None
     usual, unsafe = float(np.mean(module.mean_error_)), float(np.mean(module.unsafe_error_))
     prober = Prober(measure, error, module.is_probability_, usual, unsafe, _scalings(module.encoder_), answer)
-    return Monitor(Estimator(module.layout_, _scale(module), getattr(module, "baseline_", None)), prober)
+    return Monitor(PerformanceEstimator(module.layout_, _scale(module), getattr(module, "baseline_", None)), prober)
 
 
 def _scalings(encoder: Encoder | None) -> dict[int, Scaling]:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from diffident.confidence.cases import CLASSES, LABELS, NUMBERS, Cases
 from diffident.confidence.crossfit import MOST_TREE_OUTPUTS, CrossFit, CrossFitter, can_grow_trees
 from diffident.confidence.evidence import (
     AnswerRecord,
@@ -23,13 +22,14 @@ from diffident.confidence.evidence import (
     Rival,
 )
 from diffident.confidence.measures import Measure
-from diffident.confidence.scores import Reading
+from diffident.confidence.predictions import CLASSES, LABELS, NUMBERS, EvidenceInput
+from diffident.confidence.scores import EvidenceFeatures
+from diffident.core.threads import map_threads
 from diffident.differential.task import Task, gains_of
-from diffident.guarantee.intervals import Outlook
+from diffident.guarantee.intervals import ResidualForecast
 from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
 from diffident.table.labels import as_numbers
-from diffident.threads import map_threads
 
 Job = Callable[[], CrossFit]
 RESIDUALS, DISTILLED = "residuals", "distilled"
@@ -40,17 +40,17 @@ _LARGEST_RESIDUAL = 30  # in typical sizes; one wild target must not steer the n
 
 class Candidate(NamedTuple):
     name: str
-    reading: Reading
+    reading: EvidenceFeatures
     finish: Callable[[], Any]  # makes the evidence that reads new rows
     n_numbers: int = 0
     opinion_errors: np.ndarray | None = None  # its errors if it stood in for the predictor
-    outlook: Outlook | None = None
+    forecast: ResidualForecast | None = None
     opinion: np.ndarray | None = None  # for amounts, what a net makes of the inputs alone
 
 
 @dataclass
-class Gatherer:
-    cases: Cases
+class CandidateBuilder:
+    cases: EvidenceInput
     encoder: Encoder
     y: np.ndarray
     errors: np.ndarray  # sizes are in units of their mean
@@ -125,7 +125,7 @@ class Gatherer:
         held_out = np.empty(len(codes))
         for fold in self.fitter.folds:
             held_out[fold.held_out] = record(fold.train).log_rates[codes[fold.held_out]]
-        return Candidate("answer", Reading(held_out[:, None, None]), lambda: record(slice(None)))
+        return Candidate("answer", EvidenceFeatures(held_out[:, None, None]), lambda: record(slice(None)))
 
     def _class_opinions(self) -> Iterator[Callable[[], Candidate]]:
         cases, encoder = self.cases, self.encoder
@@ -228,9 +228,9 @@ class Gatherer:
 
         corrected = None if callable(measure.error) else measure.of_differences(left).mean(axis=1)
         n_numbers = sum(fit.n_numbers for fit in (*mean_fits, *spread_fits, rival) if fit)
-        reading, outlook = form.reading(means, log_spreads), form.outlook(means, log_spreads)
+        reading, forecast = form.reading(means, log_spreads), form.forecast(means, log_spreads)
         opinion = None if rival is None else rival.outputs * scale + center
-        return Candidate(RESIDUALS, reading, finish, n_numbers, corrected, outlook, opinion)
+        return Candidate(RESIDUALS, reading, finish, n_numbers, corrected, forecast, opinion)
 
 
 def _typical_size(residuals: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 from diffident.differential.tuning import Fold
 from diffident.table.prototypes import prototypes, squared_distances
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diffident.confidence.trees import Trees, common_sparse_columns, tree_inputs
+from diffident.core.threads import map_threads
 from diffident.differential.calibration import Calibration
 from diffident.differential.network import Network
 from diffident.differential.task import Task
 from diffident.differential.tuning import Fold, Tuner
 from diffident.table.splits import fold_numbers, shuffled_places
-from diffident.threads import map_threads
 
 _MOST_TREES, _MOST_ROUNDS, _LEAVES = 250, 150, 20
 _TREE_OBJECTIVES = {"squared": "l2", "bernoulli": "cross_entropy", "tweedie": "tweedie", "gamma": "gamma"}
@@ -23,7 +23,7 @@ _HALVES = np.array([-0.5, 0.5])
 
 
 @dataclass
-class Fitted:
+class FittedModel:
     """A final model. With classes, it comes with the calibration of its outputs."""
 
     model: Network | Trees
@@ -35,7 +35,7 @@ class CrossFit(NamedTuple):
 
     outputs: np.ndarray
     calibration: Calibration | None
-    finish: Callable[[], Fitted]
+    finish: Callable[[], FittedModel]
     n_numbers: int  # about what the final model would store
 
 
@@ -70,7 +70,7 @@ class CrossFitter:
         outputs = np.empty_like(trial.outputs)
         outputs[tuner.held_out] = trial.outputs
         n_numbers = trial.networks[0].n_parameters
-        return CrossFit(outputs, _calibration(task, outputs), lambda: Fitted(*tuner.finish(trial)), n_numbers)
+        return CrossFit(outputs, _calibration(task, outputs), lambda: FittedModel(*tuner.finish(trial)), n_numbers)
 
     def trees(self, task: Task) -> CrossFit:
         """The first fold decides the number of rounds; all trees together are limited, to keep files small."""
@@ -128,12 +128,12 @@ class CrossFitter:
             outputs[fold.held_out] = np.column_stack(raw)
         calibration = _calibration(task, outputs)
 
-        def finish() -> Fitted:
+        def finish() -> FittedModel:
             final = map_threads(grow, [(at, np.arange(len(x))) for at in each_output], self.n_jobs)
             trees = Trees.from_boosters(final, sparse_columns)
             trees.round_thresholds(x)
             trees.compile()
-            return Fitted(trees, calibration)
+            return FittedModel(trees, calibration)
 
         n_nodes = sum(booster.num_trees() for booster in firsts) * 2 * _LEAVES
         return CrossFit(outputs, calibration, finish, 2 * n_nodes)

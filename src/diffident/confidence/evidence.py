@@ -1,15 +1,15 @@
-"""The pieces of evidence on whether an answer is wrong. Each turns `Cases` into a `Reading`."""
+"""The pieces of evidence on whether an answer is wrong. Each turns `EvidenceInput` into a `EvidenceFeatures`."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, logit
 
-from diffident.confidence.cases import Cases
-from diffident.confidence.crossfit import Fitted, per_class
-from diffident.confidence.scores import Reading, all_right_odds, compress, read_opinion
+from diffident.confidence.crossfit import FittedModel, per_class
+from diffident.confidence.predictions import EvidenceInput
+from diffident.confidence.scores import EvidenceFeatures, all_right_odds, compress, read_opinion
 from diffident.differential.calibration import Calibration
-from diffident.guarantee.intervals import Outlook
+from diffident.guarantee.intervals import ResidualForecast
 
 
 @dataclass
@@ -25,35 +25,35 @@ class AnswerRecord:
         prior = min(2 / mean, 200)  # rows' worth of the overall rate: about two errors
         return cls(np.log((totals + prior * mean) / (sizes + prior)))
 
-    def read(self, cases: Cases) -> Reading:
-        return Reading(self.log_rates[cases.codes][:, None, None])
+    def read(self, cases: EvidenceInput) -> EvidenceFeatures:
+        return EvidenceFeatures(self.log_rates[cases.codes][:, None, None])
 
 
 @dataclass
 class Distance:
     """How unlike the training rows a row is."""
 
-    def read(self, cases: Cases) -> Reading:
+    def read(self, cases: EvidenceInput) -> EvidenceFeatures:
         columns = np.log1p(cases.strangeness)[:, None, ::3]  # the first measure, and the last as it is
         columns[:, 0, 1] = cases.strangeness[:, 3]
-        return Reading(columns)
+        return EvidenceFeatures(columns)
 
 
 @dataclass
 class ClassOpinion:
     """The odds that a second model, which learned the classes from the inputs, gives to the answer."""
 
-    fitted: Fitted
+    fitted: FittedModel
 
     @staticmethod
-    def reading(outputs: np.ndarray, calibration: Calibration | None, cases: Cases) -> Reading:
+    def reading(outputs: np.ndarray, calibration: Calibration | None, cases: EvidenceInput) -> EvidenceFeatures:
         assert calibration is not None
         log_p = calibration.log_probabilities(per_class(outputs))
         columns = np.empty((len(log_p), 1, 1))
         read_opinion(log_p, cases.codes, columns)
-        return Reading(columns, log_p)
+        return EvidenceFeatures(columns, log_p)
 
-    def read(self, cases: Cases) -> Reading:
+    def read(self, cases: EvidenceInput) -> EvidenceFeatures:
         return self.reading(self.fitted.model.outputs(cases.inputs), self.fitted.calibration, cases)
 
 
@@ -61,15 +61,15 @@ class ClassOpinion:
 class LabelOpinion:
     """The same for answers that are sets of labels."""
 
-    fitted: Fitted
+    fitted: FittedModel
     per_output: bool
 
     @staticmethod
-    def reading(outputs: np.ndarray, per_output: bool, cases: Cases) -> Reading:
+    def reading(outputs: np.ndarray, per_output: bool, cases: EvidenceInput) -> EvidenceFeatures:
         odds = outputs * (2 * cases.numbers - 1)
-        return Reading(compress(odds if per_output else all_right_odds(odds))[:, :, None])
+        return EvidenceFeatures(compress(odds if per_output else all_right_odds(odds))[:, :, None])
 
-    def read(self, cases: Cases) -> Reading:
+    def read(self, cases: EvidenceInput) -> EvidenceFeatures:
         return self.reading(self.fitted.model.outputs(cases.inputs), self.per_output, cases)
 
 
@@ -77,13 +77,13 @@ class LabelOpinion:
 class ErrorPattern:
     """A model of the errors themselves, from the inputs, the answer and the scores."""
 
-    fitted: Fitted
+    fitted: FittedModel
 
     @staticmethod
-    def reading(outputs: np.ndarray) -> Reading:
-        return Reading(compress(outputs.astype(np.float64))[:, :, None])
+    def reading(outputs: np.ndarray) -> EvidenceFeatures:
+        return EvidenceFeatures(compress(outputs.astype(np.float64))[:, :, None])
 
-    def read(self, cases: Cases) -> Reading:
+    def read(self, cases: EvidenceInput) -> EvidenceFeatures:
         return self.reading(self.fitted.model.outputs(cases.told))
 
 
@@ -91,10 +91,10 @@ class ErrorPattern:
 class Blend:
     """A weighted sum of models, with a weight for each model and output."""
 
-    parts: list[Fitted]
+    parts: list[FittedModel]
     weights: np.ndarray
 
-    def outputs(self, cases: Cases) -> np.ndarray:
+    def outputs(self, cases: EvidenceInput) -> np.ndarray:
         total = np.zeros((cases.inputs.n_rows, self.weights.shape[1]))
         for part, weights in zip(self.parts, self.weights, strict=True):
             total += weights * part.model.outputs(cases.told)
@@ -105,12 +105,12 @@ class Blend:
 class Rival:
     """A net that learned the target from the inputs alone; its distance from the prediction foresees the residual."""
 
-    fitted: Fitted
+    fitted: FittedModel
     center: np.ndarray
     scale: np.ndarray
     weights: np.ndarray  # per output
 
-    def residuals(self, cases: Cases) -> np.ndarray:
+    def residuals(self, cases: EvidenceInput) -> np.ndarray:
         return self.weights * (self.fitted.model.outputs(cases.inputs) * self.scale + self.center - cases.numbers)
 
 
@@ -124,11 +124,11 @@ class ResidualForm:
     tolerance: float
     per_output: bool
 
-    def outlook(self, means: np.ndarray, log_spreads: np.ndarray) -> Outlook:
-        return Outlook(means * self.scales, np.exp(np.clip(log_spreads, -12, 12)) * self.spread_scales)
+    def forecast(self, means: np.ndarray, log_spreads: np.ndarray) -> ResidualForecast:
+        return ResidualForecast(means * self.scales, np.exp(np.clip(log_spreads, -12, 12)) * self.spread_scales)
 
-    def reading(self, means: np.ndarray, log_spreads: np.ndarray) -> Reading:
-        bias, spread = map(np.abs, self.outlook(means, log_spreads))
+    def reading(self, means: np.ndarray, log_spreads: np.ndarray) -> EvidenceFeatures:
+        bias, spread = map(np.abs, self.forecast(means, log_spreads))
         # Close to E|bias + noise| for noise with that mean absolute size, and to the root mean square.
         size = np.hypot(bias, spread if self.power == 1 else 1.3 * spread)
         if not self.per_output:
@@ -140,7 +140,7 @@ class ResidualForm:
             width = 0.72 * spread  # of the logistic distribution with that mean absolute size
             beyond = expit((bias - self.tolerance) / width) + expit((-bias - self.tolerance) / width)
             views.append(compress(logit(np.clip(beyond, 1e-15, 1 - 1e-15))))
-        return Reading(np.stack(views, axis=2))
+        return EvidenceFeatures(np.stack(views, axis=2))
 
 
 @dataclass
@@ -155,12 +155,12 @@ class Residuals:
     log_spread: Blend
     form: ResidualForm
 
-    def _outputs(self, cases: Cases) -> tuple[np.ndarray, np.ndarray]:
+    def _outputs(self, cases: EvidenceInput) -> tuple[np.ndarray, np.ndarray]:
         means = self.mean.outputs(cases) + (self.rival.residuals(cases) / self.form.scales if self.rival else 0)
         return means, self.log_spread.outputs(cases)
 
-    def read(self, cases: Cases) -> Reading:
+    def read(self, cases: EvidenceInput) -> EvidenceFeatures:
         return self.form.reading(*self._outputs(cases))
 
-    def outlook(self, cases: Cases) -> Outlook:
-        return self.form.outlook(*self._outputs(cases))
+    def forecast(self, cases: EvidenceInput) -> ResidualForecast:
+        return self.form.forecast(*self._outputs(cases))

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffident.compiled import kernel
-from diffident.confidence.cases import CLASSES, Answers
 from diffident.confidence.class_distance import ClassDistance
-from diffident.confidence.lesson import Lesson
+from diffident.confidence.fit_data import FitData
 from diffident.confidence.novelty import Novelty
+from diffident.confidence.predictions import CLASSES, OutputSchema
 from diffident.confidence.support import FAR_FROM_CLASS, LEAST_IMPORTANCE, UNLIKE_ALL, Support
+from diffident.core.compiled import kernel
 from diffident.differential.tuning import Fold
 from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
@@ -66,8 +66,10 @@ class Gate:
     class_distance: ClassDistance | None
 
     @classmethod
-    def fit(cls, lesson: Lesson, prediction: np.ndarray, held_out: np.ndarray | None, answers: Answers | None) -> Gate:
-        rows, encoder, inputs, errors, is_probability, fitter, _ = lesson
+    def fit(
+        cls, fit_data: FitData, prediction: np.ndarray, held_out: np.ndarray | None, answers: OutputSchema | None
+    ) -> Gate:
+        rows, encoder, inputs, errors, is_probability, fitter, _ = fit_data
         support = Support.fit(rows.table, encoder, inputs, prediction, held_out, fitter.rng)
         if answers is None or answers.kind != CLASSES or held_out is None or not is_probability:
             return cls(support, None)

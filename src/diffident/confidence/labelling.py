@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from diffident.confidence.auto import Auto
-from diffident.confidence.cases import CLASSES, Said
-from diffident.confidence.relations import first_unseen
-from diffident.insight.choosing import CANDIDATES_PER_ROW, NoiseMap, closeness, rank_chance, spread_out
-from diffident.insight.observed import Observed, Reservoir
+from diffident.confidence.dependence import first_unseen
+from diffident.confidence.predictions import CLASSES, Predictions
+from diffident.confidence.stacked_learner import StackedLearner
+from diffident.monitor.choosing import CANDIDATES_PER_ROW, NoiseMap, closeness, rank_chance, spread_out
+from diffident.monitor.observed import Observed, Reservoir
 from diffident.table.copies import row_keys
 from diffident.table.estimator import check_choice, is_count
 from diffident.table.prototypes import squared_distances
@@ -31,7 +31,7 @@ def fit_noise_map(
 
 def _class_scores(module: Any, scores: np.ndarray | None) -> np.ndarray | None:
     """The scores, if they are known to have a column for each class."""
-    has_classes = isinstance(module.learner_, Auto) and module.learner_.answers.kind == CLASSES
+    has_classes = isinstance(module.learner_, StackedLearner) and module.learner_.answers.kind == CLASSES
     return scores if has_classes and scores is not None and scores.shape[1] > 1 else None
 
 
@@ -73,17 +73,19 @@ class Chooser:
         # Room for copies, which are known as such only within a batch.
         self.shortlist = Reservoir(self.n if self.is_random else 5 * CANDIDATES_PER_ROW * self.n)
 
-    def choose(self, table: Table, said: Said) -> np.ndarray:
+    def choose(self, table: Table, predictions: Predictions) -> np.ndarray:
         """From one table with no labels. Expected errors cost more than the choice, and most choices need none."""
         module, unknown = self.module, np.full(table.n_rows, np.nan)
-        if self.is_random or _class_scores(module, said.scores) is not None:
+        if self.is_random or _class_scores(module, predictions.scores) is not None:
             module.layout_.locate(table, type(module).__name__)
-            if isinstance(module.learner_, Auto):
-                module.learner_.answers.check(said)
+            if isinstance(module.learner_, StackedLearner):
+                module.learner_.answers.check(predictions)
             expected = unknown
         else:
-            expected = module.predict_rows(table, said).reshape(table.n_rows, -1).mean(axis=1)
-        self.offer(Observed(table, np.arange(table.n_rows), expected, unknown, said.prediction), said.scores)
+            expected = module.predict_rows(table, predictions).reshape(table.n_rows, -1).mean(axis=1)
+        self.offer(
+            Observed(table, np.arange(table.n_rows), expected, unknown, predictions.prediction), predictions.scores
+        )
         return self.chosen()
 
     def offer(self, rows: Observed, scores: np.ndarray | None) -> None:

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 
-from diffident.confidence.lesson import Lesson
+from diffident.confidence.fit_data import FitData
 from diffident.differential.network import Network
 from diffident.differential.task import Task, output_means
 from diffident.table.dates import AS_WRITTEN
@@ -22,7 +22,7 @@ from diffident.table.zones import UTC
 
 
 @dataclass
-class Counts:
+class CountLearner:
     """The mean error over the earlier times that the same input was seen: n1 / n2 for failures.
 
     An input never seen gets the mean error of all rows. Inputs are known by their hashes, which confirm a guess,
@@ -34,10 +34,10 @@ class Counts:
     zone: str = AS_WRITTEN  # in which times are hashed
 
     def __post_init__(self) -> None:
-        self._with_rare: Counts | None = None  # the counts of all inputs; no field, so that it is never saved
+        self._with_rare: CountLearner | None = None  # the counts of all inputs; no field, so that it is never saved
 
     @classmethod
-    def fit(cls, rows: Labelled, errors: np.ndarray) -> tuple[Counts, np.ndarray]:
+    def fit(cls, rows: Labelled, errors: np.ndarray) -> tuple[CountLearner, np.ndarray]:
         """Also return each row's expected error had it not been counted."""
         distinct, firsts, codes = np.unique(rows.keys, return_index=True, return_inverse=True)
         weights, is_kept = rows.weights, np.bincount(codes) >= MIN_ROWS_AS_TEXT
@@ -52,8 +52,8 @@ class Counts:
         counts._with_rare = cls(distinct, means)
         return counts, np.where(is_kept[codes, None], held_out, overall)
 
-    def as_saved(self) -> Counts:
-        return Counts(self.keys, self.means, self.zone)
+    def as_saved(self) -> CountLearner:
+        return CountLearner(self.keys, self.means, self.zone)
 
     def expected(self, keys: np.ndarray) -> np.ndarray:
         if self._with_rare:
@@ -73,7 +73,7 @@ def _has_secret(rows: Labelled, chosen: np.ndarray) -> np.ndarray:
 
 
 @dataclass
-class Net:
+class NetLearner:
     """A net trained on the errors, with a logistic output for failures and an exponential one for sizes."""
 
     network: Network
@@ -81,8 +81,8 @@ class Net:
     factors: np.ndarray
 
     @classmethod
-    def fit(cls, lesson: Lesson) -> tuple[Net, np.ndarray]:
-        rows, encoder, inputs, errors, is_probability, fitter, _ = lesson
+    def fit(cls, fit_data: FitData) -> tuple[NetLearner, np.ndarray]:
+        rows, encoder, inputs, errors, is_probability, fitter, _ = fit_data
         weights = rows.weights
         objective = "bernoulli" if is_probability else "tweedie"
         units = np.ones(errors.shape[1]) if is_probability else errors.mean(axis=0) + 1e-300
@@ -107,7 +107,7 @@ class Net:
 
 
 @dataclass
-class Foreign:
+class ExternalLearner:
     """A clone of the user's estimator for each output; a number stands in where errors never varied."""
 
     estimators: list[Any]
@@ -115,8 +115,8 @@ class Foreign:
     is_probability: bool
 
     @classmethod
-    def fit(cls, estimator: Any, lesson: Lesson) -> Foreign:
-        rows, _, inputs, errors, is_probability, fitter, _ = lesson
+    def fit(cls, estimator: Any, fit_data: FitData) -> ExternalLearner:
+        rows, _, inputs, errors, is_probability, fitter, _ = fit_data
         if is_classifier(estimator) and not (is_probability and hasattr(estimator, "predict_proba")):
             raise ValueError(
                 f"learner={type(estimator).__name__}() is a classifier, so it needs errors of 0 or 1 and a "

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 
 MOST_LAGS = 256
 INPUT_CHANNELS, LABEL_CHANNELS = 16, 4  # more signals than these are folded onto them

@@ -9,26 +9,27 @@ import numpy as np
 
 from diffident.confidence import in_sample
 from diffident.confidence.auditing import ModuleAuditing
-from diffident.confidence.auto import Auto
-from diffident.confidence.cases import CLASSES, Said, as_rows
 from diffident.confidence.crossfit import CrossFitter
+from diffident.confidence.dependence import check_unseen, find_dependence, fresh_rows, order_design_effect
+from diffident.confidence.fit_data import FitData
 from diffident.confidence.gate import Familiarity, Gate
 from diffident.confidence.in_sample import Source
-from diffident.confidence.learners import Counts, Foreign, Net
-from diffident.confidence.lesson import Lesson
+from diffident.confidence.intervals import ModuleIntervals
+from diffident.confidence.lag_model import InOrder
+from diffident.confidence.learners import CountLearner, ExternalLearner, NetLearner
 from diffident.confidence.measures import Measure
-from diffident.confidence.memory_in_order import InOrder
 from diffident.confidence.novelty import Novelty
-from diffident.confidence.ranges import ModuleIntervals
-from diffident.confidence.relations import check_unseen, find_relations, fresh_rows, order_inflation
+from diffident.confidence.predictions import CLASSES, Predictions, as_rows
+from diffident.confidence.stacked_learner import StackedLearner
 from diffident.confidence.support import NO_ANSWER
+from diffident.core.progress import progress_bar
+from diffident.core.threads import serial_blas
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
 from diffident.guarantee.candidates import Sample
 from diffident.guarantee.certificate import Certificate, Promise, certify_each, certify_sample, check_max_error
 from diffident.guarantee.looks import Looks
-from diffident.guarantee.sequence import Plan
+from diffident.guarantee.sequence import RiskCoverageCurve
 from diffident.guarantee.thresholds import quantiles_of
-from diffident.progress import progress_bar
 from diffident.table.cells import factorize_texts
 from diffident.table.copies import row_keys
 from diffident.table.encoder import Encoder, Layout
@@ -41,7 +42,6 @@ from diffident.table.row_order import in_stretches, is_trajectory
 from diffident.table.sketch import MOST_BYTES, RowSketch, rounded_keys
 from diffident.table.source import Table
 from diffident.table.vocabulary import is_secret
-from diffident.threads import serial_blas
 
 PREDICTION = "prediction"  # as `by`: a promise for each predicted class
 MOST_ROWS = 100_000  # more are sampled: a module gains little from them
@@ -130,36 +130,36 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         order of `classes` (sorted, if not given), or one column per output. `X` may be None.
         With `sample_weight`, the errors expected are those of rows that come as often as their weights say.
         """
-        rows, said = self._gather(X, y, sample_weight, groups, prediction, scores)
-        rows = without_named_groups(self.with_error_groups(rows, said))
+        rows, predictions = self._gather(X, y, sample_weight, groups, prediction, scores)
+        rows = without_named_groups(self.with_error_groups(rows, predictions))
         if rows.groups is None and is_trajectory(rows):
-            self.fit_rows(in_stretches(rows), said, classes, keeps_rare_inputs=True, is_in_stretches=True)
+            self.fit_rows(in_stretches(rows), predictions, classes, keeps_rare_inputs=True, is_in_stretches=True)
             if self.ranges_:
-                self.conformalize_on_latest(rows, said, classes)
+                self.conformalize_on_latest(rows, predictions, classes)
         else:
-            self.fit_rows(rows, said, classes, keeps_rare_inputs=True)
+            self.fit_rows(rows, predictions, classes, keeps_rare_inputs=True)
         self.warn_of_second_opinion()
         return self
 
     def _gather(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, prediction: Any, scores: Any, *, as_fitted: bool = False
-    ) -> tuple[Labelled, Said]:
+    ) -> tuple[Labelled, Predictions]:
         if prediction is None:
             raise ValueError("prediction= is needed: pass the predictor's answers for these rows.")
         table = Table(as_rows(X, prediction))
         layout = self.layout_ if as_fitted else None
         rows = Labelled.gather(table, y, sample_weight, groups, self.column_kinds, layout)
-        said = Said.of(prediction, scores, table.n_rows).take(rows.positions)
+        predictions = Predictions.of(prediction, scores, table.n_rows).take(rows.positions)
         if as_fitted:
-            return self.fresh_sample(rows), said
-        return self.with_related(rows), said
+            return self.fresh_sample(rows), predictions
+        return self.with_related(rows), predictions
 
     def with_related(self, rows: Labelled) -> Labelled:
         return find_related(rows, not self._measure().is_for_amounts, self.column_kinds)
 
-    def with_error_groups(self, rows: Labelled, said: Said) -> Labelled:
-        assert said.prediction is not None
-        return find_error_groups(rows, self._measure()(rows.y, said.prediction).mean(axis=1), self.column_kinds)
+    def with_error_groups(self, rows: Labelled, predictions: Predictions) -> Labelled:
+        assert predictions.prediction is not None
+        return find_error_groups(rows, self._measure()(rows.y, predictions.prediction).mean(axis=1), self.column_kinds)
 
     def fresh_sample(self, rows: Labelled) -> Labelled:
         """Rows given after fitting, with their relations; unless they are training rows."""
@@ -174,7 +174,7 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
     def fit_rows(
         self,
         rows: Labelled,
-        said: Said,
+        predictions: Predictions,
         classes: Any,
         encoder: Encoder | None = None,
         room: float = math.inf,
@@ -182,7 +182,7 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         source: Source = Source.LOG,
         keeps_rare_inputs: bool = False,
         is_in_stretches: bool = False,
-    ) -> tuple[Labelled, Said, np.ndarray, np.ndarray | None]:
+    ) -> tuple[Labelled, Predictions, np.ndarray, np.ndarray | None]:
         """`fit` for the wrappers. Return the rows used, with their answers, errors and held-out expected errors.
 
         `encoder` is the predictor's own, if it was fitted to these rows. Sharing it halves the work of encoding.
@@ -195,17 +195,17 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         seen_keys, given = np.unique(rows.keys), rows
         if rows.n_rows > MOST_ROWS and self.learner == "auto":
             sample = np.sort(rng.choice(rows.n_rows, MOST_ROWS, replace=False))
-            rows, said = rows.take(sample), said.take(sample)
-        assert said.prediction is not None
-        errors = measure(rows.y, said.prediction)
-        measure.check_coding(rows.y, said.prediction, errors, classes)
+            rows, predictions = rows.take(sample), predictions.take(sample)
+        assert predictions.prediction is not None
+        errors = measure(rows.y, predictions.prediction)
+        measure.check_coding(rows.y, predictions.prediction, errors, classes)
         is_probability = self.error == "failure" or (callable(self.error) and bool(np.isin(errors, [0, 1]).all()))
 
         novelty, held_out, foreseen, gate = None, None, None, None
-        learner: Counts | Net | Foreign | Auto
+        learner: CountLearner | NetLearner | ExternalLearner | StackedLearner
         with serial_blas(), progress_bar("Learning where it is wrong", None, self.verbose):
             if self.learner == "counts":
-                encoder, (counts, held_out) = None, Counts.fit(rows, errors)
+                encoder, (counts, held_out) = None, CountLearner.fit(rows, errors)
                 learner = counts if keeps_rare_inputs else counts.as_saved()
             else:
                 if encoder is not None and encoder.layout == rows.layout:
@@ -215,17 +215,19 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
                 unknown = encoder.unknown_shares(rows.table, inputs)
                 novelty = Novelty.fit(inputs, unknown, encoder.timeless_columns(inputs), rng, is_lean)
                 fitter = CrossFitter.of(rows.units, errors, rng, self.n_jobs)
-                lesson = Lesson(rows, encoder, inputs, errors, is_probability, fitter, room)
+                fit_data = FitData(rows, encoder, inputs, errors, is_probability, fitter, room)
                 if self.learner == "net":
-                    learner, held_out = Net.fit(lesson)
+                    learner, held_out = NetLearner.fit(fit_data)
                 elif self.learner == "auto":
                     strangeness = novelty.measures(inputs, unknown)
                     source = Source.UNSEEN if self.rows_are_new else source
-                    learner, held_out, foreseen = Auto.fit(lesson, strangeness, said, classes, measure, source)
+                    learner, held_out, foreseen = StackedLearner.fit(
+                        fit_data, strangeness, predictions, classes, measure, source
+                    )
                 else:
-                    learner = Foreign.fit(self.learner, lesson)
-                answers = learner.answers if isinstance(learner, Auto) and not is_lean else None
-                gate = Gate.fit(lesson, said.prediction, held_out, answers)
+                    learner = ExternalLearner.fit(self.learner, fit_data)
+                answers = learner.answers if isinstance(learner, StackedLearner) and not is_lean else None
+                gate = Gate.fit(fit_data, predictions.prediction, held_out, answers)
 
         self._remember_columns(rows.layout)
         self.layout_, self.encoder_, self.novelty_, self.learner_ = rows.layout, encoder, novelty, learner
@@ -236,32 +238,34 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         high = np.full(errors.shape[1], 0.5) if is_probability else np.quantile(errors, 0.99, axis=0)
         self.unsafe_error_ = np.maximum(high, mean_errors if is_probability else 2 * mean_errors)
         can_plan = held_out is not None and is_probability and errors.shape[1] == 1
-        self.plan_ = Plan.of(held_out[:, 0], errors[:, 0]) if can_plan and held_out is not None else None
+        self.plan_ = RiskCoverageCurve.of(held_out[:, 0], errors[:, 0]) if can_plan and held_out is not None else None
         doubts = None if held_out is None else held_out.mean(axis=1)
         self.reference_ = None if doubts is None else quantiles_of(doubts, 32 if is_lean else 256)
         in_order = rows.with_relations(groups=None) if is_in_stretches else rows
-        self.inflation_ = order_inflation(in_order, errors[:, 0] * 0 if doubts is None else doubts, errors.mean(axis=1))
+        self.inflation_ = order_design_effect(
+            in_order, errors[:, 0] * 0 if doubts is None else doubts, errors.mean(axis=1)
+        )
         self.looks_, self.related_ = Looks(), asdict(rows.related)
         self.sketch_rows(given, is_lean)
-        self.take_ranges(rows, said, held_out, foreseen)
+        self.take_ranges(rows, predictions, held_out, foreseen)
         self.certificate_ = None
         self.log_columns_: dict[str, Any] | None = None  # set by `diffident fit --prediction`
         self._seen_keys, self.memory_ = seen_keys, None
         self.baseline_ = None
         if not is_lean:
-            self.take_baseline(rows, said, errors, held_out)
-        return rows, said, errors, held_out
+            self.take_baseline(rows, predictions, errors, held_out)
+        return rows, predictions, errors, held_out
 
     def _measure(self) -> Measure:
         return Measure(self.error, bool(self.per_output), self.tolerance)
 
     @property
     def evidence_(self) -> list[str]:
-        return list(self.learner_.names) if isinstance(self.learner_, Auto) else []
+        return list(self.learner_.names) if isinstance(self.learner_, StackedLearner) else []
 
     @property
     def second_opinion_(self) -> dict[str, Any] | None:
-        return self.learner_.second_opinion if isinstance(self.learner_, Auto) else None
+        return self.learner_.second_opinion if isinstance(self.learner_, StackedLearner) else None
 
     def warn_of_second_opinion(self, stacklevel: int = 3) -> None:
         if better := self.second_opinion_:
@@ -275,17 +279,17 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         """The expected error of each answer; for "failure", the probability that it is wrong."""
         self._check_fitted()
         table = Table.of(as_rows(X, prediction))
-        return self.predict_rows(table, Said.of(prediction, scores, table.n_rows))
+        return self.predict_rows(table, Predictions.of(prediction, scores, table.n_rows))
 
-    def predict_rows(self, table: Table, said: Said) -> np.ndarray:
+    def predict_rows(self, table: Table, predictions: Predictions) -> np.ndarray:
         """`predict` for the wrappers, whose arguments are checked already."""
-        expected = self._expected(table, said)
+        expected = self._expected(table, predictions)
         return expected if self.per_output else expected[:, 0]
 
-    def predict_with_causes(self, table: Table, said: Said) -> tuple[np.ndarray, np.ndarray]:
+    def predict_with_causes(self, table: Table, predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
         """`predict_rows` and `causes`, for the price of the first."""
-        expected, familiarity = self._judge(table, said)
-        return expected if self.per_output else expected[:, 0], self._causes(table, said.prediction, familiarity)
+        expected, familiarity = self._judge(table, predictions)
+        return expected if self.per_output else expected[:, 0], self._causes(table, predictions.prediction, familiarity)
 
     def causes(self, table: Table, prediction: np.ndarray | None) -> np.ndarray:
         """For each row, why it is unfamiliar, as a position in `CAUSES`; -1 if it is not."""
@@ -305,32 +309,32 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
 
     def _class_codes(self, prediction: np.ndarray | None) -> np.ndarray | None:
         learner = self.learner_
-        if isinstance(learner, Auto) and learner.answers.kind == CLASSES and prediction is not None:
+        if isinstance(learner, StackedLearner) and learner.answers.kind == CLASSES and prediction is not None:
             return learner.answers.codes(prediction)
         return None
 
-    def _expected(self, table: Table, said: Said) -> np.ndarray:
-        return self._judge(table, said)[0]
+    def _expected(self, table: Table, predictions: Predictions) -> np.ndarray:
+        return self._judge(table, predictions)[0]
 
-    def _judge(self, table: Table, said: Said) -> tuple[np.ndarray, Familiarity | None]:
+    def _judge(self, table: Table, predictions: Predictions) -> tuple[np.ndarray, Familiarity | None]:
         learner = self.learner_
-        if isinstance(learner, Counts):
+        if isinstance(learner, CountLearner):
             return learner.expected(row_keys(table, self.layout_, learner.zone)), None
-        if isinstance(learner, Auto):
-            learner.answers.check(said)
+        if isinstance(learner, StackedLearner):
+            learner.answers.check(predictions)
         familiarity = self._familiarity(table)
         inputs, strangeness = familiarity.inputs, familiarity.strangeness
-        if isinstance(learner, Auto):
+        if isinstance(learner, StackedLearner):
             step = _CELLS_PER_CHUNK // (inputs.dense.shape[1] + 4 * len(learner.answers.classes) + 20) + 1
             if table.n_rows <= step:
-                expected = learner.expected(inputs, strangeness, said)
+                expected = learner.expected(inputs, strangeness, predictions)
             else:
                 chunks = [slice(start, start + step) for start in range(0, table.n_rows, step)]
                 expected = np.concatenate(
-                    [learner.expected(inputs.take(at), strangeness[at], said.take(at)) for at in chunks]
+                    [learner.expected(inputs.take(at), strangeness[at], predictions.take(at)) for at in chunks]
                 )
         else:
-            expected = learner.expected(inputs) if isinstance(learner, Net) else learner.expected(table, inputs)
+            expected = learner.expected(inputs) if isinstance(learner, NetLearner) else learner.expected(table, inputs)
         if familiarity.is_alarmed:
             expected = np.maximum(expected, familiarity.alarm[:, None] * self.unsafe_error_)
         return expected, familiarity
@@ -365,25 +369,27 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         or a column of X, for a promise on each of its values.
         """
         self._check_fitted()
-        rows, said = self._gather(X, y, None, groups, prediction, scores, as_fitted=True)
+        rows, predictions = self._gather(X, y, None, groups, prediction, scores, as_fitted=True)
         self.forget_rare_inputs()
-        sample = self.judge_rows(rows, said)
-        if said.scores is not None:  # otherwise nothing says that the predictor works from what it was trained on
+        sample = self.judge_rows(rows, predictions)
+        if (
+            predictions.scores is not None
+        ):  # otherwise nothing says that the predictor works from what it was trained on
             self.check_not_too_good(sample)
-        return self.certify_rows(rows, said, sample, max_error, confidence_level, bound, by)
+        return self.certify_rows(rows, predictions, sample, max_error, confidence_level, bound, by)
 
     def forget_rare_inputs(self) -> None:
         """Become the module that a file would hold, which is the one that a promise must be about."""
-        if isinstance(self.learner_, Counts):
+        if isinstance(self.learner_, CountLearner):
             self.learner_ = self.learner_.as_saved()
 
-    def judge_rows(self, rows: Labelled, said: Said) -> Sample:
+    def judge_rows(self, rows: Labelled, predictions: Predictions) -> Sample:
         """The expected and the real error of each row, for a promise on them."""
-        assert said.prediction is not None
-        expected, causes = self.predict_with_causes(rows.table, said)
+        assert predictions.prediction is not None
+        expected, causes = self.predict_with_causes(rows.table, predictions)
         if expected.size > rows.n_rows:
             raise ValueError("A promise covers whole rows. Certify a module with per_output=False.")
-        return Sample(expected.ravel(), self._measure()(rows.y, said.prediction)[:, 0], is_familiar=causes < 0)
+        return Sample(expected.ravel(), self._measure()(rows.y, predictions.prediction)[:, 0], is_familiar=causes < 0)
 
     def check_not_too_good(self, sample: Sample) -> None:
         """A predictor that was fitted elsewhere may have seen rows that the module has not."""
@@ -395,7 +401,7 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
     def certify_rows(
         self,
         rows: Labelled,
-        said: Said,
+        predictions: Predictions,
         sample: Sample,
         max_error: float,
         confidence_level: float,
@@ -405,13 +411,13 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         """`certify` for the wrappers. `rows` are in time order, if they have one."""
         losses = sample.losses if bound is None else np.minimum(sample.losses, bound)
         promise = Promise.checked(max_error, confidence_level, bound, losses)
-        parts = None if by is None else parts_by(by, rows.table, said.prediction)
+        parts = None if by is None else parts_by(by, rows.table, predictions.prediction)
         if parts is not None and by != PREDICTION:
             check_parts(by, parts)
         rows = find_error_groups(rows, losses, self.column_kinds)
-        relations = find_relations(rows, sample.scores, losses, fresh_rows(rows, self.seen_keys), self.inflation_)
-        sample = sample._replace(losses=losses, relations=relations)
-        n_units = relations.n_units(rows.n_rows)
+        dependence = find_dependence(rows, sample.scores, losses, fresh_rows(rows, self.seen_keys), self.inflation_)
+        sample = sample._replace(losses=losses, dependence=dependence)
+        n_units = dependence.n_units(rows.n_rows)
         question = sample.checksum(f"{promise}{by}{n_units}")
         promise, looks = promise.as_look(self.looks_, n_units, question)
         plan = self.plan_ if bound is None else None
@@ -467,14 +473,14 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         """True where the promise covers the answer."""
         self.require_certificate()
         table = Table.of(as_rows(X, prediction))
-        expected, causes = self.predict_with_causes(table, Said.of(prediction, scores, table.n_rows))
+        expected, causes = self.predict_with_causes(table, Predictions.of(prediction, scores, table.n_rows))
         return self.accepted(table, expected, prediction, causes)
 
     def accepted(self, X: Any, expected: np.ndarray, prediction: Any, causes: np.ndarray | None = None) -> np.ndarray:
         """`accept`, for expected errors that are known already."""
         certificate, table = self.require_certificate(), Table.of(X)
         if causes is None:
-            causes = self.causes(table, Said.of(prediction, None, table.n_rows).prediction)
+            causes = self.causes(table, Predictions.of(prediction, None, table.n_rows).prediction)
         parts = None if certificate.by is None else parts_by(certificate.by, table, prediction)
         return certificate.accepts(expected.ravel(), parts) & (causes < 0)
 

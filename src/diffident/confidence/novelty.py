@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 from diffident.table.inputs import Inputs
 from diffident.table.prototypes import prototypes
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from diffident.compiled import kernel
-from diffident.confidence.cases import CLASSES, LABELS, Cases
+from diffident.confidence.predictions import CLASSES, LABELS, EvidenceInput
+from diffident.core.compiled import kernel
 from diffident.differential.elementary import exp, largest, log
 from diffident.table.rounding import rounded
 
@@ -17,7 +17,7 @@ _HUGE = 1e100  # stands in for an infinite score
 
 
 @dataclass(slots=True)
-class Reading:
+class EvidenceFeatures:
     """What one piece of evidence says."""
 
     columns: np.ndarray  # rows by outputs (or 1, for all alike) by features
@@ -165,14 +165,14 @@ class ScoreReader:
     def _odds(self, scores: np.ndarray) -> np.ndarray:
         return self._logs(scores) - self._logs(1 - scores) if self.is_probability else self._logs(scores)
 
-    def read(self, cases: Cases) -> Reading:
+    def read(self, cases: EvidenceInput) -> EvidenceFeatures:
         """The first feature is the predictor's own sureness of its answer; others are further views of it."""
-        assert cases.said.scores is not None
-        scores, answers = cases.said.scores, cases.answers
+        assert cases.predictions.scores is not None
+        scores, answers = cases.predictions.scores, cases.answers
         if answers.kind == CLASSES and scores.shape[1] > 1:
             columns, log_p = np.empty((len(scores), 1, 3)), np.empty((len(scores), len(answers.classes)))
             _read_class_scores(self._logs(scores), cases.codes, self.is_probability, columns, log_p)
-            return Reading(columns, log_p)
+            return EvidenceFeatures(columns, log_p)
 
         scores = np.nan_to_num(scores, nan=self.if_missing, posinf=_HUGE, neginf=-_HUGE)
         odds = self._odds(scores)
@@ -181,7 +181,9 @@ class ScoreReader:
             toward_answer = signed * (2 * cases.numbers - 1)
             if not self.per_output:
                 toward_answer, odds = all_right_odds(toward_answer), all_right_odds(odds)
-            return Reading(np.stack([compress(toward_answer), np.arcsinh(toward_answer), compress(odds)], axis=2))
+            return EvidenceFeatures(
+                np.stack([compress(toward_answer), np.arcsinh(toward_answer), compress(odds)], axis=2)
+            )
 
         if not (self.per_output and scores.shape[1] == answers.n_outputs):
             odds = odds.mean(axis=1, keepdims=True)
@@ -190,4 +192,4 @@ class ScoreReader:
             # One column for two classes is often the score of one class, and not of the answer.
             side = np.where(cases.codes == 0, 1.0, -1.0)[:, None]
             views += [side * views[0], side]
-        return Reading(np.stack(views, axis=2))
+        return EvidenceFeatures(np.stack(views, axis=2))

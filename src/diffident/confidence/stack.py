@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffident.compiled import kernel
-from diffident.confidence.link import Line, LineFit, fit_line, mean_of
-from diffident.confidence.scores import Reading, pooled_odds
+from diffident.confidence.glm import GLM, GLMFit, fit_glm, mean_of
+from diffident.confidence.scores import EvidenceFeatures, pooled_odds
+from diffident.core.compiled import kernel
+from diffident.core.threads import map_threads
 from diffident.differential.calibration import fit_softmax_weights
-from diffident.threads import map_threads
 
 SCORE, MARGIN = "score", "margin"
 _POOL_CELLS = 300_000
@@ -17,7 +17,7 @@ _BYTES_PER_NUMBER, _BYTES_PER_MODEL = 3, 1200
 
 
 def _features(
-    readings: list[Reading], pool: np.ndarray, codes: np.ndarray | None, n_rows: int, n_outputs: int
+    readings: list[EvidenceFeatures], pool: np.ndarray, codes: np.ndarray | None, n_rows: int, n_outputs: int
 ) -> np.ndarray:
     """Rows by outputs by features. The last is the answer's odds when all opinions on the class are pooled."""
     blocks = [reading.columns for reading in readings]
@@ -59,9 +59,9 @@ def _read_head(
 class Head:
     """From features to one output's expected error."""
 
-    line: Line
+    line: GLM
     knots: np.ndarray
-    bend: Line  # a rising piecewise-linear map of the line's score
+    bend: GLM  # a rising piecewise-linear map of the line's score
     factor: float  # for sizes: their unit, corrected so that the means agree
 
     def __call__(self, features: np.ndarray, is_probability: bool) -> np.ndarray:
@@ -80,7 +80,7 @@ class Stack:
     heads: list[Head]
     is_probability: bool
 
-    def __call__(self, readings: list[Reading], codes: np.ndarray | None, n_rows: int) -> np.ndarray:
+    def __call__(self, readings: list[EvidenceFeatures], codes: np.ndarray | None, n_rows: int) -> np.ndarray:
         features = _features(readings, self.pool, codes, n_rows, len(self.heads))
         if len(self.heads) == 1:
             return self.heads[0](features[:, 0], self.is_probability)[:, None]
@@ -91,15 +91,15 @@ class Attempt(NamedTuple):
     names: list[str]
     pool: np.ndarray
     features: np.ndarray
-    fits: list[LineFit]
+    fits: list[GLMFit]
     losses: np.ndarray
 
 
 @dataclass
-class Weigher:
+class ForwardSelector:
     """Starts from the predictor's own score, and adds evidence only while held-out rows show a gain."""
 
-    readings: dict[str, Reading]
+    readings: dict[str, EvidenceFeatures]
     sizes: dict[str, int]  # the numbers that each piece would add to the file
     errors: np.ndarray
     weights: np.ndarray
@@ -124,7 +124,7 @@ class Weigher:
         if names[:1] == [SCORE]:
             prior[0] = -1.0  # until errors show otherwise, a surer answer is a safer one
         fits = [
-            fit_line(each, errors, self.weights, self.is_probability, prior)
+            fit_glm(each, errors, self.weights, self.is_probability, prior)
             for each, errors in zip(features, self.errors.T, strict=True)
         ]
         return Attempt(names, pool, features, fits, np.sum([fit.losses for fit in fits], axis=0))
@@ -161,9 +161,9 @@ class Weigher:
         heads, held_out = zip(*map(self._head, chosen.features, chosen.fits, self.errors.T, strict=True), strict=True)
         return Stack(chosen.pool, list(heads), self.is_probability), np.column_stack(held_out)
 
-    def _head(self, features: np.ndarray, fit: LineFit, errors: np.ndarray) -> tuple[Head, np.ndarray]:
+    def _head(self, features: np.ndarray, fit: GLMFit, errors: np.ndarray) -> tuple[Head, np.ndarray]:
         """Bend the line's score where a straight one is miscalibrated."""
-        head, held_out = Head(fit.line, np.empty(0), Line(np.ones(1), 0.0), 1.0), fit.held_out_scores
+        head, held_out = Head(fit.line, np.empty(0), GLM(np.ones(1), 0.0), 1.0), fit.held_out_scores
         scores = fit.line(features)
         for n_knots in (4, 2, 1):
             # Knots go where the errors are, as well as where the rows are.
@@ -173,12 +173,12 @@ class Weigher:
                 scores[order][np.searchsorted(mass, mass[-1] * np.arange(1, n_knots + 1) / (n_knots + 1))]
             )
             hinges = _hinges(scores, knots)
-            bent = fit_line(hinges, errors, self.weights, self.is_probability, hinges.std(axis=0))
-            straight = fit_line(scores[:, None], errors, self.weights, self.is_probability, scores.std(keepdims=True))
+            bent = fit_glm(hinges, errors, self.weights, self.is_probability, hinges.std(axis=0))
+            straight = fit_glm(scores[:, None], errors, self.weights, self.is_probability, scores.std(keepdims=True))
             slopes = np.where(hinges.std(axis=0) > 1e-9, bent.line.slopes, 1.0)
             if slopes.min() > 0.02 and self._pays(straight.losses, bent.losses, 0.0):
                 idle = (slopes - bent.line.slopes) @ hinges[0]  # stretches that no row fell in keep slope 1
-                head.knots, head.bend = knots, Line(slopes, bent.line.intercept - float(idle))
+                head.knots, head.bend = knots, GLM(slopes, bent.line.intercept - float(idle))
                 held_out = head.bend(_hinges(held_out, knots))
                 break
         expected = mean_of(held_out, self.is_probability)

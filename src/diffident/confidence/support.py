@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 from diffident.table.cells import MISSING_WORDS, factorize_texts
 from diffident.table.encoder import MOST_DENSE_CATEGORIES, Encoder
 from diffident.table.inputs import Inputs
@@ -108,12 +108,15 @@ class Support:
         if not encoder.layout.kinds:
             found[:, BLANK] = self.blank * (abs(inputs.matrix).sum(axis=1) == 0)
         elif encoder.scaler and (len(self.columns) or self.blank):
-            for rows, block in encoder.number_chunks(table, positions):
+            few = encoder.few_numbers(table, positions)
+            for rows, block in encoder.number_chunks(table, positions) if few is None else [(slice(None), few)]:
                 _depart(block, len(positions[NUMBER]), self.columns, self.limits, self.blank, found[rows])
-        for at in self.categories.nonzero()[0].tolist():
-            found[:, NEW_CATEGORY] += self.categories[at] * _is_new(table, int(positions[CATEGORY][at]), encoder, at)
-        for at in self.texts.nonzero()[0].tolist():
-            found[:, NO_CONTENT] += self.texts[at] * _lacks_content(table, int(positions[TEXT][at]))
+        for at, importance in enumerate(self.categories.tolist()):
+            if importance:
+                found[:, NEW_CATEGORY] += importance * _is_new(table, int(positions[CATEGORY][at]), encoder, at)
+        for at, importance in enumerate(self.texts.tolist()):
+            if importance:
+                found[:, NO_CONTENT] += importance * _lacks_content(table, int(positions[TEXT][at]))
         return found
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 from diffident.table.inputs import Inputs
 from diffident.table.rounding import rounded
 

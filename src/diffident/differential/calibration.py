@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 from diffident.differential.elementary import exp, largest, log
 
 _LEAST_SLOPE = 1e-4

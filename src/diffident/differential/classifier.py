@@ -6,11 +6,12 @@ import numpy as np
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
 
+from diffident.core.threads import serial_blas
 from diffident.differential.discriminators import start_network
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.incremental import Increments
 from diffident.differential.task import CLASS_OBJECTIVES, Task, gains_of
-from diffident.differential.training import Recipe
+from diffident.differential.training import Hyperparameters
 from diffident.differential.tuning import Tuner
 from diffident.table.encoder import Encoder
 from diffident.table.estimator import check_choice
@@ -19,7 +20,6 @@ from diffident.table.kinds import ColumnKinds
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_column, class_codes, find_classes
 from diffident.table.source import quoted
-from diffident.threads import serial_blas
 
 _PASSES_IN_FIT = 10  # about; it sets how gently partial_fit goes on after fit
 
@@ -127,9 +127,9 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         if is_first:
             self._start_stream(rows, known, encoder, task, increments.rng)
         self._increments = increments
-        recipe = Recipe(self.regularization_, squash=self.discriminator_ == "logistic")
+        hyperparameters = Hyperparameters(self.regularization_, squash=self.discriminator_ == "logistic")
         with serial_blas():
-            increments.learn(task, self.network_, recipe, self.n_rows_seen_, rows.weights)
+            increments.learn(task, self.network_, hyperparameters, self.n_rows_seen_, rows.weights)
         self.calibration_ = increments.calibration(self.calibration_, self._is_tilted)
         self.n_rows_seen_ += rows.n_rows
         return self

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 from diffident.differential.forward import (
     FRACTION_BITS,
     FRACTION_MASK,
@@ -31,7 +31,7 @@ _HALF = np.float32(0.5)
 SPARSE = Weights._fields.index("sparse")
 
 
-class Course(NamedTuple):
+class Schedule(NamedTuple):
     """`pace` and `q` have one entry per step."""
 
     pace: np.ndarray  # multiplies every learning rate
@@ -233,7 +233,7 @@ def descend(
     objective: int,
     squash: bool,
     allowed: np.ndarray,
-    course: Course,
+    course: Schedule,
     rates: Rates,
     mask: np.ndarray,
     batch_size: int,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from diffident.compiled import ordered_kernel
+from diffident.core.compiled import ordered_kernel
 
 _LN2 = math.log(2)
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest whole number in the lowest bits

@@ -7,19 +7,19 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
+from diffident.core.progress import progress_bar
+from diffident.core.threads import serial_blas
 from diffident.differential.discriminators import DISCRIMINATORS, Size
-from diffident.differential.route import Route, retrace
+from diffident.differential.search_path import SearchPath, replay
 from diffident.differential.sizing import search, terms_pay
 from diffident.differential.task import Task
 from diffident.differential.tuning import Tuner, make_folds
-from diffident.progress import progress_bar
 from diffident.table.encoder import Encoder
 from diffident.table.estimator import TableEstimator, check_choice, is_count
 from diffident.table.inputs import Inputs
 from diffident.table.kinds import IDENTIFIER, IGNORE, ColumnKinds
 from diffident.table.labelled import Labelled
 from diffident.table.source import Table
-from diffident.threads import serial_blas
 
 MAX_SIZE = 65_536
 _MANY_ENTRIES = 1_000_000  # texts so long that further folds would be most of the fit, only to pick a recipe
@@ -37,8 +37,8 @@ class NetworkEstimator(TableEstimator):
     column_kinds: ColumnKinds
     n_jobs: int | None
     verbose: int
-    _route: Route | None = None  # that the search took
-    _to_retrace: Route | None = None
+    _route: SearchPath | None = None  # that the search took
+    _to_replay: SearchPath | None = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "network_")
@@ -83,12 +83,12 @@ class NetworkEstimator(TableEstimator):
         )
         return Encoder.fit_encode(rows.table, rows.layout.kinds, most_terms=most_terms)
 
-    def retracing_copy(self) -> Self:
+    def replaying_copy(self) -> Self:
         """An unfitted copy that takes the steps which led to this model, so that the search runs only once."""
         kinds = {at: IGNORE if kind == IDENTIFIER else kind for at, kind in enumerate(self.encoder_.layout.kinds)}
         copy = clone(self).set_params(column_kinds=kinds or None, verbose=0)
         if self._route:
-            copy.set_params(discriminator=self.discriminator_, size=self._route.first_size)._to_retrace = self._route
+            copy.set_params(discriminator=self.discriminator_, size=self._route.first_size)._to_replay = self._route
         return copy
 
     def _fit_network(
@@ -109,7 +109,7 @@ class NetworkEstimator(TableEstimator):
                 start = tuner.start(*self._unsearched(size, task.inputs))
                 trial, network, calibration = tuner.train_once(start, self.epochs, calibration_weights)
             else:
-                route = self._to_retrace
+                route = self._to_replay
                 searching = size == "auto" and self.discriminator not in ("linear", "logistic")
                 has_choices = searching and not (task.inputs.is_text and len(task.inputs.values) > _MANY_ENTRIES)
                 folds = make_folds(task, rows.units, 1000 if has_choices else 200, rng)
@@ -118,15 +118,19 @@ class NetworkEstimator(TableEstimator):
                 if not has_terms:
                     encoder, tuner = encoder.without_terms(), tuner.without_terms()
                 if route:
-                    trial = retrace(tuner, tuner.start(*self._unsearched(size, task.inputs)), route.steps)
+                    trial = replay(tuner, tuner.start(*self._unsearched(size, task.inputs)), route.steps)
                 else:
                     n_beside = encoder.n_parameters + task.n_outputs + 3  # with the calibration's
                     most = self.max_parameters and self.max_parameters - n_beside
                     trial, self.size_path_ = search(tuner, self.discriminator, size, most)
-                    self._route = Route(trial.first_size, trial.steps, has_terms).shortened()
+                    self._route = SearchPath(trial.first_size, trial.steps, has_terms).shortened()
                 network, calibration = tuner.finish(trial, calibration_weights)
         self._remember_columns(rows.layout)
-        self.discriminator_, self.size_, self.regularization_ = trial.discriminator, trial.size, trial.recipe.level
+        self.discriminator_, self.size_, self.regularization_ = (
+            trial.discriminator,
+            trial.size,
+            trial.hyperparameters.level,
+        )
         self.encoder_, self.network_, self.calibration_ = encoder, network, calibration
         for step in self.size_path_:
             step["n_parameters"] += self.n_parameters_ - network.n_parameters

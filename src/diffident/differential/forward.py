@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffident.compiled import kernel, ordered_kernel
+from diffident.core.compiled import kernel, ordered_kernel
 from diffident.differential.objectives import ONE, ZERO, softmax_numerators
 from diffident.table.inputs import Inputs
 

@@ -8,7 +8,7 @@ from diffident.differential.calibration import Calibration
 from diffident.differential.forward import Weights
 from diffident.differential.network import Network
 from diffident.differential.task import Task
-from diffident.differential.training import Recipe, course, optimizer_state, train
+from diffident.differential.training import Hyperparameters, course, optimizer_state, train
 
 _BATCH = 32
 _RECENT_ROWS = 2000
@@ -23,7 +23,9 @@ class Increments:
     recent: list[np.ndarray] = field(default_factory=list)  # outputs, labels and weights
     n_new: int = 0  # recent rows that the calibration has not seen
 
-    def learn(self, task: Task, network: Network, recipe: Recipe, n_rows_seen: int, weights: np.ndarray) -> None:
+    def learn(
+        self, task: Task, network: Network, hyperparameters: Hyperparameters, n_rows_seen: int, weights: np.ndarray
+    ) -> None:
         """One pass over the batch. With no end in sight, the pace falls and the count sharpens ever more slowly."""
         prepared, rows = network.prepare(task.inputs), np.arange(task.inputs.n_rows)
         # Outputs from before a row is learned are held-out outputs, fit to calibrate on.
@@ -35,14 +37,14 @@ class Increments:
         batch_size = min(_BATCH, len(rows))
         seen = n_rows_seen + batch_size * np.arange(-(-len(rows) // batch_size))
         paces = 0.5 * np.sqrt(batch_size / _BATCH / (1 + seen / 3000))
-        steps = course(task, recipe, paces, 0.8 * seen / (seen + 10_000))
+        steps = course(task, hyperparameters, paces, 0.8 * seen / (seen + 10_000))
         self.state = self.state or optimizer_state(network)
         train(
             task,
             network,
             prepared,
             rows,
-            recipe,
+            hyperparameters,
             steps,
             np.ones(len(rows), np.float32),
             self.rng,
@@ -56,7 +58,9 @@ class Increments:
         if current is not None and (self.n_new < len(labels) / 10 or len(labels) < 20):
             return current
         self.n_new = 0
-        judged = outputs.any(axis=1)  # an untrained linear network says nothing about its scale
-        if judged.sum() < 20:
+        held_out_results = outputs.any(axis=1)  # an untrained linear network says nothing about its scale
+        if held_out_results.sum() < 20:
             return current or Calibration(1.0, np.array([1.0, 0.0]), np.zeros(0))
-        return Calibration.fit(outputs[judged], labels[judged], weights[judged], offsets=tilted)
+        return Calibration.fit(
+            outputs[held_out_results], labels[held_out_results], weights[held_out_results], offsets=tilted
+        )

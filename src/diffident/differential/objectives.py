@@ -21,7 +21,7 @@ TWEEDIE is for sizes. At every q its minimum is their mean; a higher q weighs sm
 
 import numpy as np
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 
 COUNT, SQUARED, BERNOULLI, TWEEDIE = range(4)
 

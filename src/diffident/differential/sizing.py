@@ -8,7 +8,7 @@ import numpy as np
 
 from diffident.differential.discriminators import Size
 from diffident.differential.polynomial import fits_limits
-from diffident.differential.route import CURVES, INPUTS, KNOTS, UNITS, Cut, cut_down, retrace
+from diffident.differential.search_path import CURVES, INPUTS, KNOTS, UNITS, Cut, cut_down, replay
 from diffident.differential.task import Task
 from diffident.differential.tuning import Trial, Tuner
 from diffident.table.prototypes import MIN_ROWS_PER_PROTOTYPE
@@ -60,7 +60,9 @@ class _Search:
 
     def cut(self, trial: Trial, part: str, n_kept: int = 0) -> Trial:
         effort = max(trial.effort, 4 * self.tuner.first_effort)
-        return self.add(self.tuner.race(cut_down(self.tuner, trial, Cut(part, n_kept)), [trial.recipe], effort))
+        return self.add(
+            self.tuner.race(cut_down(self.tuner, trial, Cut(part, n_kept)), [trial.hyperparameters], effort)
+        )
 
     def fewer_inputs(self, trial: Trial) -> Trial:
         """Halve the inputs for as long as that costs nothing."""
@@ -78,14 +80,14 @@ class _Search:
         while n_units >= 4:
             smaller = self.cut(larger, UNITS, n_units // 2)
             if smaller.shortfall(self.best) > _CLEARLY_WORSE:
-                if larger is not largest or largest.recipe.level > 1:
+                if larger is not largest or largest.hyperparameters.level > 1:
                     self.cut(larger, UNITS, n_units * 3 // 4)
                 break
             larger, n_units = smaller, n_units // 2
         # Even the first cut hurt, with little regularisation: the net may be short of units.
-        while larger is largest and largest.recipe.level <= 1 and 2 * n_units <= min(_MOST_UNITS, room):
+        while larger is largest and largest.hyperparameters.level <= 1 and 2 * n_units <= min(_MOST_UNITS, room):
             n_units *= 2
-            larger = self.add(retrace(self.tuner, self.tuner.start("mlp", n_units), largest.steps))
+            larger = self.add(replay(self.tuner, self.tuner.start("mlp", n_units), largest.steps))
             if largest.shortfall(larger) > _CLEARLY_WORSE:
                 largest = larger
 
@@ -149,7 +151,7 @@ def _large_mlp(tuner: Tuner) -> Trial:
 def _glance(discriminator: str, size: Size, tuner: Tuner) -> tuple[Trial, Trial]:
     """Another kind of model, untrained and after one short round."""
     start = tuner.start(discriminator, size)
-    return start, tuner.race(start, [start.recipe], 3 * tuner.first_effort)
+    return start, tuner.race(start, [start.hyperparameters], 3 * tuner.first_effort)
 
 
 def _follow_rival(start: Trial, glance: Trial, large: Trial, tuner: Tuner) -> Trial:

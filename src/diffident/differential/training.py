@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffident.differential import objectives
-from diffident.differential.descent import SPARSE, Course, Rates, descend
+from diffident.differential.descent import SPARSE, Rates, Schedule, descend
 from diffident.differential.forward import LINEAR, MASK_PERIOD, RBF, Weights
 from diffident.differential.network import Network, Prepared
 from diffident.differential.schedule import count_exponent
@@ -29,7 +29,7 @@ _CURVE_DECAY = 0.15
 _FIRST_SPARSE_SUM = 1e-3  # until a line's gradients add up to this, AdaGrad acts as plain descent
 
 
-class _Restraint(NamedTuple):
+class _Regularization(NamedTuple):
     decay: float
     linear_decay: float
     sparsity: float
@@ -39,17 +39,17 @@ class _Restraint(NamedTuple):
 
 # One ladder for all kinds of regularisation, so that a race has a single direction to choose.
 _LEVELS = (
-    _Restraint(0.02, 0.0, 0.0, 0.0, 0.2),
-    _Restraint(0.05, 0.003, 0.02, 0.03, 0.4),
-    _Restraint(0.1, 0.02, 0.05, 0.1, 0.6),
-    _Restraint(0.2, 0.1, 0.1, 0.2, 0.7),
-    _Restraint(0.4, 0.4, 0.2, 0.3, 0.8),
+    _Regularization(0.02, 0.0, 0.0, 0.0, 0.2),
+    _Regularization(0.05, 0.003, 0.02, 0.03, 0.4),
+    _Regularization(0.1, 0.02, 0.05, 0.1, 0.6),
+    _Regularization(0.2, 0.1, 0.1, 0.2, 0.7),
+    _Regularization(0.4, 0.4, 0.2, 0.3, 0.8),
 )
 N_LEVELS = len(_LEVELS)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Hyperparameters:
     level: int  # of regularisation
     counting: bool = False  # start near the count, as suits wrong labels and models too simple for the data
     squash: bool = False  # pass a linear network's outputs through the logistic function
@@ -70,27 +70,27 @@ def effort_of(n_passes: float, n_rows: int) -> float:
     return float(n_passes * np.sqrt(n_rows / 4000))
 
 
-def round_course(task: Task, recipe: Recipe, n_steps: int, pace: float = 1.0) -> Course:
+def round_course(task: Task, hyperparameters: Hyperparameters, n_steps: int, pace: float = 1.0) -> Schedule:
     """Warm up, then slow down to a stop, while the objective sharpens."""
     progress = (np.arange(n_steps) + 0.5) / n_steps
     paces = pace * np.minimum(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
-    return course(task, recipe, paces, progress)
+    return course(task, hyperparameters, paces, progress)
 
 
-def course(task: Task, recipe: Recipe, paces: np.ndarray, progress: np.ndarray) -> Course:
+def course(task: Task, hyperparameters: Hyperparameters, paces: np.ndarray, progress: np.ndarray) -> Schedule:
     """The width stays fixed: the weights grow, which narrows the count as far as their decay allows."""
     q, width = np.full_like(progress, SIZE_EXPONENTS.get(task.objective, 0.0)), 1.0
     if task.objective == "cfm":
-        q = count_exponent(progress, _COUNTING_FROM if recipe.counting else 0.0)
-        width = 0.15 if recipe.squash else 1.0  # logistic outputs differ by 1 at most
-    return Course(paces.astype(np.float32), q.astype(np.float32), np.float32(width))
+        q = count_exponent(progress, _COUNTING_FROM if hyperparameters.counting else 0.0)
+        width = 0.15 if hyperparameters.squash else 1.0  # logistic outputs differ by 1 at most
+    return Schedule(paces.astype(np.float32), q.astype(np.float32), np.float32(width))
 
 
-def _rates(task: Task, network: Network, recipe: Recipe) -> tuple[Rates, float]:
+def _rates(task: Task, network: Network, hyperparameters: Hyperparameters) -> tuple[Rates, float]:
     """Learning rates and decays for each array of weights, and the share of inputs to drop."""
-    n_dense, level, is_linear = len(network.weights.dense), _LEVELS[recipe.level], network.kind == LINEAR
+    n_dense, level, is_linear = len(network.weights.dense), _LEVELS[hyperparameters.level], network.kind == LINEAR
     base = 0.07 if is_linear else 0.03
-    if task.objective not in ("cfm", "cross_entropy") and not recipe.squash:
+    if task.objective not in ("cfm", "cross_entropy") and not hyperparameters.squash:
         base /= 3  # these outputs span about one unit, where logits span ten
     first = base * (16 / max(n_dense, 16)) ** 0.6  # the steps of many inputs add up
     # The steps of a row's entries add up too. A text's row has a squared length of 2.
@@ -102,7 +102,7 @@ def _rates(task: Task, network: Network, recipe: Recipe) -> tuple[Rates, float]:
     rates = Rates(np.array(learning, np.float32), np.array(decays, np.float32), np.float32(sparsity))
     # Dropping inputs only helps where others can make up for them.
     n_entries = len(task.inputs.values) / task.inputs.n_rows
-    if not recipe.dropping:
+    if not hyperparameters.dropping:
         return rates, 0.0
     if n_entries > n_dense:
         return rates, level.sparse_dropout * min(1.0, n_entries / 100)
@@ -126,8 +126,8 @@ def train(
     network: Network,
     prepared: Prepared,
     rows: np.ndarray,
-    recipe: Recipe,
-    steps: Course,
+    hyperparameters: Hyperparameters,
+    steps: Schedule,
     need: np.ndarray,
     rng: np.random.Generator,
     state: tuple[Weights, ...] | None = None,
@@ -135,8 +135,8 @@ def train(
 ) -> None:
     """Train `network` in place on `rows`. `need`, per row of the task, starts at 1 and carries over between rounds."""
     order = rng.permutation(rows)
-    rates, dropout = _rates(task, network, recipe)
-    objective, squash = _OBJECTIVES[task.objective], recipe.squash
+    rates, dropout = _rates(task, network, hyperparameters)
+    objective, squash = _OBJECTIVES[task.objective], hyperparameters.squash
     if squash and task.objective == "cross_entropy":
         objective, squash = objectives.BERNOULLI, False  # which has the logistic function built in
     allowed = np.empty((0, 0), np.float32)

@@ -12,15 +12,23 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from diffident.core.threads import map_threads
 from diffident.differential.calibration import Calibration, typical_margin
 from diffident.differential.discriminators import Size, start_network
 from diffident.differential.forward import LINEAR
 from diffident.differential.network import Network, Prepared
 from diffident.differential.subspace import Subspace, find_subspace, may_have_subspace
 from diffident.differential.task import Task
-from diffident.differential.training import N_LEVELS, Recipe, batch_for, effort_of, round_course, steps_for, train
+from diffident.differential.training import (
+    N_LEVELS,
+    Hyperparameters,
+    batch_for,
+    effort_of,
+    round_course,
+    steps_for,
+    train,
+)
 from diffident.table.splits import fold_numbers, shuffled_places
-from diffident.threads import map_threads
 
 _PARTS = 6  # a fold holds out one of these
 _MOST_HELD_OUT = 20_000
@@ -41,7 +49,7 @@ class Fold(NamedTuple):
 
 
 class Round(NamedTuple):
-    recipe: Recipe
+    hyperparameters: Hyperparameters
     effort: float
 
 
@@ -66,7 +74,7 @@ class Trial:
 
     discriminator: str
     size: Size
-    recipe: Recipe
+    hyperparameters: Hyperparameters
     networks: list[Network]
     needs: list[np.ndarray]
     first_size: Size
@@ -142,19 +150,23 @@ class Tuner:
         rows_per_input = self.n_rows / (len(networks[0].used) + inputs.sparse_width + 1)
         level = sum(rows_per_input < few for few in ((200, 30) if inputs.is_wide else (200, 30, 8)))
         needs = [np.ones(inputs.n_rows, np.float32)] * len(self.folds)
-        return Trial(discriminator, size, Recipe(level, squash=discriminator == "logistic"), networks, needs, size)
+        return Trial(
+            discriminator, size, Hyperparameters(level, squash=discriminator == "logistic"), networks, needs, size
+        )
 
-    def race(self, start: Trial, recipes: Sequence[Recipe], effort: float) -> Trial:
+    def race(self, start: Trial, recipes: Sequence[Hyperparameters], effort: float) -> Trial:
         """Train on from `start` for one round by each recipe, and return the best."""
         prepared, n_folds = self.prepared(start), len(self.folds)
         seeds = self.rng.integers(1 << 62, size=n_folds)  # shared, so that recipes see the same batches
 
-        def train_fold(job: tuple[Recipe, int]) -> Trained:
-            recipe, at = job
-            network, need = self._round(start, at, recipe, self.folds[at].train, effort, seeds[at])
+        def train_fold(job: tuple[Hyperparameters, int]) -> Trained:
+            hyperparameters, at = job
+            network, need = self._round(start, at, hyperparameters, self.folds[at].train, effort, seeds[at])
             return network, need, network.evaluate(prepared, self.folds[at].held_out)
 
-        results = map_threads(train_fold, [(recipe, at) for recipe in recipes for at in range(n_folds)], self.n_jobs)
+        results = map_threads(
+            train_fold, [(hyperparameters, at) for hyperparameters in recipes for at in range(n_folds)], self.n_jobs
+        )
         by_recipe = [results[at : at + n_folds] for at in range(0, len(results), n_folds)]
         return self._winner(start, recipes, effort, by_recipe)
 
@@ -164,34 +176,49 @@ class Tuner:
         self.prepared(start)  # once, before the threads ask for it
 
         def train_fold(at: int) -> tuple[Network, np.ndarray]:
-            return self._round(start, at, step.recipe, self.folds[at].train, step.effort, seeds[at])
+            return self._round(start, at, step.hyperparameters, self.folds[at].train, step.effort, seeds[at])
 
         return start.after(step, *zip(*map_threads(train_fold, range(len(self.folds)), self.n_jobs), strict=True))
 
-    def _winner(self, start: Trial, recipes: Sequence[Recipe], effort: float, results: list[list[Trained]]) -> Trial:
+    def _winner(
+        self, start: Trial, recipes: Sequence[Hyperparameters], effort: float, results: list[list[Trained]]
+    ) -> Trial:
         """Judge what each recipe gave on each fold."""
         trials = []
-        for recipe, of_folds in zip(recipes, results, strict=True):
+        for hyperparameters, of_folds in zip(recipes, results, strict=True):
             networks, needs, outputs = zip(*of_folds, strict=True)
-            trial = start.after(Round(recipe, effort), networks, needs)
+            trial = start.after(Round(hyperparameters, effort), networks, needs)
             trial.outputs = np.concatenate(outputs)
             trial.losses, trial.error = self.task.judge(trial.outputs, self.held_out)
             trials.append(trial)
         return min(trials, key=lambda trial: trial.loss)
 
     def _round(
-        self, start: Trial, at: int, recipe: Recipe, rows: np.ndarray, effort: float, seed: int
+        self, start: Trial, at: int, hyperparameters: Hyperparameters, rows: np.ndarray, effort: float, seed: int
     ) -> tuple[Network, np.ndarray]:
         network, need = start.networks[at].copy(), start.needs[at].copy()
-        steps = round_course(self.task, recipe, steps_for(effort, len(rows)), RESTART_PACE if start.effort else 1.0)
+        steps = round_course(
+            self.task, hyperparameters, steps_for(effort, len(rows)), RESTART_PACE if start.effort else 1.0
+        )
         rng = np.random.default_rng(seed)
         if subspace := self._subspace(network):
             reduced = subspace.reduced(network)
-            recipe = replace(recipe, dropping=subspace.bears_dropout)
-            train(self.task, reduced, subspace.prepared, rows, recipe, steps, need, rng)
+            hyperparameters = replace(hyperparameters, dropping=subspace.bears_dropout)
+            train(self.task, reduced, subspace.prepared, rows, hyperparameters, steps, need, rng)
             network.weights.dense[:] = subspace.basis @ reduced.weights.dense
         else:
-            train(self.task, network, self.prepared(start), rows, recipe, steps, need, rng, None, batch_for(len(rows)))
+            train(
+                self.task,
+                network,
+                self.prepared(start),
+                rows,
+                hyperparameters,
+                steps,
+                need,
+                rng,
+                None,
+                batch_for(len(rows)),
+            )
         return network, need
 
     def _is_text(self, trial: Trial) -> bool:
@@ -216,17 +243,19 @@ class Tuner:
     def tune(self, start: Trial) -> Trial:
         """Rounds of doubling length, until one no longer helps."""
         if self._is_text(start):
-            first = self.race(start, [start.recipe, *_neighbours(start.recipe, [1])], 0.6 * self.first_effort)
-            return min(first, self.race(first, [first.recipe], 2 * first.effort), key=lambda trial: trial.loss)
+            first = self.race(
+                start, [start.hyperparameters, *_neighbours(start.hyperparameters, [1])], 0.6 * self.first_effort
+            )
+            return min(first, self.race(first, [first.hyperparameters], 2 * first.effort), key=lambda trial: trial.loss)
 
         n_rows, n_dense = self.task.inputs.dense.shape
         is_linear, can_count = start.networks[0].kind == LINEAR, self.task.objective == "cfm"
         has_cheap_steps = is_linear and len(start.networks[0].used) <= max(n_dense, 50) and self.task.n_outputs <= 50
         effort = self.first_effort * (float(np.clip(n_rows / 250, 2, 5)) if has_cheap_steps else 1)
-        best = self.race(start, [start.recipe, *_neighbours(start.recipe, [1])], effort)
+        best = self.race(start, [start.hyperparameters, *_neighbours(start.hyperparameters, [1])], effort)
         is_noisy = self._has_wrong_labels(best)
         if is_noisy and can_count:  # start again: what it has memorised of them would stay
-            best = self.race(start, [replace(best.recipe, counting=True)], effort)
+            best = self.race(start, [replace(best.hyperparameters, counting=True)], effort)
         is_costly = start.networks[0].weights.output.size > _MANY_OUTPUT_WEIGHTS
         careful = (self.thorough and not is_costly) or is_linear or is_noisy
         # On a wide table of few rows, later rounds cost much and seldom gain.
@@ -234,14 +263,14 @@ class Tuner:
 
         for number in range(1, n_rounds):
             effort *= 2
-            recipes, is_rising = [best.recipe], best.recipe.level > start.recipe.level
+            recipes, is_rising = [best.hyperparameters], best.hyperparameters.level > start.hyperparameters.level
             is_hard = self.task.has_classes and best.error > _HARD_ERROR
             if number <= 2 and (careful or (is_hard and is_rising)):
-                recipes += _neighbours(best.recipe, [1] if is_rising else [-1, 1])
+                recipes += _neighbours(best.hyperparameters, [1] if is_rising else [-1, 1])
             # Counting also pays where the model is too simple to get every row right.
             is_simple = is_linear or (is_hard and not is_noisy and not self._has_unlearned_classes(best))
             if can_count and is_simple and number <= 1 + careful:
-                recipes.append(replace(best.recipe, counting=not best.recipe.counting))
+                recipes.append(replace(best.hyperparameters, counting=not best.hyperparameters.counting))
             trial = self.race(best, recipes, effort)
             helped = trial.loss < (1 - _LEAST_GAIN) * best.loss and best.shortfall(trial) > 1
             best = min(best, trial, key=lambda trial: trial.loss)
@@ -259,14 +288,14 @@ class Tuner:
         stretch = 1.5 if self.thorough and self.holds_all_rows and trial.networks[0].kind != LINEAR else 0.75
         least = (4 if self._is_text(trial) else 3 if self.thorough else 2) * self.first_effort
         effort = max(stretch * trial.effort, least)
-        network = self._round(trial, 0, trial.recipe, rows, effort, int(self.rng.integers(1 << 62)))[0]
+        network = self._round(trial, 0, trial.hyperparameters, rows, effort, int(self.rng.integers(1 << 62)))[0]
         return self._calibrated(trial, network, calibration_weights)
 
     def train_once(
         self, start: Trial, epochs: float, calibration_weights: np.ndarray | None
     ) -> tuple[Trial, Network, Calibration | None]:
         """One round of that many passes, with no search. The held-out rows only calibrate."""
-        trial = self.race(start, [start.recipe], effort_of(epochs, self.n_rows))
+        trial = self.race(start, [start.hyperparameters], effort_of(epochs, self.n_rows))
         return trial, *self._calibrated(trial, trial.networks[0].copy(), calibration_weights)
 
     def _calibrated(
@@ -284,13 +313,17 @@ class Tuner:
         # No rows are left that this network has not seen. It differs from the judged one mostly in
         # the scale of its outputs, which the rows that both were trained on reveal.
         both, prepared = self.rng.permutation(self.folds[0].train)[:1000], self.prepared(trial)
-        judged, final = (typical_margin(net.evaluate(prepared, both)) for net in (trial.networks[0], network))
-        calibration.scale *= final / judged
+        held_out_results, final = (typical_margin(net.evaluate(prepared, both)) for net in (trial.networks[0], network))
+        calibration.scale *= final / held_out_results
         return network, calibration
 
 
-def _neighbours(recipe: Recipe, steps: list[int]) -> list[Recipe]:
-    return [replace(recipe, level=recipe.level + step) for step in steps if 0 <= recipe.level + step < N_LEVELS]
+def _neighbours(hyperparameters: Hyperparameters, steps: list[int]) -> list[Hyperparameters]:
+    return [
+        replace(hyperparameters, level=hyperparameters.level + step)
+        for step in steps
+        if 0 <= hyperparameters.level + step < N_LEVELS
+    ]
 
 
 def _byte_step(weights: np.ndarray) -> np.float32:

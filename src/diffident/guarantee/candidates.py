@@ -9,8 +9,8 @@ import numpy as np
 
 from diffident.guarantee.bounds import fewest_rows
 from diffident.guarantee.looks import checksum_of
-from diffident.guarantee.sequence import Plan, candidate_sizes
-from diffident.guarantee.tally import Relations
+from diffident.guarantee.sequence import RiskCoverageCurve, candidate_sizes
+from diffident.guarantee.tally import Dependence
 from diffident.guarantee.thresholds import n_to_set_aside, thresholds_below, thresholds_for
 
 _SHARE_FOR_ALL_ROWS = 0.1  # of the level, in case the reference proves to be a poor guide
@@ -21,12 +21,12 @@ class Sample(NamedTuple):
 
     scores: np.ndarray
     losses: np.ndarray
-    relations: Relations = Relations()
+    dependence: Dependence = Dependence()
     is_familiar: np.ndarray | None = None  # the others are never accepted
 
     def take(self, rows: np.ndarray) -> Sample:
         is_familiar = None if self.is_familiar is None else self.is_familiar[rows]
-        return Sample(self.scores[rows], self.losses[rows], self.relations.take(rows), is_familiar)
+        return Sample(self.scores[rows], self.losses[rows], self.dependence.take(rows), is_familiar)
 
     def checksum(self, question: str = "") -> int:
         return checksum_of(self.scores, self.scores[self.losses > 0], self.losses, question)
@@ -36,17 +36,17 @@ class Sample(NamedTuple):
         return np.lexsort((self.losses, self.scores)), np.random.default_rng(self.checksum())
 
     def with_draw(self, n_needed: int) -> Sample:
-        """See `Relations.with_draw`."""
-        if self.relations.groups is None:
+        """See `Dependence.with_draw`."""
+        if self.dependence.groups is None:
             return self
         order, rng = self.any_order()
-        return self._replace(relations=self.relations.with_draw(order, n_needed, rng))
+        return self._replace(dependence=self.dependence.with_draw(order, n_needed, rng))
 
     @property
     def is_counted(self) -> np.ndarray:
         """The independent rows that may be accepted."""
         counted = np.ones(len(self.scores), bool)
-        for rows in (self.is_familiar, self.relations.independent):
+        for rows in (self.is_familiar, self.dependence.independent):
             counted &= True if rows is None else rows
         return counted
 
@@ -57,16 +57,16 @@ class Candidates(NamedTuple):
     tested: Sample
 
 
-def by_rank(sample: Sample, rate: float, level: float, plan: Plan | None) -> Candidates | None:
+def by_rank(sample: Sample, rate: float, level: float, plan: RiskCoverageCurve | None) -> Candidates | None:
     """At set numbers of accepted rows. None if scores tie there, which the proof does not cover."""
-    scores, inflation = np.sort(sample.scores[sample.is_counted]), sample.relations.inflation
+    scores, inflation = np.sort(sample.scores[sample.is_counted]), sample.dependence.inflation
     sizes, levels = candidate_sizes(max(len(scores) / inflation, 1), rate, level, plan)
     thresholds = thresholds_below(scores, np.ceil(sizes * inflation - 1e-6).astype(int))
     return None if thresholds is None else Candidates(thresholds, levels, sample)
 
 
 def by_reference(
-    sample: Sample, rate: float, level: float, plan: Plan | None, reference: np.ndarray | None
+    sample: Sample, rate: float, level: float, plan: RiskCoverageCurve | None, reference: np.ndarray | None
 ) -> Candidates:
     """At quantiles of the scores of other rows. If there are none, a few of these are set aside."""
     variance = 0.0
@@ -77,7 +77,7 @@ def by_reference(
         reference, variance = sample.scores[aside], 1 / max(len(aside), 1)
         sample = sample.take(np.delete(np.arange(len(order)), aside))
     n_counted = max(int(sample.is_counted.sum()), 1)
-    worth = max(n_counted / sample.relations.inflation, 1)
+    worth = max(n_counted / sample.dependence.inflation, 1)
     sizes, levels = candidate_sizes(worth, rate, level * (1 - _SHARE_FOR_ALL_ROWS), plan)
     # A start with too few rows cannot pass, so each is widened by a standard error.
     shares = sizes / worth

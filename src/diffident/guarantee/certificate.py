@@ -16,8 +16,8 @@ from diffident.guarantee.bounds import check_confidence_level, check_fraction, f
 from diffident.guarantee.candidates import Sample, by_rank, by_reference
 from diffident.guarantee.looks import Looks
 from diffident.guarantee.refusal import refusal, rows_to_show
-from diffident.guarantee.sequence import Plan, passing
-from diffident.guarantee.tally import Relations, Tally
+from diffident.guarantee.sequence import RiskCoverageCurve, passing
+from diffident.guarantee.tally import Dependence, Tally
 from diffident.metrics import scores_and_errors
 from diffident.table.cells import as_answer, as_text, factorize_texts
 from diffident.table.labels import as_column
@@ -115,7 +115,7 @@ def certify(
         thresholds are placed among these; without them, a few rows are set aside for that.
     """
     scores, losses = scores_and_errors(expected_error, errors)
-    sample = Sample(scores, losses, Relations(group_codes(groups, len(scores))))
+    sample = Sample(scores, losses, Dependence(group_codes(groups, len(scores))))
     promise = Promise.checked(max_error, confidence_level, bound, losses)
     if by is not None:
         return certify_each(as_column(by, "by", len(scores)), sample, promise)
@@ -164,32 +164,32 @@ class Promise(NamedTuple):
         looks = earlier.after(checksum, (1 - self.rate) ** n_units / self.level)
         return self._replace(level=self.level * looks.share, next_level=self.level * looks.next_share), looks
 
-    def unmet(self, n_rows: int, relations: Relations) -> Certificate:
+    def unmet(self, n_rows: int, dependence: Dependence) -> Certificate:
         """A certificate that accepts nothing."""
         empty = Certificate(-math.inf, 0.0, self.max_error, self.confidence_level, n_rows, 0, 0, 0, None, self.bound)
-        has_copies = relations.first_copies is not None
-        return replace(empty, group_cap=relations.group_cap, has_copies=has_copies, run_length=relations.inflation)
+        has_copies = dependence.first_copies is not None
+        return replace(empty, group_cap=dependence.group_cap, has_copies=has_copies, run_length=dependence.inflation)
 
 
 def certify_sample(
     sample: Sample,
     promise: Promise,
     reference: np.ndarray | None = None,
-    plan: Plan | None = None,
+    plan: RiskCoverageCurve | None = None,
     is_calibrated: bool = False,
 ) -> Certificate:
     """`certify`, for callers that know more about the rows. Scores that are calibrated can plan their own tests."""
     rate, level, n_rows = promise.rate, promise.level, len(sample.scores)
     sample = sample.with_draw(fewest_rows(rate, level))
-    plan = Plan.of(sample.scores, sample.scores) if is_calibrated else plan
+    plan = RiskCoverageCurve.of(sample.scores, sample.scores) if is_calibrated else plan
     wanted, levels, tested = by_rank(sample, rate, level, plan) or by_reference(sample, rate, level, plan, reference)
     thresholds, candidate = np.unique(wanted, return_inverse=True)
     losses, is_binary = tested.losses / promise.unit, promise.bound is None
-    tally = Tally(tested.scores, losses, tested.relations, is_binary, tested.is_familiar)
+    tally = Tally(tested.scores, losses, tested.dependence, is_binary, tested.is_familiar)
     n_within = tally.n_within(thresholds)
     passed = passing(tally.p_values(n_within, rate), np.bincount(candidate, levels))
 
-    unmet = promise.unmet(n_rows, tested.relations)
+    unmet = promise.unmet(n_rows, tested.dependence)
     if not passed:
         return replace(unmet, reason=refusal(tally, n_rows, rate, level, promise.next_level, promise.unit))
     # Of those that accept as many rows, the lowest strays least from what was seen.
@@ -235,7 +235,7 @@ def certify_each(by: np.ndarray, sample: Sample, promise: Promise, is_calibrated
     reason = None if n_accepted else f"No class or group passed. For the largest of {len(names):,}: {first.reason}"
     caps = [part.group_cap for part in parts.values() if part.n_accepted and part.group_cap]
     return replace(
-        promise.unmet(len(scores), sample.relations),
+        promise.unmet(len(scores), sample.dependence),
         coverage=n_accepted / len(scores),
         n_accepted=n_accepted,
         n_errors=n_errors,

@@ -10,7 +10,7 @@ from diffident.guarantee.bounds import check_fraction
 _MOST_RANKS = 300
 
 
-class Outlook(NamedTuple):
+class ResidualForecast(NamedTuple):
     """The truth is expected `bias` above the prediction, give or take `spread`. Both are rows by outputs."""
 
     bias: np.ndarray
@@ -33,9 +33,9 @@ class Conformal:
     reaches: np.ndarray  # a column per output
 
     @classmethod
-    def fit(cls, outlook: Outlook, residuals: np.ndarray, n_independent: float) -> Conformal:
+    def fit(cls, forecast: ResidualForecast, residuals: np.ndarray, n_independent: float) -> Conformal:
         """With independent rows, the k-th smallest of n covers k / (n + 1). Related rows leave more in reserve."""
-        needed = np.sort(outlook.reach_needed(residuals), axis=0)
+        needed = np.sort(forecast.reach_needed(residuals), axis=0)
         n_rows = len(needed)
         from_top = np.arange(n_rows) if n_rows <= _MOST_RANKS else np.geomspace(1, n_rows, _MOST_RANKS).astype(int) - 1
         ranks = np.unique(n_rows - from_top)

@@ -18,14 +18,14 @@ _GROWTH = 1.02
 
 
 @dataclass(frozen=True)
-class Plan:
+class RiskCoverageCurve:
     """The error to expect when the surest `coverage[i]` of rows are accepted, known from other rows."""
 
     coverage: np.ndarray
     risk: np.ndarray
 
     @classmethod
-    def of(cls, expected_error: np.ndarray, errors: np.ndarray) -> Plan:
+    def of(cls, expected_error: np.ndarray, errors: np.ndarray) -> RiskCoverageCurve:
         """From held-out expected errors. Averaging them with the real errors steadies a small sample."""
         order = np.argsort(expected_error, kind="stable")
         sizes = np.unique(np.ceil(len(order) * np.geomspace(0.002, 1, 100)).astype(int))
@@ -33,20 +33,20 @@ class Plan:
         return cls(*np.array([sizes / len(order), risk]).astype(np.float16).astype(np.float64))  # small in a file
 
     def _chances(
-        self, n_rows: float, rate: float, level: float, factors: tuple[float, ...] = (1.0,)
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The sizes worth testing among `n_rows` independent rows, and the chance that each passes.
+        self, n_errors: np.ndarray, sizes: np.ndarray, n_rows: float, factors: tuple[float, ...] = (1.0,)
+    ) -> np.ndarray:
+        """The chance of at most `n_errors` among the surest `sizes` of `n_rows` independent rows.
 
         The true risk is the planned one times any of `factors`.
         """
-        n_errors, sizes = _steps(n_rows, rate, level)
         risks = np.outer(factors, np.interp(sizes / max(n_rows, 1), self.coverage, self.risk)).clip(0, 1)
-        return sizes, special.bdtr(n_errors, sizes.astype(int), risks).mean(axis=0)
+        return special.bdtr(n_errors, sizes.astype(int), risks).mean(axis=0)
 
     def best_start(self, n_rows: float, rate: float, level: float) -> float | None:
         """The number of accepted rows that is likeliest to pass; None if none is likely to."""
+        n_errors, sizes = _steps(n_rows, rate, level)
         # A plan may be too hopeful, and a start that is too wide loses all, where a narrow one loses little.
-        sizes, chances = self._chances(n_rows, rate, level, (1.0, 1.5, 3.0))
+        chances = self._chances(n_errors, sizes, n_rows, (1.0, 1.5, 3.0))
         if chances.max(initial=0) < 0.05:
             return None
         # The widest of the near-certain starts: it has no earlier test to stumble at.
@@ -54,7 +54,10 @@ class Plan:
 
     def likely_coverage(self, n_rows: float, rate: float, level: float) -> float:
         """About the mean share that a certificate on `n_rows` independent rows would accept."""
-        sizes, chances = self._chances(n_rows, rate, PLANNED_SHARE * level)
+        n_errors, sizes = _steps(n_rows, rate, PLANNED_SHARE * level)
+        if len(sizes):  # the last test takes every row, so an easy promise does not stop at the last step
+            n_errors, sizes = np.append(n_errors, n_errors[-1]), np.append(sizes, n_rows)
+        chances = self._chances(n_errors, sizes, n_rows)
         reached = np.maximum.accumulate(chances[::-1])[::-1]  # by passing at that size or a wider one
         return float(reached @ np.diff(sizes, prepend=0)) / max(n_rows, 1)
 
@@ -88,7 +91,9 @@ def _steps(n_rows: float, rate: float, level: float) -> tuple[np.ndarray, np.nda
     return n_errors[sizes <= n_rows], sizes[sizes <= n_rows]
 
 
-def candidate_sizes(n_rows: float, rate: float, level: float, plan: Plan | None) -> tuple[np.ndarray, np.ndarray]:
+def candidate_sizes(
+    n_rows: float, rate: float, level: float, plan: RiskCoverageCurve | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Numbers of independent accepted rows to test, and the level that each starts with."""
     planned = plan.best_start(n_rows, rate, PLANNED_SHARE * level) if plan else None
     spare = level if planned is None else level * (1 - PLANNED_SHARE)

@@ -12,7 +12,7 @@ _ROWS_TO_SPARE = 8  # times the fewest that a promise takes; with fewer, a highe
 
 
 @dataclass(frozen=True)
-class Relations:
+class Dependence:
     """What makes rows less than independent."""
 
     groups: np.ndarray | None = None  # a code per row
@@ -22,7 +22,7 @@ class Relations:
     drawn: np.ndarray | None = None  # True for at most one row of each group
     group_cap: int | None = None  # the most rows that a group counts for in that draw
 
-    def take(self, rows: np.ndarray) -> Relations:
+    def take(self, rows: np.ndarray) -> Dependence:
         return replace(self, **{name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)})
 
     @property
@@ -35,7 +35,7 @@ class Relations:
         n_distinct = n_rows if self.independent is None else int(self.independent.sum())
         return n_distinct if self.groups is None else min(n_distinct, len(np.unique(self.groups)))
 
-    def with_draw(self, order: np.ndarray, n_needed: int, rng: np.random.Generator) -> Relations:
+    def with_draw(self, order: np.ndarray, n_needed: int, rng: np.random.Generator) -> Dependence:
         """Draw a row from each group: with the chance 1 / cap for each of its rows, or 1 / size if that is less.
 
         The rows drawn are independent, and their error is that of all rows if no group counts for more than the cap.
@@ -64,23 +64,23 @@ class Tally:
         self,
         scores: np.ndarray,
         losses: np.ndarray,
-        relations: Relations,
+        dependence: Dependence,
         is_binary: bool = True,
         is_familiar: np.ndarray | None = None,
     ) -> None:
         """Rows that are not familiar are handed off, but a threshold must hold for those who apply it alone too."""
         order = np.argsort(scores)
-        self.scores, losses, relations = scores[order], losses[order], relations.take(order)
+        self.scores, losses, dependence = scores[order], losses[order], dependence.take(order)
         self._tail = binomial_tail if is_binary else bounded_tail
         self._ways: list[tuple[np.ndarray, np.ndarray]] = []  # running losses and sizes
         every = np.ones(len(scores), bool)
         for counted in [every] if is_familiar is None or is_familiar.all() else [every, is_familiar[order]]:
             # The promise counts copies once and groups up to a cap. The plain share of rows is held to it as well,
             # as far as its spread can be estimated: repeats may be the source's own, and large groups may fail more.
-            repeats = _repeats(losses * counted, relations.copies if relations.groups is None else relations.groups)
-            ways = [(counted, np.maximum(repeats, _usual_size(relations.groups)) * relations.inflation)]
-            if relations.independent is not None:
-                ways.append((counted & relations.independent, relations.inflation))
+            repeats = _repeats(losses * counted, dependence.copies if dependence.groups is None else dependence.groups)
+            ways = [(counted, np.maximum(repeats, _usual_size(dependence.groups)) * dependence.inflation)]
+            if dependence.independent is not None:
+                ways.append((counted & dependence.independent, dependence.inflation))
             self._ways += [(_running(losses * rows) / each, _running(rows) / each) for rows, each in ways]
 
     def n_within(self, thresholds: np.ndarray) -> np.ndarray:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from diffident.confidence.cases import Said
-from diffident.insight.findings import findings
-from diffident.insight.observed import Observed
+from diffident.confidence.predictions import Predictions
 from diffident.metrics import coverage_at_error
+from diffident.monitor.findings import findings
+from diffident.monitor.observed import Observed
 from diffident.table.cells import as_text
 from diffident.table.labelled import Labelled
 
@@ -17,18 +17,18 @@ _ROWS_FOR_SLICES = 20_000
 
 
 @dataclass
-class Judged:
+class HeldOutResults:
     """Rows that the predictor had not seen, with their expected and real errors."""
 
     rows: Labelled
-    said: Said
+    predictions: Predictions
     expected: np.ndarray | None
     errors: np.ndarray
     accepted: np.ndarray | None = None
 
 
-def assess(judged: Judged, is_failure: bool, has_classes: bool) -> dict[str, Any]:
-    expected, errors, accepted = judged.expected, judged.errors, judged.accepted
+def assess(held_out_results: HeldOutResults, is_failure: bool, has_classes: bool) -> dict[str, Any]:
+    expected, errors, accepted = held_out_results.expected, held_out_results.errors, held_out_results.accepted
     found: dict[str, Any] = {"n_judged": len(errors), "error": float(errors.mean()), "levels": [], "classes": []}
     if expected is not None and is_failure:
         for level in _LEVELS:
@@ -44,15 +44,15 @@ def assess(judged: Judged, is_failure: bool, has_classes: bool) -> dict[str, Any
             for share in (0.25, 0.5, 0.75)
         ]
 
-    rows, doubts = judged.rows, np.zeros(len(errors)) if expected is None else expected
-    seen = Observed(rows.table, rows.positions, doubts, errors, judged.said.prediction, rows.y)
+    rows, doubts = held_out_results.rows, np.zeros(len(errors)) if expected is None else expected
+    seen = Observed(rows.table, rows.positions, doubts, errors, held_out_results.predictions.prediction, rows.y)
     found |= findings(seen, has_classes) if expected is not None else {}
     some = seen.sample(_ROWS_FOR_SLICES)  # found later, by `summarize(model, X)`
     found["judged"] = some.positions.astype(np.uint32), some.errors.astype(np.float32)
 
-    strata = judged.rows.strata if has_classes else None
+    strata = held_out_results.rows.strata if has_classes else None
     if strata is not None:
-        labels = judged.rows.y.ravel()[np.unique(strata, return_index=True)[1]]
+        labels = held_out_results.rows.y.ravel()[np.unique(strata, return_index=True)[1]]
         counts = {"n_rows": np.bincount(strata), "n_errors": np.bincount(strata, errors)}
         if accepted is not None:
             counts |= {

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from diffident.confidence.auditing import estimate, observed
+from diffident.confidence.html_repr import with_summary
 from diffident.confidence.labelling import Chooser
-from diffident.confidence.notebook import with_summary
-from diffident.insight.estimate import Estimate
-from diffident.insight.observed import Observed
+from diffident.monitor.estimate import Estimate
+from diffident.monitor.observed import Observed
 from diffident.table.source import Table
 
 
@@ -42,7 +42,7 @@ class ModelAuditing:
         self._check_fitted()
         max_error = self.max_error if max_error is None else max_error
         chooser, table = Chooser(self.module_, n, purpose, max_error, self.confidence_level, random_state), Table.of(X)
-        return chooser.choose(table, self._said(table))
+        return chooser.choose(table, self._predictions_for(table))
 
     def _repr_mimebundle_(self: Any, **options: Any) -> dict[str, str]:
         bundle = super()._repr_mimebundle_(**options)  # type: ignore[misc]

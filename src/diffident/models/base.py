@@ -9,22 +9,23 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 
-from diffident.confidence.cases import Said
 from diffident.confidence.in_sample import Source
+from diffident.confidence.intervals import LATEST_SHARE
 from diffident.confidence.module import PREDICTION, ConfidenceModule, check_parts, parts_by
-from diffident.confidence.ranges import LATEST_SHARE
+from diffident.confidence.predictions import Predictions
+from diffident.core.progress import progress_bar
+from diffident.core.threads import map_threads
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.regressor import NetRegressor
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
 from diffident.guarantee.certificate import Certificate, check_bound, check_max_error
 from diffident.guarantee.looks import Looks
-from diffident.models.assessment import Judged, assess
+from diffident.models.assessment import HeldOutResults, assess
 from diffident.models.auditing import ModelAuditing
 from diffident.models.budget import Limits, Sizes, certificate_bytes, fit_within
 from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
 from diffident.models.holdout import PILOT_HOLDOUT, Split, planned_holdout, split_and_fit, split_rows, time_order
-from diffident.progress import progress_bar
 from diffident.table.encoder import Layout
 from diffident.table.estimator import TableEstimator, fit_weighted, is_count
 from diffident.table.kinds import CATEGORY, IDENTIFIER, IGNORE, ColumnKinds
@@ -34,7 +35,6 @@ from diffident.table.leaks import leaking_columns
 from diffident.table.related import find_related, without_named_groups
 from diffident.table.source import Table, quoted
 from diffident.table.splits import join_units
-from diffident.threads import map_threads
 
 # From here on, one fit that leaves out the module's rows loses less than cross-fitting costs.
 _ROWS_FOR_ONE_FOLD = 200_000
@@ -96,9 +96,9 @@ class ConfidentModel(ModelAuditing, TableEstimator):
     def _checked_target(self, y: Any) -> Any:
         return y
 
-    def _ask(self, estimator: Any, table: Table, classes: np.ndarray | None) -> Said:
+    def _ask(self, estimator: Any, table: Table, classes: np.ndarray | None) -> Predictions:
         """The predictor's answers, and its scores with a column for each of `classes`."""
-        return Said(np.asarray(estimator.predict(input_for(estimator, table))), None)
+        return Predictions(np.asarray(estimator.predict(input_for(estimator, table))), None)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -132,25 +132,29 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         rows = without_named_groups(find_related(rows, self._has_classes, declared))
         if holdout == "auto":  # the pilot's hold-out contains every smaller one, so no certifying row is looked at
             pilot = clone(self)
-            rows, split, judged = split_and_fit(rows, order, split_by(PILOT_HOLDOUT), pilot.fit_split, declared)
+            rows, split, held_out_results = split_and_fit(
+                rows, order, split_by(PILOT_HOLDOUT), pilot.fit_split, declared
+            )
             order = np.arange(rows.n_rows) if split.is_ordered and order is None else order
             promise = self.max_error, (1 - self.confidence_level) * Looks().next_share
-            split = split_by(planned_holdout(pilot.module_.plan_, rows, judged, self._is_frozen, *promise))(rows, order)
-            judged = self.fit_split(rows, split)
+            split = split_by(planned_holdout(pilot.module_.plan_, rows, held_out_results, self._is_frozen, *promise))(
+                rows, order
+            )
+            held_out_results = self.fit_split(rows, split)
         else:
-            rows, split, judged = split_and_fit(rows, order, split_by(holdout), self.fit_split, declared)
+            rows, split, held_out_results = split_and_fit(rows, order, split_by(holdout), self.fit_split, declared)
         if split.is_ordered and self.max_error is None and self.module_.ranges_:
             self._conformalize_on_latest(
                 rows, split_by(LATEST_SHARE)(rows, np.arange(rows.n_rows) if order is None else order)
             )
-        return self.conclude(rows, n_given, split, judged)
+        return self.conclude(rows, n_given, split, held_out_results)
 
     def _conformalize_on_latest(self, rows: Labelled, split: Split) -> None:
         """Cross-fitted rows have neighbours on both sides, which new rows will not. A copy is tried on the latest."""
         pilot, latest = clone(self), rows.take(split.certifying)
         pilot.fit_split(rows, split)
         if self.module_.ranges_ and pilot.module_.ranges_:
-            pilot.module_.conformalize_rows(latest, pilot._said(latest.table))
+            pilot.module_.conformalize_rows(latest, pilot._predictions_for(latest.table))
             self.module_.ranges_.conformal = pilot.module_.ranges_.conformal
 
     def declared_kinds(self) -> ColumnKinds:
@@ -159,16 +163,16 @@ class ConfidentModel(ModelAuditing, TableEstimator):
             self._parts()[1].column_kinds or {}
         )
 
-    def conclude(self, rows: Labelled, n_given: int, split: Split, judged: Judged) -> Self:
+    def conclude(self, rows: Labelled, n_given: int, split: Split, held_out_results: HeldOutResults) -> Self:
         """After `fit_split`: certify on the split's other rows, and take stock."""
         self.assessment_ = self._facts_of(rows, n_given, split)
         if self.max_error is None:
-            self._assess(judged)
+            self._assess(held_out_results)
         else:
             held_out = rows.take(split.certifying)
-            self._certify_rows(held_out, self.max_error, self.confidence_level, self.by, split.lent)
+            self._certify_rows(held_out, self.max_error, self.confidence_level, self.by, split.also_in_train)
             if self.module_.ranges_:
-                self.module_.conformalize_rows(held_out, self._said(held_out.table))
+                self.module_.conformalize_rows(held_out, self._predictions_for(held_out.table))
         if leaks := self.assessment_["leaks"]:
             warnings.warn(
                 f"{quoted(leaks)} alone gives the target away. Will it be known at prediction time?", stacklevel=3
@@ -176,7 +180,7 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         self.module_.warn_of_second_opinion(stacklevel=4)
         return self
 
-    def fit_split(self, rows: Labelled, split: Split) -> Judged:
+    def fit_split(self, rows: Labelled, split: Split) -> HeldOutResults:
         """Fit the pair to the split's fitting rows. Return those of them that judged the predictor."""
         if not len(split.fitting):
             raise ValueError("Every row with a sample_weight above zero was held out. Give more rows a weight.")
@@ -185,24 +189,24 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         parts = rows.y if self.by == PREDICTION else None if self.by is None else parts_by(self.by, rows.table, None)
         reserve = certificate_bytes(parts)
 
-        def attempt(limits: Limits) -> tuple[Judged, Sizes]:
-            judged = self._fit_limited(rows, split, limits)
-            return judged, Sizes.of(self, unwrapped(self.estimator_), unwrapped(self.estimator), reserve)
+        def attempt(limits: Limits) -> tuple[HeldOutResults, Sizes]:
+            held_out_results = self._fit_limited(rows, split, limits)
+            return held_out_results, Sizes.of(self, unwrapped(self.estimator_), unwrapped(self.estimator), reserve)
 
         return fit_within(self.max_bytes, attempt)
 
-    def _fit_limited(self, rows: Labelled, split: Split, limits: Limits) -> Judged:
+    def _fit_limited(self, rows: Labelled, split: Split, limits: Limits) -> HeldOutResults:
         estimator, module = self._parts()
         if limits.n_parameters is not None:
             estimator.set_params(max_parameters=limits.n_parameters)
         if isinstance(estimator, NetworkEstimator) and (column := rows.related.group_column) is not None:
             is_left_out = rows.layout.kinds[rows.table.position(column)] == IGNORE
             estimator.column_kinds = {**(estimator.column_kinds or {}), **({column: IGNORE} if is_left_out else {})}
-        fitted, judged, volatile = self._fit_pair(estimator, module, rows, split, limits)
+        fitted, held_out_results, volatile = self._fit_pair(estimator, module, rows, split, limits)
         self._remember_columns(rows.layout)
         self.estimator_, self.module_ = fitted, module
         self.fingerprint_ = Fingerprint.of(unwrapped(fitted), volatile)
-        return judged
+        return held_out_results
 
     @property
     def _is_frozen(self) -> bool:
@@ -265,7 +269,7 @@ class ConfidentModel(ModelAuditing, TableEstimator):
 
     def _fit_pair(
         self, estimator: Any, module: ConfidenceModule, rows: Labelled, split: Split, limits: Limits
-    ) -> tuple[Any, Judged, list[str]]:
+    ) -> tuple[Any, HeldOutResults, list[str]]:
         """Fit `module` in place. Return the fitted predictor, the rows that judged it, and its volatile attributes."""
         n_fitting = len(split.fitting)
         is_large = n_fitting >= _ROWS_FOR_ONE_FOLD
@@ -281,15 +285,15 @@ class ConfidentModel(ModelAuditing, TableEstimator):
 
         classes = self._classes_of(fitted)
         before = snapshot(unwrapped(fitted))
-        said = self._ask(fitted, rows.table.take(split.fitting[slice(10) if asked is None else asked]), classes)
+        predictions = self._ask(fitted, rows.table.take(split.fitting[slice(10) if asked is None else asked]), classes)
         volatile = changed_attributes(before, snapshot(unwrapped(fitted)))
         if asked is None:
-            asked, said = self._cross_fit(estimator, fitted, rows, split)
+            asked, predictions = self._cross_fit(estimator, fitted, rows, split)
         shared = fitted.encoder_ if isinstance(fitted, NetworkEstimator) else None
         source = self._frozen_source if self._is_frozen else Source.UNSEEN
-        judging, said, errors, held_out = module.fit_rows(
+        judging, predictions, errors, held_out = module.fit_rows(
             split.part(rows, asked).unweighted(),
-            said,
+            predictions,
             classes,
             shared,
             limits.evidence_bytes,
@@ -301,12 +305,12 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         if not asked.all():
             module.sketch_rows(rows.take(split.fitting), limits.is_lean)
         expected = None if held_out is None else held_out.mean(axis=1)
-        return fitted, Judged(judging, said, expected, errors.mean(axis=1)), volatile
+        return fitted, HeldOutResults(judging, predictions, expected, errors.mean(axis=1)), volatile
 
     def _classes_of(self, fitted: Any) -> np.ndarray | None:
         return None
 
-    def _cross_fit(self, estimator: Any, fitted: Any, rows: Labelled, split: Split) -> tuple[np.ndarray, Said]:
+    def _cross_fit(self, estimator: Any, fitted: Any, rows: Labelled, split: Split) -> tuple[np.ndarray, Predictions]:
         """Which fitting rows got an answer from a predictor that did not see them, and those answers."""
         classes, fold_of_row = self._classes_of(fitted), split.folds(self.cv)
 
@@ -324,20 +328,20 @@ class ConfidentModel(ModelAuditing, TableEstimator):
             )
         with progress_bar("Testing it on rows left out", len(folds), self.verbose) as advance:
 
-            def answer(fold: int) -> Said:
+            def answer(fold: int) -> Predictions:
                 others = split.part(rows, fold_of_row != fold)
                 model = _fit_on(self._for_fold(estimator, fitted, others), others)
-                said = self._ask(model, rows.table.take(split.fitting[fold_of_row == fold]), classes)
+                predictions = self._ask(model, rows.table.take(split.fitting[fold_of_row == fold]), classes)
                 advance()
-                return said
+                return predictions
 
             answers = map_threads(answer, folds, self.n_jobs)
         positions = np.concatenate([np.flatnonzero(fold_of_row == fold) for fold in folds])
-        return np.isin(fold_of_row, folds), Said.join(answers).take(np.argsort(positions))
+        return np.isin(fold_of_row, folds), Predictions.join(answers).take(np.argsort(positions))
 
     def _for_fold(self, estimator: Any, fitted: Any, rows: Labelled) -> Any:
         """An unfitted copy."""
-        return fitted.retracing_copy() if isinstance(fitted, NetworkEstimator) else clone(estimator)
+        return fitted.replaying_copy() if isinstance(fitted, NetworkEstimator) else clone(estimator)
 
     def _facts_of(self, rows: Labelled, n_given: int, split: Split) -> dict[str, Any]:
         return {
@@ -350,11 +354,11 @@ class ConfidentModel(ModelAuditing, TableEstimator):
             "leaks": leaking_columns(rows) if rows.table.names else [],
         }
 
-    def _assess(self, judged: Judged) -> None:
-        found = assess(judged, self.module_.is_probability_, self._has_classes)
+    def _assess(self, held_out_results: HeldOutResults) -> None:
+        found = assess(held_out_results, self.module_.is_probability_, self._has_classes)
         self.assessment_ = {**getattr(self, "assessment_", {}), **found}
 
-    def _said(self, table: Table) -> Said:
+    def _predictions_for(self, table: Table) -> Predictions:
         return self._ask(self.estimator_, table, self._classes_of(self.estimator_))
 
     def predict(self, X: Any) -> np.ndarray:
@@ -370,9 +374,9 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         """`predict` and `predict_error`, asking the predictor once."""
         self._check_fitted()
         table = Table.of(X)
-        said = self._said(table)
-        assert said.prediction is not None
-        return said.prediction, self.module_.predict_rows(table, said)
+        predictions = self._predictions_for(table)
+        assert predictions.prediction is not None
+        return predictions.prediction, self.module_.predict_rows(table, predictions)
 
     def measure_errors(self, X: Any, y: Any) -> np.ndarray:
         """The real error of each answer, in the terms of `predict_error`."""
@@ -415,21 +419,28 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         return self.module_.rows_needed(wanted, confidence_level or self.confidence_level, coverage)
 
     def _certify_rows(
-        self, rows: Labelled, max_error: float, confidence_level: float, by: str | int | None, lent: np.ndarray | None
+        self,
+        rows: Labelled,
+        max_error: float,
+        confidence_level: float,
+        by: str | int | None,
+        also_in_train: np.ndarray | None,
     ) -> Certificate:
-        """`lent` is None for rows that come after `fit`."""
-        module, said = self.module_, self._said(rows.table)
-        sample = module.judge_rows(rows, said)
-        if lent is not None:
-            sample.losses[lent] = self.bound or 1  # had these rows been kept from fitting, their class would be unknown
+        """`also_in_train` is None for rows that come after `fit`."""
+        module, predictions = self.module_, self._predictions_for(rows.table)
+        sample = module.judge_rows(rows, predictions)
+        if also_in_train is not None:
+            sample.losses[also_in_train] = (
+                self.bound or 1
+            )  # had these rows been kept from fitting, their class would be unknown
         elif not self.fingerprint_.matches(unwrapped(self.estimator_)):
             module.looks_ = Looks()  # it is another model now
         elif self._is_frozen:
             module.check_not_too_good(sample)
-        certificate = module.certify_rows(rows, said, sample, max_error, confidence_level, self.bound, by)
+        certificate = module.certify_rows(rows, predictions, sample, max_error, confidence_level, self.bound, by)
         self.fingerprint_ = Fingerprint.of(unwrapped(self.estimator_), self.fingerprint_.volatile)
-        accepted = module.accepted(rows.table, sample.scores, said.prediction)
-        self._assess(Judged(rows, said, sample.scores, sample.losses, accepted))
+        accepted = module.accepted(rows.table, sample.scores, predictions.prediction)
+        self._assess(HeldOutResults(rows, predictions, sample.scores, sample.losses, accepted))
         return certificate
 
     @property
@@ -464,9 +475,9 @@ class ConfidentModel(ModelAuditing, TableEstimator):
 
     def predict_with_causes(self, table: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`predict_with_error`, and why each row is unfamiliar; see `ConfidenceModule.causes`."""
-        said = self._said(table)
-        assert said.prediction is not None
-        return said.prediction, *self.module_.predict_with_causes(table, said)
+        predictions = self._predictions_for(table)
+        assert predictions.prediction is not None
+        return predictions.prediction, *self.module_.predict_with_causes(table, predictions)
 
 
 def gather_rows(

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diffident.confidence.auto import Auto
+from diffident.confidence.stacked_learner import StackedLearner
+from diffident.core.packing import stored_bytes
+from diffident.core.stored_types import tag_of
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.sizing import TooSmallError
-from diffident.packing import stored_bytes
-from diffident.stored_types import tag_of
 from diffident.table.cells import factorize_texts
 
 _MOST_ATTEMPTS = 8
@@ -35,7 +35,7 @@ class Sizes(NamedTuple):
         is_ours, learner = isinstance(predictor, NetworkEstimator), model.module_.learner_
         saved = model if tag_of(model) else model.module_  # of a log, the module alone
         total = stored_bytes(saved, [] if is_ours else [predictor, given]) + reserve
-        evidence = stored_bytes(learner.evidence) - stored_bytes([]) if isinstance(learner, Auto) else 0
+        evidence = stored_bytes(learner.evidence) - stored_bytes([]) if isinstance(learner, StackedLearner) else 0
         if not is_ours or predictor is given:
             return cls(total, 0, evidence, 0)
         return cls(total, stored_bytes(predictor), evidence, predictor.n_parameters_)

@@ -8,14 +8,14 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
+from diffident.confidence.dependence import check_unseen, find_dependence, fresh_rows
 from diffident.confidence.module import ConfidenceModule
-from diffident.confidence.relations import check_unseen, find_relations, fresh_rows
 from diffident.guarantee.bounds import check_confidence_level, check_fraction, fewest_rows
 from diffident.guarantee.certificate import Certificate, Promise, check_max_error
 from diffident.guarantee.looks import Looks, checksum_of
 from diffident.guarantee.refusal import refusal
 from diffident.guarantee.routing import Forecast, cheapest_to_pass
-from diffident.guarantee.tally import Relations, Tally
+from diffident.guarantee.tally import Dependence, Tally
 from diffident.models.base import ConfidentModel, gather_rows, unwrapped
 from diffident.models.holdout import split_and_fit, split_rows, time_order
 from diffident.models.stages import Relay, Stage, call
@@ -226,15 +226,15 @@ class Cascade(TableEstimator):
         self.stages_, self.is_unlabelled_ = trainer.stages, teacher is not None
         self._forecast, self._layout, self.looks_ = trainer.forecast(costs), rows.layout, looks
         self._seen_keys = rows.keys[np.setdiff1d(split.fitting, split.certifying)]
-        return self._certify(rows.take(split.certifying), split.lent, rate, confidence)
+        return self._certify(rows.take(split.certifying), split.also_in_train, rate, confidence)
 
-    def _certify(self, rows: Labelled, lent: np.ndarray, rate: float, confidence: float) -> Certificate:
+    def _certify(self, rows: Labelled, also_in_train: np.ndarray, rate: float, confidence: float) -> Certificate:
         relay, module = Relay(self.stages_, rows.table), self._error_module()
         if self.is_unlabelled_:
             relay.record(len(self.stages_) - 1, np.arange(rows.n_rows), rows.y, 0.0, -1)
         modules = [each for stage in self.stages_ if (each := stage.any_module)]
         fresh = fresh_rows(rows, np.concatenate([self._seen_keys, *(each.seen_keys for each in modules)]))
-        known = Relations(rows.any_groups, first_copies=fresh)
+        known = Dependence(rows.any_groups, first_copies=fresh)
         promise = Promise.checked(rate, confidence, None, np.zeros(1))
         question = checksum_of(rows.keys, self._forecast.expected.ravel(), f"{promise}{rows.y.tolist()}")
         known = known.with_draw(
@@ -245,11 +245,13 @@ class Cascade(TableEstimator):
         def outcome(policy: np.ndarray, is_gated: bool = True) -> tuple[np.ndarray, np.ndarray, Tally]:
             answering, accepted = relay.route(policy, is_gated=is_gated)
             prediction, expected = relay.answers(answering)
-            errors = np.maximum(module.measure_errors(rows.y, prediction), lent)
+            errors = np.maximum(module.measure_errors(rows.y, prediction), also_in_train)
             if not np.isin(errors, (0, 1)).all():
                 raise ValueError("A cascade promises a share of wrong rows, so its error function must give 0 or 1.")
-            relations = replace(find_relations(rows, expected, errors, fresh, modules[0].inflation_), drawn=known.drawn)
-            tally = Tally(np.where(accepted, 0, 1) + expected / 2, errors, relations)  # accepted rows sort first
+            dependence = replace(
+                find_dependence(rows, expected, errors, fresh, modules[0].inflation_), drawn=known.drawn
+            )
+            tally = Tally(np.where(accepted, 0, 1) + expected / 2, errors, dependence)  # accepted rows sort first
             return np.where(accepted, answering, -1), errors, tally
 
         def p_value(at: int) -> float:

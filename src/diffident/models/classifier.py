@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from diffident.confidence.cases import Said
+from diffident.confidence.predictions import Predictions
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.models.base import ConfidentModel, input_for, unwrapped
 from diffident.table.labelled import Labelled
@@ -75,29 +75,29 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
         classes = getattr(fitted, "classes_", None)
         return None if classes is None or isinstance(classes[0], (np.ndarray, list)) else np.asarray(classes)
 
-    def _ask(self, estimator: Any, table: Table, classes: np.ndarray | None) -> Said:
+    def _ask(self, estimator: Any, table: Table, classes: np.ndarray | None) -> Predictions:
         X = input_for(estimator, table)
         scores: np.ndarray | None
         if isinstance(own := unwrapped(estimator), DifferentialClassifier):
             prediction, scores = own.predict_with_proba(X)
             if classes is not None and len(classes) == scores.shape[1]:
-                return Said(prediction, scores)
+                return Predictions(prediction, scores)
         else:
             prediction, scores = as_values(estimator.predict(X), "prediction"), _scores(estimator, X)
         if prediction.ndim == 2 and prediction.shape[1] == 1:
             prediction = prediction[:, 0]
         if scores is None or prediction.ndim == 2:
-            return Said(prediction, scores)
+            return Predictions(prediction, scores)
         if scores.ndim == 1:
             scores = np.column_stack([-scores, scores])
         if classes is None or scores.shape[1] != len(estimator.classes_):
-            return Said(prediction, scores.max(axis=1, keepdims=True))
+            return Predictions(prediction, scores.max(axis=1, keepdims=True))
         if len(estimator.classes_) == len(classes):
-            return Said(prediction, scores)
+            return Predictions(prediction, scores)
         # A fold that lacked a class gives it the lowest score.
         aligned = np.full((len(scores), len(classes)), min(0.0, scores.min()))
         aligned[:, class_codes(np.asarray(estimator.classes_), classes)] = scores
-        return Said(prediction, aligned)
+        return Predictions(prediction, aligned)
 
     def _for_fold(self, estimator: Any, fitted: Any, rows: Labelled) -> Any:
         copy = super()._for_fold(estimator, fitted, rows)

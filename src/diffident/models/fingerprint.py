@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from diffident.stored_types import ESTIMATORS, STORED_TYPES, tag_of
+from diffident.core.stored_types import ESTIMATORS, STORED_TYPES, tag_of
 
 _NOT_STATE = {"_sklearn_version", "_increments", "_route", "_seen_keys", "assessment_"}
 # While empty these do not count, so that a file of format 1 still takes an estimator with one of ours inside it.

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from diffident.confidence.relations import order_inflation
-from diffident.guarantee.sequence import Plan
-from diffident.models.assessment import Judged
+from diffident.confidence.dependence import order_design_effect
+from diffident.guarantee.sequence import RiskCoverageCurve
+from diffident.models.assessment import HeldOutResults
 from diffident.table.dates import read_dates
 from diffident.table.kinds import NUMBER, ColumnKinds, find_kinds
 from diffident.table.labelled import Labelled
@@ -28,7 +28,7 @@ class Split:
     fitting: np.ndarray
     certifying: np.ndarray
     places: np.ndarray  # of the fitting rows, from 0 to 1; any interval of them can be left out
-    lent: np.ndarray  # for each certifying row, whether it is a fitting row too
+    also_in_train: np.ndarray  # for each certifying row, whether it is a fitting row too
     is_ordered: bool
     train: Callable[[Any], Any] | None = None  # fits a predictor on other rows, which leaves these to the module
 
@@ -91,47 +91,51 @@ def split_rows(
         if len(distinct) < 2:
             raise ValueError("The rows are all one group, or copies of one row, so none can be held out to certify on.")
         held = places >= distinct[np.clip(round(len(distinct) * (1 - holdout)), 1, len(distinct) - 1)]
-    lent = np.zeros(rows.n_rows, bool) if strata is None else ~np.isin(strata, strata[~held & (rows.weights > 0)])
+    also_in_train = (
+        np.zeros(rows.n_rows, bool) if strata is None else ~np.isin(strata, strata[~held & (rows.weights > 0)])
+    )
     sequence = np.arange(rows.n_rows) if order is None else order
-    fitting, certifying = sequence[((~held | lent) & (rows.weights > 0))[sequence]], sequence[held[sequence]]
-    return Split(fitting, certifying, places[fitting], lent[certifying], order is not None)
+    fitting, certifying = sequence[((~held | also_in_train) & (rows.weights > 0))[sequence]], sequence[held[sequence]]
+    return Split(fitting, certifying, places[fitting], also_in_train[certifying], order is not None)
 
 
 def split_and_fit(
     rows: Labelled,
     order: np.ndarray | None,
     split_by: Callable[[Labelled, np.ndarray | None], Split],
-    fit: Callable[[Labelled, Split], Judged],
+    fit: Callable[[Labelled, Split], HeldOutResults],
     declared: ColumnKinds,
-) -> tuple[Labelled, Split, Judged]:
+) -> tuple[Labelled, Split, HeldOutResults]:
     """If errors then run together, within the values of a column or in row order, start again and respect that."""
     if order is None and is_trajectory(rows):
         order = np.arange(rows.n_rows)
     split = split_by(rows, order)
-    judged = fit(rows, split)
-    if (column := error_group_column(rows, judged, declared)) is not None:
+    held_out_results = fit(rows, split)
+    if (column := error_group_column(rows, held_out_results, declared)) is not None:
         rows = without_named_groups(with_group_column(rows, column))
-    elif order is None and has_error_runs(judged):
+    elif order is None and has_error_runs(held_out_results):
         order = np.arange(rows.n_rows)
     else:
-        return rows, split, judged
+        return rows, split, held_out_results
     return split_and_fit(rows, order, split_by, fit, declared)
 
 
-def error_group_column(rows: Labelled, judged: Judged, declared: ColumnKinds) -> int | None:
+def error_group_column(rows: Labelled, held_out_results: HeldOutResults, declared: ColumnKinds) -> int | None:
     if rows.groups is not None or rows.possible_groups is not None:
         return None
-    name = find_error_groups(judged.rows.with_relations(groups=None), judged.errors, declared).related.group_column
+    name = find_error_groups(
+        held_out_results.rows.with_relations(groups=None), held_out_results.errors, declared
+    ).related.group_column
     return None if name is None else rows.table.position(name)
 
 
-def has_error_runs(judged: Judged) -> bool:
-    expected = judged.errors * 0 if judged.expected is None else judged.expected
-    return order_inflation(judged.rows, expected, judged.errors) > 1
+def has_error_runs(held_out_results: HeldOutResults) -> bool:
+    expected = held_out_results.errors * 0 if held_out_results.expected is None else held_out_results.expected
+    return order_design_effect(held_out_results.rows, expected, held_out_results.errors) > 1
 
 
 def planned_holdout(
-    plan: Plan | None, rows: Labelled, pilot: Judged, is_frozen: bool, rate: Any, level: float
+    plan: RiskCoverageCurve | None, rows: Labelled, pilot: HeldOutResults, is_frozen: bool, rate: Any, level: float
 ) -> float:
     """The share whose certificate is likely to accept most, given the plan of a pilot fit.
 
@@ -140,11 +144,11 @@ def planned_holdout(
     """
     if plan is None or pilot.expected is None or not rate < 1:
         return 0.25
-    worth = rows.n_units / order_inflation(pilot.rows, pilot.expected, pilot.errors)
+    worth = rows.n_units / order_design_effect(pilot.rows, pilot.expected, pilot.errors)
 
     def likely_coverage(share: float) -> float:
         gain = ((1 - share) / (1 - PILOT_HOLDOUT)) ** (0.1 if is_frozen else 0.5)
-        return Plan(plan.coverage, plan.risk / gain).likely_coverage(share * worth, rate, level)
+        return RiskCoverageCurve(plan.coverage, plan.risk / gain).likely_coverage(share * worth, rate, level)
 
     coverages = np.array([likely_coverage(share) for share in _HOLDOUTS])
     # The smallest that does about as well; with no hope, the most rows give the best refusal.

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from diffident.confidence.cases import Said
 from diffident.confidence.in_sample import Source
+from diffident.confidence.predictions import Predictions
 from diffident.models.base import ConfidentModel, unwrapped
 from diffident.table.source import Table
 
@@ -22,11 +22,11 @@ class LogReader(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return True
 
-    def read(self, X: Any) -> Said:
+    def read(self, X: Any) -> Predictions:
         table = Table.of(X)
         answers = table.position(self.prediction)
         scores = None if self.score is None else table.numbers(table.position(self.score))[:, None]
-        return Said(table.numbers(answers) if self.is_numeric else table.values(answers), scores)
+        return Predictions(table.numbers(answers) if self.is_numeric else table.values(answers), scores)
 
     def predict(self, X: Any) -> np.ndarray | None:
         return self.read(X).prediction
@@ -37,7 +37,7 @@ class ConfidentLog(ConfidentModel):
 
     _frozen_source = Source.LOG
 
-    def _ask(self, estimator: Any, table: Table, classes: np.ndarray | None) -> Said:
+    def _ask(self, estimator: Any, table: Table, classes: np.ndarray | None) -> Predictions:
         reader: LogReader = unwrapped(estimator)
         return reader.read(table)
 

@@ -86,19 +86,19 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
         """Ends between which the truth lies with probability `coverage`; see `ConfidenceModule.predict_interval`."""
         self._check_unchanged()
         table = Table.of(X)
-        return self.module_.predict_interval(table, coverage, prediction=self._said(table).prediction)
+        return self.module_.predict_interval(table, coverage, prediction=self._predictions_for(table).prediction)
 
     def conformalize(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Set the intervals' widths on a random sample that had no part in fitting. `fit` uses cross-fitted rows."""
         self._check_unchanged()
         rows = self._fresh_sample(X, y, groups)
-        self.module_.conformalize_rows(rows, self._said(rows.table))
+        self.module_.conformalize_rows(rows, self._predictions_for(rows.table))
         return self
 
     def _certify_rows(self, rows: Labelled, *promise: Any) -> Certificate:
         """Certifying vouches for the estimator as it is now, so intervals set before a change must be set anew."""
         if self.module_.ranges_ and not self.fingerprint_.matches(unwrapped(self.estimator_)):
-            self.module_.conformalize_rows(rows, self._said(rows.table))
+            self.module_.conformalize_rows(rows, self._predictions_for(rows.table))
         return super()._certify_rows(rows, *promise)
 
     def _check_unchanged(self) -> None:

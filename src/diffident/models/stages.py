@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from diffident.confidence.cases import Said
 from diffident.confidence.module import ConfidenceModule
+from diffident.confidence.predictions import Predictions
 from diffident.confidence.support import NO_ANSWER
 from diffident.models.base import ConfidentModel, unwrapped
 from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
 from diffident.table.source import Table
 
 
-def call(name: str, predictor: Any, table: Table) -> Said:
+def call(name: str, predictor: Any, table: Table) -> Predictions:
     """One call of a function, or of a `predict` method, with all the rows in the type that they came in."""
     result = getattr(predictor, "predict", predictor)(table.as_given())
     prediction, scores = result if isinstance(result, tuple) and np.ndim(result[0]) else (result, None)
     try:
-        return Said.of(np.asarray(None) if prediction is None else prediction, scores, table.n_rows)
+        return Predictions.of(np.asarray(None) if prediction is None else prediction, scores, table.n_rows)
     except ValueError as error:
         raise ValueError(
             f"The stage {name!r} got {table.n_rows} rows, and must return an answer for each, "
@@ -61,18 +61,18 @@ class Stage:
         """Answers, expected errors and causes of unfamiliarity. The `first` stage knows the classes of the truth."""
         if isinstance(self.predictor, ConfidentModel):
             return self.predictor.predict_with_causes(table)
-        said = call(self.name, self.predictor, table)
-        assert said.prediction is not None
+        predictions = call(self.name, self.predictor, table)
+        assert predictions.prediction is not None
         expected, causes = np.ones(table.n_rows), np.full(table.n_rows, NO_ANSWER)
         knowing = self.module or first.any_module
         assert knowing
-        rows = np.flatnonzero(knowing.is_answer(said.prediction))
+        rows = np.flatnonzero(knowing.is_answer(predictions.prediction))
         if self.module is None:
             expected[rows], causes[rows] = 0, -1
         elif len(rows):
             part = table if len(rows) == table.n_rows else table.take(rows)
-            expected[rows], causes[rows] = self.module.predict_with_causes(part, said.take(rows))
-        return said.prediction, expected, causes
+            expected[rows], causes[rows] = self.module.predict_with_causes(part, predictions.take(rows))
+        return predictions.prediction, expected, causes
 
     def state(self) -> Fingerprint | None:
         """What a certificate depends on. A change behind a function cannot be seen."""

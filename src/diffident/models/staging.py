@@ -8,10 +8,10 @@ from sklearn.base import clone, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from diffident.confidence.cases import Said
 from diffident.confidence.module import ConfidenceModule
+from diffident.confidence.predictions import Predictions
 from diffident.guarantee.routing import Forecast
-from diffident.models.assessment import Judged
+from diffident.models.assessment import HeldOutResults
 from diffident.models.base import ConfidentModel, unwrapped
 from diffident.models.classifier import ConfidentClassifier
 from diffident.models.holdout import Split
@@ -49,36 +49,41 @@ class StageTrainer:
     settings: dict[str, Any]
     rng: np.random.Generator
     stages: list[Stage] = field(default_factory=list)
-    _called: dict[int, Said] = field(default_factory=dict)  # by the first stage, which may be fitted twice
+    _called: dict[int, Predictions] = field(default_factory=dict)  # by the first stage, which may be fitted twice
 
-    def start(self, given: tuple[str, Any], rows: Labelled, split: Split) -> Judged:
+    def start(self, given: tuple[str, Any], rows: Labelled, split: Split) -> HeldOutResults:
         """Fit the first stage. The rows that judge it are those on which the whole is planned."""
         self.stages, self._expected, self._errors = [], list[np.ndarray](), list[np.ndarray]()
         self._planning = rows.positions[split.fitting]
-        judged = self.add(given, rows, split)
+        held_out_results = self.add(given, rows, split)
         kept = np.flatnonzero(np.isfinite(self._expected[0]))
         kept = kept if len(kept) <= _MOST_PLANNING_ROWS else self.rng.choice(kept, _MOST_PLANNING_ROWS, replace=False)
         self._planning = self._planning[kept]
         self._expected, self._errors = [self._expected[0][kept]], [self._errors[0][kept]]
-        return judged
+        return held_out_results
 
-    def add(self, given: tuple[str, Any], rows: Labelled, split: Split) -> Judged:
+    def add(self, given: tuple[str, Any], rows: Labelled, split: Split) -> HeldOutResults:
         name, predictor = given
         if _keeps_its_module(predictor):
             stage, handed = Stage(name, unwrapped(predictor)), self._rows(rows, split, self._planning)
             prediction, expected, _ = stage.ask(handed.table, stage)
-            judged = Judged(handed, Said(prediction, None), expected, self.module.measure_errors(handed.y, prediction))
+            held_out_results = HeldOutResults(
+                handed, Predictions(prediction, None), expected, self.module.measure_errors(handed.y, prediction)
+            )
         elif hasattr(predictor, "fit"):
             stage = Stage(name, self._wrapper(predictor))
-            judged = stage.predictor.fit_split(rows, split)
+            held_out_results = stage.predictor.fit_split(rows, split)
         else:
-            stage, judged = self._learn_function(name, predictor, self._rows(rows, split, self._handed_on()))
-        if judged.expected is None:
+            stage, held_out_results = self._learn_function(name, predictor, self._rows(rows, split, self._handed_on()))
+        if held_out_results.expected is None:
             raise ValueError(f'The stage {name!r} needs a module with learner="auto", "counts" or "net".')
         expected, errors = np.full(rows.positions.max() + 1, np.inf), np.zeros(rows.positions.max() + 1)
-        expected[judged.rows.positions], errors[judged.rows.positions] = judged.expected, judged.errors
+        expected[held_out_results.rows.positions], errors[held_out_results.rows.positions] = (
+            held_out_results.expected,
+            held_out_results.errors,
+        )
         self._note(stage, expected[self._planning], errors[self._planning])
-        return judged
+        return held_out_results
 
     def add_truth(self, stage: Stage) -> None:
         self._note(stage, np.zeros(len(self._planning)), np.zeros(len(self._planning)))
@@ -116,17 +121,18 @@ class StageTrainer:
         n_handed = max(np.count_nonzero(doubt > self.rate / 2), _FEWEST_ROWS_FOR_A_FUNCTION)
         return self._planning[np.argsort(-doubt, kind="stable")[:n_handed]]
 
-    def _learn_function(self, name: str, function: Any, handed: Labelled) -> tuple[Stage, Judged]:
+    def _learn_function(self, name: str, function: Any, handed: Labelled) -> tuple[Stage, HeldOutResults]:
         known = {} if self.stages else self._called
         if len(new := np.flatnonzero([position not in known for position in handed.positions.tolist()])):
-            said = call(name, function, handed.table.take(new))
+            predictions = call(name, function, handed.table.take(new))
             known |= {
-                position: said.take(slice(at, at + 1)) for at, position in enumerate(handed.positions[new].tolist())
+                position: predictions.take(slice(at, at + 1))
+                for at, position in enumerate(handed.positions[new].tolist())
             }
-        said = Said.join([known[position] for position in handed.positions.tolist()])
+        predictions = Predictions.join([known[position] for position in handed.positions.tolist()])
         module = clone(self.module).set_params(
             random_state=int(self.rng.integers(1 << 31)), n_jobs=self.settings["n_jobs"]
         )
-        judging, said, errors, held_out = module.fit_rows(handed.unweighted(), said, None)
+        judging, predictions, errors, held_out = module.fit_rows(handed.unweighted(), predictions, None)
         expected = None if held_out is None else held_out[:, 0]
-        return Stage(name, function, module), Judged(judging, said, expected, errors[:, 0])
+        return Stage(name, function, module), HeldOutResults(judging, predictions, expected, errors[:, 0])

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from diffident.confidence.auditing import find_time, start_monitor
-from diffident.confidence.cases import Said
 from diffident.confidence.module import ConfidenceModule, parts_by
-from diffident.insight.copied import CopiedLabels
-from diffident.insight.estimate import Drift, Estimate
-from diffident.insight.findings import N_MISTAKES, curve, mistakes, unexpectedness
-from diffident.insight.observed import Observed, Reservoir
-from diffident.insight.watch import Watch
-from diffident.models.assessment import Judged, assess
+from diffident.confidence.predictions import Predictions
+from diffident.models.assessment import HeldOutResults, assess
+from diffident.monitor.copied import CopiedLabels
+from diffident.monitor.estimate import Drift, Estimate
+from diffident.monitor.findings import N_MISTAKES, curve, mistakes, unexpectedness
+from diffident.monitor.observed import Observed, Reservoir
+from diffident.monitor.sequential_test import SequentialTest
 from diffident.report.summary import describe, module_of, plain_slices, rows_to_promise, with_cells
 from diffident.report.verdict import audit_notes, audit_verdict
 from diffident.table.cells import as_answer, as_text, factorize_texts
@@ -66,7 +66,7 @@ class Auditor:
         self.monitor = start_monitor(self.module, getattr(model, "predict_with_error", None))
         self.labelled, self.mistakes = Reservoir(self.monitor.sample.most), Reservoir(N_MISTAKES)
         certificate = model.certificate_
-        self.watch = Watch(certificate) if certificate and certificate.n_accepted else None
+        self.watch = SequentialTest(certificate) if certificate and certificate.n_accepted else None
         self.copied = CopiedLabels(float(np.mean(self.module.mean_error_)), self.module.is_probability_, certificate)
 
     def add(self, rows: Observed, time: tuple[Table, int] | None) -> None:
@@ -101,18 +101,20 @@ class Auditor:
         if not summary.get("slices") and estimate.n_labelled < min(_FEWEST_LABELS_FOR_CURVES, estimate.n_rows):
             summary["slices"] = plain_slices(sample.table, self.module.layout_, corrected)
             summary["are_slices_estimated"] = True
-        crowding = labelled.crowding(self.module.layout_, self.labelled.n_offered, by_group=True) if labelled else 1.0
+        design_effect = (
+            labelled.design_effect(self.module.layout_, self.labelled.n_offered, by_group=True) if labelled else 1.0
+        )
         summary["training_rows"] = self._share_of_training_rows(sample)
-        summary["copied_labels"] = self.copied.result(crowding)
+        summary["copied_labels"] = self.copied.result(design_effect)
         if self.watch:
             certificate = self.watch.certificate
             summary["check"] = self.watch.result(
-                crowding, can_hold=not (summary["copied_labels"] or summary["training_rows"])
+                design_effect, can_hold=not (summary["copied_labels"] or summary["training_rows"])
             )
-            crowding = summary["check"]["rows_per_independent_row"]
+            design_effect = summary["check"]["rows_per_independent_row"]
             summary["n_accepted"] = estimate.accepted.n_rows if estimate.accepted else 0
             summary["n_rows_needed"] = rows_to_promise(self.module, certificate.max_error, certificate.confidence_level)
-        summary["error_rise"] = self.monitor.error_rise(self.watch is not None, crowding)
+        summary["error_rise"] = self.monitor.error_rise(self.watch is not None, design_effect)
         summary["worrying_error"] = self._worrying_error(summary["training_error"])
         summary["verdict"], summary["notes"] = audit_verdict(summary), audit_notes(summary)
         return summary
@@ -132,10 +134,12 @@ class Auditor:
         layout, baseline = self.module.layout_, self.monitor.estimator.baseline
         assert rows.truth is not None
         known = replace(Labelled.gather(rows.table, rows.truth, layout=layout), positions=rows.positions)
-        judged = Judged(known, Said(rows.prediction, None), rows.expected, rows.errors, rows.accepted)
+        held_out_results = HeldOutResults(
+            known, Predictions(rows.prediction, None), rows.expected, rows.errors, rows.accepted
+        )
         has_classes = self.module.error == "failure" and not self.module.tolerance
         has_classes &= baseline is None or baseline.answer_kind == CATEGORY
-        found = assess(judged, self.module.is_probability_, has_classes)
+        found = assess(held_out_results, self.module.is_probability_, has_classes)
         found = {name: found[name] for name in ("n_judged", "classes", "curve", "calibration", "confusions")}
         found["slices"], found["mistakes"] = plain_slices(rows.table, layout, rows.errors, rows.groups), []
         if (known_classes := getattr(self.model, "classes_", None)) is not None and rows.truth.ndim == 1:

@@ -14,11 +14,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from diffident import __version__
+from diffident.core.writing import PathLike, replacing
 from diffident.guarantee.wording import amount, percent
 from diffident.report import sections
 from diffident.report.plots import figures
 from diffident.report.verdict import capped, promised
-from diffident.store.writing import PathLike, replacing
 
 _MOST_ROWS = 100
 _POINTS_PER_INCH = 72

@@ -11,9 +11,9 @@ from diffident.confidence.module import ConfidenceModule
 from diffident.differential.fitting import NetworkEstimator
 from diffident.guarantee.certificate import Certificate
 from diffident.guarantee.wording import amount, percent, promise, wrong
-from diffident.insight.findings import short
-from diffident.insight.slices import slices_of
 from diffident.models.base import ConfidentModel, unwrapped
+from diffident.monitor.findings import short
+from diffident.monitor.slices import slices_of
 from diffident.report.imbalance import find_imbalance
 from diffident.table.cells import CellError
 from diffident.table.dates import read_dates

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from diffident.guarantee.wording import amount, percent, wrong
-from diffident.insight.faults import UNKNOWN
-from diffident.insight.findings import short
+from diffident.monitor.faults import UNKNOWN
+from diffident.monitor.findings import short
 from diffident.report.imbalance import find_imbalance
 from diffident.table.sketch import share_in_words
 from diffident.table.source import quoted
@@ -84,9 +84,9 @@ def _risen(summary: dict[str, Any]) -> list[str]:
     rise, check = summary["error_rise"], summary["check"]
     if not rise:
         return []
-    said = f"Since {rise['start']}, labels show more error{' among accepted answers' if check else ''}"
+    predictions = f"Since {rise['start']}, labels show more error{' among accepted answers' if check else ''}"
     now, before = (amount(rise[name], summary["is_probability"]) for name in ("error", "error_before"))
-    return [f"{said}." if capped(summary) else f"{said}: {now}, against {before} before."]
+    return [f"{predictions}." if capped(summary) else f"{predictions}: {now}, against {before} before."]
 
 
 def _promises_nothing(summary: dict[str, Any]) -> bool:

@@ -80,7 +80,7 @@ def _as_float(value: Any) -> float:
 
 
 @dataclass
-class Answers:
+class StreamOutputSchema:
     """What the answers have turned out to be. The first label settles whether they are classes."""
 
     has_classes: bool | None = None
@@ -91,7 +91,7 @@ class Answers:
     n_rows: dict[int, int] = field(default_factory=dict)  # by a label's digest, until it is common enough to save
     n_unlike: int = -1  # the first rows, while every answer is of another form than its label; -1 after that
 
-    def without_rare(self) -> tuple[Answers, list[int]]:
+    def without_rare(self) -> tuple[StreamOutputSchema, list[int]]:
         """Without the labels that are rare or secret. Also return their codes."""
         rare = [code for spelling, code in self.codes.items() if spelling in self.n_rows]
         return replace(self, codes=vacated(self.codes, rare), n_rows={}), rare

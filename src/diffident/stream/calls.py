@@ -8,7 +8,7 @@ import numpy as np
 from numba.experimental import structref
 from numba.extending import intrinsic
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 
 
 class Direct:

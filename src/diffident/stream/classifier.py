@@ -11,8 +11,8 @@ from river import base
 
 from diffident.stream.answers import has_label
 from diffident.stream.calls import Direct, Held, check_alike, check_positions, hold, owned
-from diffident.stream.course import Course
 from diffident.stream.discriminants import PROBABILITY, State, discriminate, learn
+from diffident.stream.drift_schedule import DriftSchedule
 from diffident.stream.gaussians import Gaussians
 from diffident.stream.net import Net
 from diffident.stream.rows import Row, read_row
@@ -48,7 +48,7 @@ class DifferentialClassifier(base.Classifier):
         if not is_count(size, 2) or size > MOST_UNITS:
             raise ValueError(f"size={size!r} is not a number of hidden units from 2 to {MOST_UNITS:,}.")
         self.seed, self.size, self.objective = seed, size, objective
-        self.n_rows, self._course = 0, Course()
+        self.n_rows, self._course = 0, DriftSchedule()
         self._seed = secrets.randbits(32) if seed is None else int(seed)
         self._classes: dict[Hashable, int] = {}
         self._features = Features()

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffident.compiled import kernel
 from diffident.confidence.memory import fold
+from diffident.core.compiled import kernel
 from diffident.differential.objectives import COUNT, ONE, ZERO, exponentiate, replace_by_gradient
 from diffident.stream.calls import Held, as_floats, borrowed
 from diffident.stream.gaussians import ROWS, Gaussians, absorb, log_densities, set_back, split

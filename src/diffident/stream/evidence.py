@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffident.compiled import kernel
 from diffident.confidence.memory import INPUT_CHANNELS, NOW, Memory, fold, note_label, note_row, recall
+from diffident.core.compiled import kernel
 from diffident.differential.objectives import BERNOULLI, COUNT, ONE, SQUARED, TWEEDIE, replace_by_gradient
 from diffident.stream.calls import Held, as_floats, borrowed
 from diffident.stream.net import Net, forward, pace_after, shorten, step

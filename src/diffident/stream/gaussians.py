@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 from diffident.differential.objectives import ONE, ZERO
 
 MOST_CHANNELS = 64  # wider rows are folded onto these

@@ -10,7 +10,7 @@ from river import base
 
 from diffident.confidence.memory import INPUT_CHANNELS, NOW, Memory, recall_width
 from diffident.stream import evidence
-from diffident.stream.answers import MOST_CLASSES, MOST_OUTPUTS, Answers, Outcome
+from diffident.stream.answers import MOST_CLASSES, MOST_OUTPUTS, Outcome, StreamOutputSchema
 from diffident.stream.calls import Direct, Held, check_alike, check_positions, hold, owned
 from diffident.stream.evidence import HEADER, N_TALLIES, N_TOLD, PER_OUTPUT, State
 from diffident.stream.net import Net
@@ -25,7 +25,7 @@ _NOTHING_SAID = np.full(3, np.nan).tobytes()
 
 
 @dataclass(slots=True)
-class Note:
+class FeatureCache:
     """What a learner wants back with the row's label."""
 
     numbers: np.ndarray
@@ -69,10 +69,10 @@ class Nets:
         weights = evidence.first_weights(0, is_probability)
         state = State(statistics, statistics, present, past, Memory.empty(n_lags), weights, tallies, tallies)
         nets = cls(is_probability, is_blind, seed, state)
-        nets.make_room(1, Answers())
+        nets.make_room(1, StreamOutputSchema())
         return nets
 
-    def make_room(self, n_errors: int, answers: Answers) -> None:
+    def make_room(self, n_errors: int, answers: StreamOutputSchema) -> None:
         statistics, said_statistics, present, past, memory, weights, error_tallies, residual_tallies = self.state
         room, n_old, n_residuals = self.features.room, len(weights), len(answers.outputs)
         n_opinions = n_residuals + len(answers.codes)
@@ -93,7 +93,7 @@ class Nets:
         )
         self.__post_init__()
 
-    def check(self, fresh: Nets, n_errors: int, answers: Answers, notes: list[Note]) -> None:
+    def check(self, fresh: Nets, n_errors: int, answers: StreamOutputSchema, notes: list[FeatureCache]) -> None:
         """Refuse a state that could not have grown from `fresh`, or notes that it could not have written."""
         self.features.check()
         check_positions(answers.codes, MOST_CLASSES)
@@ -131,8 +131,8 @@ class Nets:
         return replace(self, state=state, features=features)
 
     def assess(
-        self, x: Any, row: Row, answers: Answers, prediction: Any, scores: Any, is_step: bool
-    ) -> tuple[list[float], Note]:
+        self, x: Any, row: Row, answers: StreamOutputSchema, prediction: Any, scores: Any, is_step: bool
+    ) -> tuple[list[float], FeatureCache]:
         said = _NOTHING_SAID if self.is_blind else answers.said(prediction, scores)
         if self.is_blind:
             said *= max(len(answers.outputs), 1)
@@ -148,9 +148,11 @@ class Nets:
             is_step,
             self._expected,
         )
-        return self._expected.tolist(), Note(numbers, said, self.state.memory.times.item(NOW) if is_step else -1)
+        return self._expected.tolist(), FeatureCache(
+            numbers, said, self.state.memory.times.item(NOW) if is_step else -1
+        )
 
-    def learn(self, x: Any, row: Row, answers: Answers, note: Note, outcome: Outcome) -> None:
+    def learn(self, x: Any, row: Row, answers: StreamOutputSchema, note: FeatureCache, outcome: Outcome) -> None:
         n_heads = len(outcome.errors) + len(answers.outputs) + len(answers.codes)
         if self.features.meet(row.ids) or n_heads != self._n_heads:
             self.make_room(len(outcome.errors), answers)
@@ -171,7 +173,7 @@ class Nets:
         )
         self.n_rows += 1
 
-    def pass_over(self, row: Row, note: Note) -> None:
+    def pass_over(self, row: Row, note: FeatureCache) -> None:
         """A row with no label still belongs to the past of the next ones."""
         if note.time < 0:
             lines = self.features.locate(row.ids)
@@ -211,7 +213,7 @@ class Counts:
         return replace(self, tallies=tallies, secret_keys={})
 
     def assess(
-        self, x: Any, row: Row, answers: Answers, prediction: Any, scores: Any, is_step: bool
+        self, x: Any, row: Row, answers: StreamOutputSchema, prediction: Any, scores: Any, is_step: bool
     ) -> tuple[list[float], None]:
         own, expected = self.tallies.get(row.key, []), []
         for at in range(0, len(self.overall), 2):
@@ -219,7 +221,7 @@ class Counts:
             expected.append(n1 / n2 if n2 else 0.5 * self.is_probability)
         return expected, None
 
-    def learn(self, x: Any, row: Row, answers: Answers, note: None, outcome: Outcome) -> None:
+    def learn(self, x: Any, row: Row, answers: StreamOutputSchema, note: None, outcome: Outcome) -> None:
         own = self.tallies.setdefault(row.key, [])
         self.tallies.move_to_end(row.key)
         if len(self.tallies) > self.most_inputs:
@@ -253,7 +255,7 @@ class Foreign:
             )
 
     def assess(
-        self, x: Any, row: Row, answers: Answers, prediction: Any, scores: Any, is_step: bool
+        self, x: Any, row: Row, answers: StreamOutputSchema, prediction: Any, scores: Any, is_step: bool
     ) -> tuple[list[float], None]:
         if self._is_classifier:
             expected = [(each.predict_proba_one(x) or {True: 0.5}).get(True, 0.0) for each in self.estimators]
@@ -262,7 +264,7 @@ class Foreign:
         most = 1.0 if self.is_probability else math.inf
         return [min(max(float(error), 0.0), most) for error in expected] or [0.5 * self.is_probability], None
 
-    def learn(self, x: Any, row: Row, answers: Answers, note: None, outcome: Outcome) -> None:
+    def learn(self, x: Any, row: Row, answers: StreamOutputSchema, note: None, outcome: Outcome) -> None:
         self.estimators += [self.template.clone() for _ in outcome.errors[len(self.estimators) :]]
         for estimator, error in zip(self.estimators, outcome.errors, strict=True):
             if error == error:

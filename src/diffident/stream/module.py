@@ -10,12 +10,12 @@ from river import base
 
 from diffident.confidence.measures import Measure
 from diffident.confidence.memory import check_lags
-from diffident.stream.answers import Answers, has_label, plain, plain_scores
+from diffident.stream.answers import StreamOutputSchema, has_label, plain, plain_scores
 from diffident.stream.classifier import check_seed
 from diffident.stream.learners import Counts, Foreign, Nets
+from diffident.stream.pending import PendingRow, PendingRows
 from diffident.stream.rows import Row, read_row
 from diffident.stream.threshold import AdaptiveThreshold
-from diffident.stream.waiting import Asked, Waiting
 from diffident.table.estimator import check_choice, is_count
 
 AS_ASKED: Any = ...  # None will not do: it is what a river model answers before it has learned
@@ -68,7 +68,11 @@ class ConfidenceModule(base.Estimator):
         self._check_parameters()
         self.threshold = None if max_error is None else AdaptiveThreshold(max_error)
         self.n_rows = 0
-        self._answers, self._waiting, self._learner = Answers(n_unlike=0), Waiting(max_waiting), self._first_learner()
+        self._answers, self._waiting, self._learner = (
+            StreamOutputSchema(n_unlike=0),
+            PendingRows(max_waiting),
+            self._first_learner(),
+        )
         self._is_bounded = True  # whether no error so far was above 1
 
     def _check_parameters(self) -> None:
@@ -154,7 +158,7 @@ class ConfidenceModule(base.Estimator):
         if self.threshold is None:
             raise ValueError("accept_one needs a level to hold. To allow 5% errors, construct with max_error=0.05.")
 
-    def shaped(self, asked: Asked) -> Any:
+    def shaped(self, asked: PendingRow) -> Any:
         expected = asked.expected
         if not self.per_output:
             return expected[0]
@@ -168,7 +172,7 @@ class ConfidenceModule(base.Estimator):
         others = asked.prediction if isinstance(asked.prediction, dict) else ()
         return by_name | {name: max(expected) for name in others if name not in by_name}
 
-    def current(self, row: Row, row_id: Hashable) -> Asked | None:
+    def current(self, row: Row, row_id: Hashable) -> PendingRow | None:
         """The row last asked about, if this is it again and no label has come since."""
         latest = self._waiting.latest
         return latest if latest is not None and latest.key == _key(row, row_id) else None
@@ -176,7 +180,7 @@ class ConfidenceModule(base.Estimator):
     def is_waiting(self, row: Row, row_id: Hashable) -> bool:
         return self._waiting.find(_key(row, row_id), None, True)[0] is not None
 
-    def ask(self, x: Any, row: Row, prediction: Any, scores: Any, row_id: Hashable) -> Asked:
+    def ask(self, x: Any, row: Row, prediction: Any, scores: Any, row_id: Hashable) -> PendingRow:
         """`predict_one` for the wrappers."""
         prediction, scores = plain(prediction), scores.copy() if type(scores) is dict else plain_scores(scores)
         key, waiting = _key(row, row_id), self._waiting
@@ -190,12 +194,12 @@ class ConfidenceModule(base.Estimator):
         waiting.add(asked)
         return asked
 
-    def _assess(self, x: Any, row: Row, key: Hashable, prediction: Any, scores: Any, is_step: bool) -> Asked:
+    def _assess(self, x: Any, row: Row, key: Hashable, prediction: Any, scores: Any, is_step: bool) -> PendingRow:
         expected, note = self._learner.assess(x, row, self._answers, prediction, scores, is_step)
         if self._is_bounded and callable(self.error):
             expected = [min(error, 1.0) for error in expected]
         is_accepted = self.threshold is not None and self.threshold.accepts(expected[0])
-        return Asked(key, prediction, scores, expected, note, is_accepted)
+        return PendingRow(key, prediction, scores, expected, note, is_accepted)
 
     def answer(self, x: Any, row: Row, y: Any, prediction: Any, scores: Any, row_id: Hashable) -> None:
         """`learn_one` for the wrappers."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 from diffident.differential.descent import adagrad, adam
 from diffident.differential.objectives import ONE, ZERO
 from diffident.stream.scaling import cleared, grown

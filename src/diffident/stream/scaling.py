@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 from diffident.stream.calls import check_positions
 from diffident.stream.positions import fill_vacancy, vacated
 from diffident.table.scaling import LINEAR_RANGE

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 from diffident.guarantee.certificate import check_max_error
 from diffident.stream.calls import owned
 

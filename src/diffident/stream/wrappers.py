@@ -8,9 +8,9 @@ from river import base, linear_model, preprocessing
 from diffident.stream.answers import has_label, plain
 from diffident.stream.classifier import DifferentialClassifier
 from diffident.stream.module import AS_ASKED, ConfidenceModule
+from diffident.stream.pending import PendingRow
 from diffident.stream.rows import read_row
 from diffident.stream.threshold import AdaptiveThreshold
-from diffident.stream.waiting import Asked
 
 
 class ConfidentModel(base.Wrapper, base.Estimator):
@@ -42,7 +42,7 @@ class ConfidentModel(base.Wrapper, base.Estimator):
     def _say(self, x: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
         return self.model.predict_one(x, **kwargs), None
 
-    def _ask(self, x: Any, row_id: Hashable, kwargs: dict[str, Any]) -> Asked:
+    def _ask(self, x: Any, row_id: Hashable, kwargs: dict[str, Any]) -> PendingRow:
         row = read_row(x)
         asked = None if kwargs else self.module.current(row, row_id)
         if asked is None:

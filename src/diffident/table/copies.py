@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 from diffident.table.clocks import read_clock_times
 from diffident.table.dates import read_dates
 from diffident.table.encoder import Layout

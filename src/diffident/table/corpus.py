@@ -65,8 +65,8 @@ class Corpus:
     _whole: Corpus | None = None
 
     def __init__(self, texts: Sequence[str]) -> None:
-        chunks, spellings, starts = _flattened(text.casefold().split() for text in texts)
-        codes, self.words, firsts = _flattened(map(_TOKEN.findall, spellings))
+        chunks, formats, starts = _flattened(text.casefold().split() for text in texts)
+        codes, self.words, firsts = _flattened(map(_TOKEN.findall, formats))
         self.codes, ends = _runs(codes, firsts, chunks)
         self.starts, self._texts = ends[starts], texts
 

@@ -190,6 +190,11 @@ class Encoder:
             unknown, total = unknown + n_unknown[codes], total + n_words[codes]
         return unknown / np.maximum(total, 1)
 
+    def few_numbers(self, table: Table, positions: dict[str, np.ndarray]) -> np.ndarray | None:
+        """The only block of `number_chunks`, by a short cut, if the rows are few and the cells need no reading."""
+        derives_numbers = self.day_first or self.widths or len(positions[CLOCK])
+        return None if derives_numbers else table.few_numbers(positions[NUMBER])
+
     def number_chunks(self, table: Table, positions: dict[str, np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
         """Blocks of rows as the scaler reads them: the number columns, then the numbers that other columns give."""
         dates = zip(positions[DATE].tolist(), self.date_styles, strict=True)
@@ -234,8 +239,7 @@ class Encoder:
 
     def _encode(self, table: Table, positions: dict[str, np.ndarray]) -> Inputs:
         dense = np.zeros((table.n_rows, self._dense_width), np.float32)
-        derives_numbers = self.day_first or self.widths or len(positions[CLOCK])
-        if self.scaler and not derives_numbers and (few := table.few_numbers(positions[NUMBER])) is not None:
+        if self.scaler and (few := self.few_numbers(table, positions)) is not None:
             self.scaler.scale(few, dense)
         elif self.scaler:
             for rows, block in self.number_chunks(table, positions):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY
 from diffident.table.measurements import measurement_chunks, measurements

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 from diffident.table.rounding import rounded
 
 # Values keep their spacing up to this many scales from the centre, and are compressed beyond.

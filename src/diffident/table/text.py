@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from diffident.compiled import kernel
+from diffident.core.compiled import kernel
 from diffident.table.corpus import Corpus, Phrases, term_counts
 from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, Vocabulary, digest
 

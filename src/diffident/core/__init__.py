@@ -1,0 +1,1 @@
+"""What every layer uses: kernels, threads, progress, atomic writes and the declared stored types."""

@@ -1,0 +1,27 @@
+"""A model as one ONNX graph, from raw cells to the decision."""
+
+from typing import Any
+
+from diffident.core.writing import PathLike, check_destination
+
+
+def export_onnx(
+    model: Any, path: PathLike, *, X: Any = None, prediction: Any = None, scores: Any = None, prefix: str = ""
+) -> dict[str, Any]:
+    """Write a fitted model, with its encoding, module and threshold, as one ONNX graph.
+
+    The graph is first run in onnxruntime on made-up rows. If a decision differs from the model's,
+    nothing is written. Returns the graph's inputs and outputs, and how many rows were checked.
+
+    Parameters
+    ----------
+    X : rows of your own to check on as well. For a module alone, with their `prediction` and `scores`.
+    prefix : put before the names of the outputs, where a column has one of those names.
+    """
+    from diffident.onnx.export import Export
+
+    check_destination(path)
+    export = Export(model, prefix)
+    if X is not None or prediction is not None:
+        export.check(X, prediction, scores)
+    return export.write(path)

@@ -1,0 +1,252 @@
+"""The whole graph: from a model's input columns to its prediction, expected error and decision."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+
+from diffident.confidence.module import PREDICTION, ConfidenceModule
+from diffident.confidence.predictions import CLASSES, LABELS, NUMBERS, OutputSchema
+from diffident.confidence.stacked_learner import StackedLearner
+from diffident.differential.classifier import DifferentialClassifier
+from diffident.differential.regressor import NetRegressor
+from diffident.guarantee.certificate import Certificate
+from diffident.models.base import ConfidentModel, unwrapped
+from diffident.onnx.columns import GraphInputs, InputColumns, names_of
+from diffident.onnx.encoding import Encoded, encode
+from diffident.onnx.evidence import GraphPredictions
+from diffident.onnx.graph import Graph, Shape, Value, concat, where
+from diffident.onnx.module import judge
+from diffident.onnx.networks import outputs, probabilities
+from diffident.onnx.ragged import previous
+from diffident.table.cells import as_answer, as_number, as_text
+from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
+from diffident.table.labels import as_numbers
+from diffident.table.source import Table
+from diffident.table.vocabulary import digest
+
+_ROWS_AT_ONCE = 128  # where there is text: every term of every row is held, with its weights
+_LONG_TEXT = r"(?s).{1000}.*"
+
+
+class Decider:
+    """A model taken apart into what a graph needs."""
+
+    def __init__(self, model: Any) -> None:
+        self.predictor: DifferentialClassifier | NetRegressor | None = None
+        self.module: ConfidenceModule | None = None
+        if isinstance(model, ConfidentModel):
+            self.predictor, self.module = unwrapped(model.estimator_), model.module_
+            if type(self.predictor) not in (DifferentialClassifier, NetRegressor):
+                raise ValueError(
+                    f"This model wraps a {type(self.predictor).__name__}, which cannot be exported to ONNX exactly. "
+                    "Export model.module_: its graph takes that estimator's prediction and scores as inputs."
+                )
+            if model.certificate_ is None and self.module.certificate_ is not None:
+                raise ValueError("The estimator has changed since it was certified. Fit or certify again first.")
+        elif isinstance(model, ConfidenceModule):
+            self.module = model
+        else:
+            self.predictor = model
+        self.certificate: Certificate | None = self.module.certificate_ if self.module else None
+        learner = self.module.learner_ if self.module else None
+        self.auto = learner if isinstance(learner, StackedLearner) else None
+        self.encoders = [part.encoder_ for part in (self.predictor, self.module) if part and part.encoder_]
+        self.layout = self.module.layout_ if self.module else self.encoders[0].layout
+        self.prediction_input: str | None = None
+        self.scores_input: str | None = None
+        self.group_input: str | None = None
+        self.columns = InputColumns()
+        self._gather_columns()
+
+    def _gather_columns(self) -> None:
+        columns, module = self.columns, self.module
+        for encoder in self.encoders:
+            columns.need_encoder(encoder)
+        if module and not module.encoder_:
+            columns.need_layout(module.layout_)
+            for name in names_of(module.layout_, CATEGORY, TEXT):
+                columns.need_label(name)
+        if module and not self.predictor:
+            self._gather_answers(module.log_columns_)
+            if self.auto and not (self.layout.names or self.layout.kinds != [NUMBER] or self.encoders[0].n_numbers):
+                del columns["x0"]  # the constant that stands in for X=None
+        if module and self.certificate and self.certificate.by is not None:
+            self._gather_groups(self.certificate, module)
+        if not columns:
+            raise ValueError("This model reads no column, and an ONNX graph needs an input.")
+
+    def _gather_answers(self, log: dict[str, Any] | None) -> None:
+        """A module alone is given the predictor's answers and scores as inputs."""
+        answers = self.auto.answers if self.auto else None
+        by_answer = self.certificate and self.certificate.by == PREDICTION
+        if not (answers or log or by_answer):
+            return
+        name = log["prediction"] if log else "prediction"
+        scores = (log["score"] if log else "scores") if answers and answers.n_scores else None
+        if taken := {name, scores} & set(self.columns):
+            raise ValueError(f"X has a column {taken.pop()!r}, the name of another input. Rename it, and fit again.")
+        self.prediction_input, self.scores_input = name, scores
+        kinds = answers.encoder.layout.kinds if answers else [NUMBER if log and log["is_numeric"] else CATEGORY]
+        for kind in kinds:
+            self.columns.need(name, kind, len(kinds))
+        if answers and CATEGORY in kinds:
+            self.columns.need_label(
+                name, (text for known in answers.encoder.categories for text in known.texts), len(kinds)
+            )
+        if answers and scores:
+            self.columns.need(scores, NUMBER, answers.n_scores)
+
+    def _gather_groups(self, certificate: Certificate, module: ConfidenceModule) -> None:
+        by = certificate.by
+        name = self.prediction_input if by == PREDICTION else by if isinstance(by, str) else f"x{by}"
+        if name is None:
+            return
+        kind = self.columns[name].kind if name in self.columns else CATEGORY
+        if kind == DATE or (by != PREDICTION and not module.layout_.kinds):
+            raise ValueError(
+                f"A promise by {by!r} cannot be exported to ONNX exactly: its groups must be categories or "
+                "numbers, in a table that is not sparse."
+            )
+        self.group_input = name
+        if kind != NUMBER:
+            self.columns.need_label(name, map(as_text, certificate.thresholds or ()))
+
+    def build(self, prefix: str) -> onnx.ModelProto:
+        shapes = self.output_shapes
+        names = {output: prefix + output for output in shapes}
+        for output, name in names.items():
+            if name in self.columns and (output, name) != ("prediction", self.prediction_input):
+                raise ValueError(
+                    f"The model reads a column {name!r}, which is also the name of an output. "
+                    'Name the outputs apart with --prefix new_ (in Python, prefix="new_").'
+                )
+        graph = Graph([*self.columns, *names.values()])
+        given = self.columns.declare(graph)
+        has_text = any(column.kind == TEXT for column in self.columns.values())
+        found = self._in_pieces(graph, given) if has_text else self._decide(GraphInputs(self.columns, given))
+        if isinstance(self.predictor, DifferentialClassifier):  # only now: strings out of a loop crash onnxruntime 1.22
+            found["prediction"] = graph.constant(_exportable(self.predictor.classes_))[found["prediction"]]
+        elif self.prediction_input:
+            found["prediction"] = given[self.prediction_input]
+        return graph.finish({names[output]: (found[output], shape) for output, shape in shapes.items()})
+
+    @property
+    def output_shapes(self) -> dict[str, Shape]:
+        """Those of the Python methods; a prediction that is an input keeps the shape of one."""
+        shapes: dict[str, Shape] = {}
+        if isinstance(self.predictor, NetRegressor):
+            shapes["prediction"] = ["n", *self.predictor.target_center_.shape]
+        elif self.predictor:
+            shapes["prediction"] = ["n"]
+        elif self.prediction_input:
+            shapes["prediction"] = ["n", self.columns[self.prediction_input].width]
+        if self.module:
+            shapes["expected_error"] = ["n", len(self.module.unsafe_error_)] if self.module.per_output else ["n"]
+        if self.certificate:
+            shapes["accept"] = ["n"]
+        return shapes
+
+    def _in_pieces(self, graph: Graph, given: dict[str, Value]) -> dict[str, Value]:
+        """Text is padded to the longest cell of its piece, so a row with a long one is a piece of its own."""
+        texts = [given[name] for name, column in self.columns.items() if column.kind == TEXT]
+        is_long = concat(texts, 1).matches(_LONG_TEXT).astype(np.int64).max()[:, 0] > 0
+        each, names = graph.range(is_long.size()), list[str]()
+        is_first = (each % _ROWS_AT_ONCE).equals(0) | is_long | previous(is_long, False)
+        starts, pieces = each[is_first], is_first.cumsum() - 1
+        ends = concat([starts, each.size()[None]], 0)[1:]
+
+        def decide(turn: Value) -> list[Any]:
+            rows = slice(starts[turn], ends[turn])
+            found = self._decide(GraphInputs(self.columns, {name: values[rows] for name, values in given.items()}))
+            names.extend(found)
+            # A loop stacks results of one shape, so the last row is repeated.
+            filled = (ends[turn] - starts[turn] - 1).at_most(np.arange(_ROWS_AT_ONCE))
+            return [True, *(values[filled] for values in found.values())]
+
+        stacked, shapes = graph.loop(starts.size(), [], decide), self.output_shapes
+        places = pieces * _ROWS_AT_ONCE + each - starts[pieces]
+        return {
+            name: values.reshape(starts.size() * _ROWS_AT_ONCE, *shapes[name][1:])[places]  # type: ignore[arg-type]
+            for name, values in zip(names, stacked, strict=True)
+        }
+
+    def _decide(self, cells: GraphInputs) -> dict[str, Value]:
+        found, predictor, choices = {}, self.predictor, None
+        read_predictions: Callable[[OutputSchema], GraphPredictions]
+        if isinstance(predictor, DifferentialClassifier):
+            g = outputs(predictor.network_, encode(predictor.encoder_, cells))
+            choices = g.op("ArgMax", dtype=np.int64, axis=1, keepdims=0)
+            found["prediction"] = choices
+            assert predictor.calibration_
+            scores = probabilities(predictor.calibration_, g)
+            read_predictions = lambda answers: _read_classes(answers, predictor.classes_, choices, scores)  # noqa: E731
+        elif predictor:
+            g = outputs(predictor.network_, encode(predictor.encoder_, cells))
+            numbers = g * predictor.target_scale_ + predictor.target_center_
+            found["prediction"] = numbers.reshape(cells.n_rows, *predictor.target_center_.shape)
+            read_predictions = lambda answers: _read_numbers(answers, cells, numbers, None)  # noqa: E731
+        else:
+            read_predictions = lambda answers: self._read_inputs(answers, cells)  # noqa: E731
+        if self.module:
+            expected, is_unfamiliar = judge(self.module, cells, read_predictions)
+            found["expected_error"] = expected if self.module.per_output else expected[:, 0]
+        if self.certificate:
+            limits = self._thresholds(self.certificate, cells, choices)
+            found["accept"] = (expected[:, 0] <= limits) & (limits > -np.inf) & ~is_unfamiliar[:, 0]
+            if self.prediction_input and self.columns[self.prediction_input].kind != NUMBER:
+                found["accept"] &= cells.values[self.prediction_input].matches(r"\s*").astype(np.int64).max()[:, 0] < 1
+        return found
+
+    def _read_inputs(self, answers: OutputSchema, cells: GraphInputs) -> GraphPredictions:
+        name, scores = self.prediction_input, cells.values[self.scores_input] if self.scores_input else None
+        assert name
+        if self.columns[name].kind != NUMBER:
+            codes = (
+                cells.labels(name).answer_digests.position_among(answers.classes) if answers.kind == CLASSES else None
+            )
+            return GraphPredictions(encode(answers.encoder, cells, name), codes and codes[:, None], None, scores)
+        numbers = cells.values[name]
+        if answers.kind in (NUMBERS, LABELS):
+            problem = f"Column {name!r} has NaN or infinity where a prediction is due"
+            numbers = numbers + cells.graph.refuse(~(abs(numbers) < np.inf), problem).astype(float)
+        return _read_numbers(answers, cells, numbers, scores)
+
+    def _thresholds(self, certificate: Certificate, cells: GraphInputs, choices: Value | None) -> Value:
+        graph = cells.graph
+        if certificate.thresholds is None:
+            return graph.constant(certificate.threshold)
+        known = {as_answer(as_text(group)): threshold for group, threshold in certificate.thresholds.items()}
+        if self.group_input is None:
+            if not (choices and isinstance(self.predictor, DifferentialClassifier)):
+                raise ValueError("A promise for each predicted number cannot be exported to ONNX exactly.")
+            return graph.constant([known.get(as_answer(as_text(c)), -np.inf) for c in self.predictor.classes_])[choices]
+        if self.columns[self.group_input].kind == NUMBER:
+            numbers, values = np.array([as_number(group) for group in known]), cells.values[self.group_input][:, 0]
+            if_missing = int(np.isnan(numbers).argmax()) if np.isnan(numbers).any() else -1
+            at = where(values.is_nan(), if_missing, values.position_among(numbers))
+        else:
+            at = cells.labels(self.group_input).answer_digests.position_among(np.array([*map(digest, known)], np.int64))
+        return graph.constant([*known.values(), -np.inf])[at]
+
+
+def _exportable(classes: np.ndarray) -> np.ndarray:
+    if classes.dtype.kind not in "biufOUT":
+        raise ValueError(f"Classes of type {classes.dtype} cannot be exported to ONNX. Fit on numbers or strings.")
+    return classes.astype({"i": np.int64, "f": np.float64}.get(classes.dtype.kind, classes.dtype))
+
+
+def _read_classes(answers: OutputSchema, classes: np.ndarray, choices: Value, scores: Value) -> GraphPredictions:
+    """Every form of each class is worked out now, by the module itself."""
+    graph, has_numbers = choices.graph, answers.kind in (NUMBERS, LABELS)
+    encoded = Encoded.rows_of(answers.encoder.encode(Table(classes[:, None])), choices)
+    codes = graph.constant(answers.codes(classes)[:, None])[choices] if answers.kind == CLASSES else None
+    numbers = graph.constant(as_numbers(classes, "classes")[:, None])[choices] if has_numbers else None
+    return GraphPredictions(encoded, codes, numbers, scores)
+
+
+def _read_numbers(answers: OutputSchema, cells: GraphInputs, numbers: Value, scores: Value | None) -> GraphPredictions:
+    if set(answers.encoder.layout.kinds) != {NUMBER}:
+        raise ValueError("A module that takes a regressor's predictions as classes cannot be exported to ONNX exactly.")
+    return GraphPredictions(encode(answers.encoder, cells, numbers), None, numbers, scores)

@@ -1,0 +1,1 @@
+"""The model file: saving, loading, validation and migrations."""

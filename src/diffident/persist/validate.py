@@ -1,0 +1,320 @@
+"""Telling whether what a model file describes is a model. A checksum shows only that nobody changed it by accident.
+
+Three checks catch the rest: the fields are those declared, with their types; the rules below, by tag, cover what
+kernels trust and what decides the size of an array; and the model has to answer one row.
+"""
+
+import functools
+import math
+import types
+import typing
+from collections.abc import Callable, Set
+from typing import Any
+
+import numpy as np
+
+from diffident.core.stored_types import ESTIMATORS, STORED_TYPES, STREAM_ESTIMATORS, STREAM_PARTS, tag_of
+
+_MOST_OUTPUTS = 100_000
+
+
+def _has_type(value: Any, due: Any) -> bool:
+    container, inner = typing.get_origin(due) or due, typing.get_args(due)
+    if container in (types.UnionType, typing.Union):
+        return any(_has_type(value, each) for each in inner)
+    if container is float:
+        return isinstance(value, float) or (isinstance(value, int) and abs(value) < 1e300)
+    if container is Any or not isinstance(container, type):
+        return True
+    if not isinstance(value, container):
+        return False
+    if isinstance(value, list) and inner:
+        return set(map(type, value)) <= set(inner) or all(_has_type(item, inner[0]) for item in value)
+    if isinstance(value, dict) and inner:
+        return all(_has_type(key, inner[0]) and _has_type(item, inner[1]) for key, item in value.items())
+    if isinstance(value, tuple) and inner and ... not in inner:
+        return len(value) == len(inner) and all(map(_has_type, value, inner, strict=True))
+    return True
+
+
+_declared_types = functools.cache(typing.get_type_hints)
+
+
+def check_names(tag: str, names: Set[str]) -> None:
+    """A batch estimator has all of its state, or none if it is unfitted. Nothing is left to a default."""
+    stored = STORED_TYPES[tag]
+    is_unfitted = tag in ESTIMATORS and names.isdisjoint(stored.state)
+    due = stored.arguments.keys() | (() if is_unfitted else stored.state)
+    if missing := due - names:
+        raise ValueError(f"a {tag} lacks {', '.join(sorted(missing))}")
+    if unknown := names - due:
+        raise ValueError(f"a {tag} has the unknown field {min(unknown)!r:.60}")
+
+
+def check_arguments(tag: str, arguments: dict[str, Any]) -> None:
+    if tag in ESTIMATORS or tag in STREAM_ESTIMATORS:  # they check their own parameters
+        return
+    for attribute, due in _declared_types(STORED_TYPES[tag].cls).items():
+        if not _has_type(value := arguments[attribute], due):
+            raise ValueError(f"{tag}.{attribute} has the wrong type")
+        if tag in STREAM_PARTS and isinstance(value, np.ndarray) and not np.isfinite(value).all():
+            raise ValueError(f"{tag}.{attribute} is not finite")
+
+
+def check_stream_state(fresh: object, state: dict[str, Any]) -> None:
+    """`fresh` has the same parameters and has learned nothing."""
+    if any(type(part) is not type(getattr(fresh, attribute)) for attribute, part in state.items()):
+        raise ValueError("its parts do not fit its parameters")
+
+
+def _is(array: Any, dtype: Any, *shape: int | None) -> bool:
+    """None stands for any size. Exact types matter: a kernel would be compiled anew for another."""
+    if not isinstance(array, np.ndarray) or not np.issubdtype(array.dtype, dtype) or array.ndim != len(shape):
+        return False
+    return all(due in (None, size) for size, due in zip(array.shape, shape, strict=True))
+
+
+def _are_numbers(array: Any, *shape: int | None, least: float = -math.inf, dtype: Any = np.float64) -> bool:
+    return _is(array, dtype, *shape) and bool(np.isfinite(array).all() and np.all(array >= least))
+
+
+def _are_positions(array: Any, end: int) -> bool:
+    return _is(array, np.int64, None) and bool(np.all((array >= 0) & (array < end)))
+
+
+def _are_distinct(array: np.ndarray) -> bool:
+    return len(set(array.tolist())) == len(array)
+
+
+def _layout(layout: Any) -> bool:
+    from diffident.table.kinds import IDENTIFIER, KINDS
+
+    names_fit = layout.names is None or len(set(layout.names)) == len(layout.names) == layout.n_columns
+    kinds_fit = len(layout.kinds) in (0, layout.n_columns) and set(layout.kinds) <= {*KINDS, IDENTIFIER}
+    return names_fit and kinds_fit and 0 < layout.n_columns < 1 << 31
+
+
+def _encoder(encoder: Any) -> bool:
+    count, scales = encoder.layout.kinds.count, encoder.sparse_scales
+    if not encoder.layout.kinds:
+        return _are_numbers(scales, encoder.layout.n_columns, dtype=np.float32) and scales.all() and not encoder.scaler
+    parts = {"date": encoder.day_first, "category": encoder.categories, "text": encoder.texts}
+    parts |= {"vector": encoder.widths, "tags": encoder.tags}
+    widths_fit = min(encoder.widths, default=0) >= 0 and sum(encoder.widths) <= _MOST_OUTPUTS
+    zones_fit = len(encoder.zones) in (0, count("date"))
+    return scales is None and widths_fit and zones_fit and all(len(part) == count(kind) for kind, part in parts.items())
+
+
+def _scaler(scaler: Any) -> bool:
+    size = len(scaler.columns)
+    types_fit = all(_is(each, np.float64, size) for each in (scaler.centers, scaler.scales))
+    places_fit = _are_positions(scaler.columns, 1 << 31) and _are_positions(scaler.gaps, size)
+    return types_fit and places_fit and _are_distinct(scaler.columns) and _are_distinct(scaler.gaps)
+
+
+def _network(network: Any) -> bool:
+    arrays = network.weights
+    if not all(_is(each, np.float32, None, None) for each in (*arrays, network.knots)):
+        return False
+    knots = network.knots
+    knots_rise = np.isfinite(knots[:, :1]).all() and np.all(knots[:, 1:] >= knots[:, :-1])
+    sizes_fit = len(arrays.bias) == len(arrays.output_bias) == 1 and arrays.bias.size and network.n_outputs
+    used_fit = _is(network.used, np.uint32, len(arrays.dense)) and len(arrays.curves) <= len(network.used)
+    is_finite = all(np.isfinite(each).all() for each in arrays)
+    if (polynomial := network.polynomial) and not (
+        polynomial.n_others <= len(network.used) and len(polynomial.degrees) == network.n_outputs
+    ):
+        return False
+    return bool(network.kind in range(3) and knots_rise and sizes_fit and used_fit and is_finite)
+
+
+def _polynomial(polynomial: Any) -> bool:
+    from diffident.differential.polynomial import fits_limits
+
+    if not (_are_numbers(polynomial.shifts, None, None) and _are_numbers(polynomial.norms, *polynomial.shifts.shape)):
+        return False
+    degree, n_numbers = polynomial.shifts.shape
+    degrees_fit = 1 <= degree <= 50 and _are_positions(polynomial.degrees, degree + 1)
+    return degrees_fit and fits_limits(1, n_numbers, degree) and polynomial.n_others >= 0
+
+
+def _trees(trees: Any) -> bool:
+    """The class checks its own positions."""
+    types_fit = all(_is(each, np.int32, None) for each in (trees.roots, trees.tree_outputs, trees.columns))
+    types_fit = types_fit and _is(trees.values, np.float32, None) and _is(trees.jumps, np.uint8, len(trees.values))
+    roots_rise = types_fit and len(trees.roots) > 0 and trees.roots[0] == 0 and np.all(np.diff(trees.roots) > 0)
+    if not roots_rise or np.isnan(trees.values).any():
+        return False
+    each = np.arange(len(trees.values))
+    tree_of = np.searchsorted(trees.roots, each, "right")
+    stay_inside = np.array_equal(tree_of[each + trees.jumps], tree_of)
+    sparse_fit = _are_positions(trees.sparse_columns, 1 << 31) and _are_distinct(trees.sparse_columns)
+    return stay_inside and sparse_fit and 0 < trees.n_outputs <= len(trees.roots)
+
+
+def _novelty(novelty: Any) -> bool:
+    size = len(novelty.columns)
+    ranges_fit = all(_are_numbers(each, size, dtype=np.float32) for each in (novelty.lowest, novelty.highest))
+    columns_fit = _are_positions(novelty.columns, 1 << 31) and _are_distinct(novelty.columns)
+    centers_fit = _are_numbers(novelty.centers, None, size, dtype=np.float32) and 0 < len(novelty.centers) <= 1000
+    return ranges_fit and columns_fit and centers_fit and _are_numbers(novelty.limits, 4, least=0)
+
+
+def _support(support: Any) -> bool:
+    limits_fit = _is(support.limits, np.float64, len(support.columns), 4) and _are_numbers(
+        support.limits[:, 2:], None, 2
+    )
+    weights_fit = all(_are_numbers(each, None, least=0) for each in (support.categories, support.texts))
+    return limits_fit and weights_fit and _are_positions(support.columns, 1 << 31) and _are_distinct(support.columns)
+
+
+def _class_distance(distance: Any) -> bool:
+    if not (_are_numbers(distance.means, None, None) and _are_positions(distance.starts, len(distance.means))):
+        return False
+    n_gaussians, width = distance.means.shape
+    n_columns, projection = len(distance.columns), distance.projection
+    columns_fit = (
+        width == n_columns if projection is None else _are_numbers(projection, n_columns, width, dtype=np.float32)
+    )
+    triangles_fit = _are_numbers(distance.triangles, n_gaussians, width * (width + 1) // 2)
+    return columns_fit and triangles_fit and len(distance.starts) > 0 and _are_positions(distance.columns, 1 << 31)
+
+
+def _output_schema(answers: Any) -> bool:
+    sizes_fit = answers.n_outputs == len(answers.encoder.layout.kinds) and 0 <= answers.n_scores <= _MOST_OUTPUTS
+    if answers.kind == "classes" and not 0 < len(answers.classes) >= answers.n_scores:
+        return False
+    return (
+        sizes_fit and answers.kind in ("classes", "labels", "numbers", "open") and _is(answers.classes, np.int64, None)
+    )
+
+
+def _stacked_learner(auto: Any) -> bool:
+    records = [each for each in auto.evidence if tag_of(each) == "AnswerRecord"]
+    records_fit = all(_are_numbers(each.log_rates, len(auto.answers.classes) + 1) for each in records)
+    return (
+        records_fit and _are_distinct(np.array(auto.names, object)) and _are_numbers(auto.units, len(auto.stack.heads))
+    )
+
+
+def _certificate(certificate: Any) -> bool:
+    thresholds = [certificate.threshold, *(certificate.thresholds or {}).values()]
+    sizes_fit = 0 < certificate.confidence_level < 1 and 0 < certificate.max_error < math.inf
+    return sizes_fit and all(threshold < math.inf for threshold in thresholds)
+
+
+def _classifier(classifier: Any) -> bool:
+    n_classes = classifier.network_.n_outputs
+    return _is(classifier.classes_, np.generic, n_classes) and _are_distinct(classifier.classes_)
+
+
+def _regressor(regressor: Any) -> bool:
+    shape = regressor.target_center_.shape
+    numbers_fit = all(_are_numbers(each, *shape) for each in (regressor.target_center_, regressor.target_scale_))
+    return numbers_fit and math.prod(shape) == regressor.network_.n_outputs
+
+
+def _module(module: Any) -> bool:
+    from diffident.confidence.measures import Measure
+
+    Measure(module.error, module.per_output, module.tolerance)
+    log = module.log_columns_
+    log_fits = log is None or (
+        set(log) == {"prediction", "score", "is_numeric"}
+        and isinstance(log["prediction"], str)
+        and isinstance(log["score"], str | None)
+    )
+    layouts_agree = module.encoder_ is None or module.encoder_.layout == module.layout_
+    parts_fit = module.certificate_ is None or tag_of(module.certificate_) == "Certificate"
+    parts_fit &= tag_of(module.layout_) == "Layout" and tag_of(module.looks_) == "Looks" and module.inflation_ >= 1
+    parts_fit &= module.reference_ is None or _are_numbers(module.reference_, None, dtype=np.float32)
+    if module.gate_ is not None:  # a kernel reads these columns
+        scaler = module.encoder_.scaler
+        parts_fit &= bool(np.isin(module.gate_.support.columns, scaler.columns if scaler else []).all())
+    return log_fits and layouts_agree and parts_fit and _are_numbers(module.unsafe_error_, None, least=0)
+
+
+def _cascade(cascade: Any) -> bool:
+    names = [stage.name for stage in cascade.stages_]
+    thresholds = cascade.issued_.thresholds
+    thresholds_fit = _is(cascade.thresholds_, np.floating, len(names)) and list(thresholds) == names
+    return len(names) > 0 and thresholds_fit and cascade.thresholds_.tolist() == list(thresholds.values())
+
+
+def _stream_estimator(estimator: Any) -> bool:
+    """Its `resume` has compared the arrays with those that its parameters lead to."""
+    return bool(0 <= estimator.n_rows < 1 << 62)
+
+
+def _stream_counts(counts: Any) -> bool:
+    return bool(counts.overall) and not any(len(tally) % 2 for tally in (counts.overall, *counts.tallies.values()))
+
+
+def _adaptive_threshold(threshold: Any) -> bool:
+    fresh = type(threshold)(threshold.max_error)
+    return _is(threshold.tallies, np.float64, *fresh.tallies.shape) and threshold.n_pauses in range(64)
+
+
+RULES: dict[str, Callable[[Any], bool]] = {
+    "AdaptiveThreshold": _adaptive_threshold,
+    "Calibration": lambda each: each.scale > 0 and _are_numbers(each.slopes, None) and _are_numbers(each.offsets, None),
+    "Cascade": _cascade,
+    "Certificate": _certificate,
+    "ClassDistance": _class_distance,
+    "ConfidenceModule": _module,
+    "CountLearner": lambda each: _is(each.keys, np.uint64, None) and _are_numbers(each.means, len(each.keys) + 1, None),
+    "DifferentialClassifier": _classifier,
+    "DriftSchedule": lambda schedule: 0 <= schedule.usual_error <= 1 and schedule.age >= 0 and schedule.n_rows >= 0,
+    "Encoder": _encoder,
+    "GLM": lambda glm: _are_numbers(glm.slopes, None) and math.isfinite(glm.intercept),
+    "Layout": _layout,
+    "Looks": lambda looks: looks.count >= 0 and 0 < looks.share <= 1 and 0 < looks.left <= 1,
+    "NetRegressor": _regressor,
+    "Network": _network,
+    "Novelty": _novelty,
+    "OutputSchema": _output_schema,
+    "Polynomial": _polynomial,
+    "ReferenceProfile": lambda each: (
+        each.reliance is None or _are_numbers(each.reliance, len(each.cells.places), least=0, dtype=np.floating)
+    ),
+    "RowSketch": lambda sketch: _is(sketch.bits, np.uint8, None) and len(sketch.bits) > 0 and sketch.agreement > 0,
+    "Scaler": _scaler,
+    "ScoreReader": lambda reader: reader.floor > 0 and reader.scale > 0 and math.isfinite(reader.if_missing),
+    "StackedLearner": _stacked_learner,
+    "StreamConfidenceModule": _stream_estimator,
+    "StreamCountLearner": _stream_counts,
+    "StreamDifferentialClassifier": _stream_estimator,
+    "Support": _support,
+    "Terms": lambda terms: _are_numbers(terms.idf, len(terms.vocabulary), least=1, dtype=np.float32),
+    "Trees": _trees,
+    "Vocabulary": lambda vocabulary: _is(vocabulary.digests, np.int64, None),
+}
+
+
+def check_part(tag: str, part: object) -> None:
+    if tag in RULES and not RULES[tag](part):
+        raise ValueError(f"the parts of a {tag} do not fit each other")
+
+
+def try_one_row(model: Any, *, has_predictor: bool) -> None:
+    """Answer a row with every cell missing. Arrays that do not fit each other fail on any row."""
+    from scipy import sparse
+
+    from diffident.table.source import Table
+
+    module = model if hasattr(model, "learner_") else getattr(model, "module_", None)
+    layout = module.layout_ if module else model.encoder_.layout
+    table = Table(np.full((1, layout.n_columns), np.nan) if layout.kinds else sparse.csr_array((1, layout.n_columns)))
+    table.names = layout.names
+    if module is None:
+        found = model.predict_proba(table) if hasattr(model, "classes_") else model.predict(table)
+    elif module is not model and has_predictor:
+        found = model.predict_error(table)
+    else:
+        answers = getattr(module.learner_, "answers", None)
+        scores = np.zeros((1, answers.n_scores)) if answers and answers.n_scores else None
+        found = module.predict(table, prediction=np.zeros((1, answers.n_outputs if answers else 1)), scores=scores)
+    if len(found) != 1 or not np.isfinite(found).all():
+        raise ValueError("its outputs are not numbers")
+    if module and module.certificate_:
+        module.certificate_.accepts(found.ravel(), np.zeros(1))

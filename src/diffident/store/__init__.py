@@ -1,1 +1,0 @@
-"""Files: data in and out, and the model file."""
