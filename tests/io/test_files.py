@@ -673,6 +673,25 @@ def test_a_terminated_command_leaves_no_file(model, table, command):
     assert files_here() == {"long.csv"}
 
 
+@pytest.mark.skipif(os.name != "posix", reason="Windows ends a process without a signal")
+def test_a_command_stops_even_if_a_library_swallows_the_request(table):
+    table.to_csv("rows.csv", index=False)
+    swallowing = """
+import contextlib, signal, time
+import diffident.cli.fitting as fitting
+
+def run(*arguments, **options):
+    with contextlib.suppress(BaseException):
+        signal.raise_signal(signal.SIGTERM)
+    for _ in range(1000):
+        time.sleep(0.01)
+
+fitting.run = run"""
+    with started("fit", "rows.csv", "--target", "label", "-o", "model.dfd", before=swallowing) as process:
+        assert process.stderr.read() == ""
+    assert process.returncode == 128 + signal.SIGTERM
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full and a limit on the size of files")
 @pytest.mark.parametrize(
     ("data", "output", "place"),
