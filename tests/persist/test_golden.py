@@ -5,10 +5,10 @@ import json
 import golden
 import pytest
 import saved_streams
+from declared_types import STORED_TYPES
 
 from diffident import save
 from diffident.core import packing
-from diffident.core.stored_types import ESTIMATORS, PARTS, STREAM_ESTIMATORS, STREAM_PARTS
 from diffident.persist.model_file import unseal
 
 FORMATS = range(1, packing.FORMAT + 1)
@@ -61,8 +61,9 @@ def test_the_files_of_a_format_hold_every_stored_type(version):
         words = {word for path in paths for word in leaves(unseal(path)[1]).values()}
         return {name for name in names if FIRST_FORMAT.get(name, 1) <= version} - words
 
-    assert not absent([*ESTIMATORS, *PARTS, "outside"], golden.paths(version))
-    assert not absent([*STREAM_ESTIMATORS, *STREAM_PARTS, "outside"], saved_streams.paths(version))
+    for is_stream, paths in ((False, golden.paths(version)), (True, saved_streams.paths(version))):
+        tags = [tag for tag, stored in STORED_TYPES.items() if stored.is_stream == is_stream]
+        assert not absent([*tags, "outside"], paths)
 
 
 @pytest.mark.parametrize("version", FORMATS)

@@ -8,10 +8,10 @@ from pathlib import Path
 import golden
 import pytest
 import saved_streams
+from declared_types import STORED_TYPES
 
 from diffident import load, save, stream
 from diffident.core.packing import FORMAT, seal
-from diffident.core.stored_types import STORED_TYPES, StoredType
 from diffident.models.fingerprint import Fingerprint
 from diffident.persist.model_file import unseal
 from diffident.persist.validate import RULES
@@ -29,7 +29,6 @@ def objects(tree):
 @pytest.mark.parametrize("tag", STORED_TYPES)
 def test_a_class_takes_its_declared_fields(tag):
     stored = STORED_TYPES[tag]
-    assert f"{stored.cls.__module__}.{stored.cls.__qualname__}" == stored.path
     assert sorted(stored.arguments.values()) == sorted(stored.parameters)
     assert stored.arguments.keys().isdisjoint(stored.state)
 
@@ -55,7 +54,7 @@ def test_an_estimator_that_differs_from_its_declaration_is_not_saved(path, chang
 
 def test_a_part_with_an_undeclared_field_is_not_saved(tmp_path, monkeypatch):
     model, glm = load(BATCH / "classes.dfd"), STORED_TYPES["GLM"]
-    monkeypatch.setitem(STORED_TYPES, "GLM", StoredType(glm.path.removeprefix("diffident."), "slopes"))
+    monkeypatch.setattr(glm, "arguments", {"slopes": "slopes"})
     with pytest.raises(ValueError, match="by intercept"):
         save(model, tmp_path / "model.dfd")
 
@@ -113,20 +112,21 @@ read_code = importlib.machinery.SourceFileLoader.get_code
 def renamed_code(loader, module):
     if not module.startswith("diffident") or module.endswith("migrations"):
         return read_code(loader, module)
-    source = loader.get_source(module)
+    pieces = re.split(r"(?s)(@stored\(.*?\)\n)", loader.get_source(module))
     for old, new in renames.items():
-        if module.endswith("stored_types"):
-            source = re.sub(rf"(?<=[.=]){old}\b", new, source)
-            source = re.sub(rf'(?<=[ "]){old}(?=[ "])(?!":)', f"{old}={new}", source)
-        else:  # quoted names that start with a capital are tags
-            source = re.sub(rf'(?<!")\b{old}\b' if old[0].isupper() else rf"\b{old}\b", new, source)
+        # Quoted names that start with a capital are tags.
+        pieces[::2] = [re.sub(rf'(?<!")\b{old}\b' if old[0].isupper() else rf"\b{old}\b", new, p) for p in pieces[::2]]
+        if not old[0].isupper():
+            pieces[1::2] = [re.sub(rf"(?<==){old}\b", new, p) for p in pieces[1::2]]
+            pieces[1::2] = [re.sub(rf'(?<=[ "]){old}(?=[ "])', f"{old}={new}", p) for p in pieces[1::2]]
+    source = "".join(pieces)
     return compile(source, loader.path, "exec")
 
 importlib.machinery.SourceFileLoader.get_code = renamed_code
 warnings.simplefilter("ignore")
 import golden, saved_streams
 from diffident import load, save
-from diffident.core.stored_types import STORED_TYPES
+from declared_types import STORED_TYPES
 
 assert STORED_TYPES["StackedLearner"].cls.__name__ == "RenamedLearner"
 for version in (1, 2):
@@ -142,7 +142,7 @@ for version in (1, 2):
 
 
 def test_renaming_classes_and_attributes_changes_no_file_and_no_result(tmp_path):
-    """Another process imports the source after a search and replace, which in the table spares the stored names."""
+    """Another process imports the source after a search and replace, which in a declaration spares the stored names."""
     renames = {
         STORED_TYPES["StackedLearner"].cls.__name__: "RenamedLearner",
         STORED_TYPES["DriftSchedule"].cls.__name__: "RenamedSchedule",

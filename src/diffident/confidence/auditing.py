@@ -8,6 +8,7 @@ import numpy as np
 from diffident.confidence.html_repr import with_summary
 from diffident.confidence.labelling import Chooser, fit_noise_map
 from diffident.confidence.predictions import Predictions, as_rows
+from diffident.core.arguments import Seed
 from diffident.monitor.estimate import Estimate, PerformanceEstimator
 from diffident.monitor.faults import Scaling
 from diffident.monitor.harm import Prober
@@ -45,7 +46,7 @@ class ModuleAuditing:
         prediction: Any = None,
         scores: Any = None,
         max_error: float | None = None,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> np.ndarray:
         """Positions of the rows most worth labelling; see `ConfidentClassifier.choose_to_label`."""
         self._check_fitted()

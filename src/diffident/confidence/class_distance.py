@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.differential.tuning import Fold
 from diffident.table.prototypes import prototypes, squared_distances
 
@@ -59,6 +60,7 @@ def _remoteness(
             scores[i] = np.log(nearest + 1) - BACKGROUND_WEIGHT * np.log(overall + 1)
 
 
+@stored("ClassDistance", "columns projection starts means triangles limit")
 @dataclass
 class ClassDistance:
     """A row is far if its Mahalanobis distance to its class is large beside its distance to all rows."""

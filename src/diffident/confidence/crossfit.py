@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diffident.confidence.trees import Trees, common_sparse_columns, tree_inputs
+from diffident.core.stored_types import stored
 from diffident.core.threads import map_threads
 from diffident.differential.calibration import Calibration
 from diffident.differential.network import Network
@@ -22,6 +23,7 @@ MOST_TREE_OUTPUTS = 30
 _HALVES = np.array([-0.5, 0.5])
 
 
+@stored("FittedModel", "model calibration")
 @dataclass
 class FittedModel:
     """A final model. With classes, it comes with the calibration of its outputs."""

@@ -8,10 +8,12 @@ from scipy.special import expit, logit
 from diffident.confidence.crossfit import FittedModel, per_class
 from diffident.confidence.predictions import EvidenceInput
 from diffident.confidence.scores import EvidenceFeatures, all_right_odds, compress, read_opinion
+from diffident.core.stored_types import stored
 from diffident.differential.calibration import Calibration
 from diffident.guarantee.intervals import ResidualForecast
 
 
+@stored("AnswerRecord", "log_rates")
 @dataclass
 class AnswerRecord:
     """How often each answer has been wrong, as a logarithm; the last entry is for unknown answers."""
@@ -29,6 +31,7 @@ class AnswerRecord:
         return EvidenceFeatures(self.log_rates[cases.codes][:, None, None])
 
 
+@stored("Distance", "")
 @dataclass
 class Distance:
     """How unlike the training rows a row is."""
@@ -39,6 +42,7 @@ class Distance:
         return EvidenceFeatures(columns)
 
 
+@stored("ClassOpinion", "fitted")
 @dataclass
 class ClassOpinion:
     """The odds that a second model, which learned the classes from the inputs, gives to the answer."""
@@ -57,6 +61,7 @@ class ClassOpinion:
         return self.reading(self.fitted.model.outputs(cases.inputs), self.fitted.calibration, cases)
 
 
+@stored("LabelOpinion", "fitted per_output")
 @dataclass
 class LabelOpinion:
     """The same for answers that are sets of labels."""
@@ -73,6 +78,7 @@ class LabelOpinion:
         return self.reading(self.fitted.model.outputs(cases.inputs), self.per_output, cases)
 
 
+@stored("ErrorPattern", "fitted")
 @dataclass
 class ErrorPattern:
     """A model of the errors themselves, from the inputs, the answer and the scores."""
@@ -87,6 +93,7 @@ class ErrorPattern:
         return self.reading(self.fitted.model.outputs(cases.told))
 
 
+@stored("Blend", "parts weights")
 @dataclass
 class Blend:
     """A weighted sum of models, with a weight for each model and output."""
@@ -101,6 +108,7 @@ class Blend:
         return total
 
 
+@stored("Rival", "fitted center scale weights")
 @dataclass
 class Rival:
     """A net that learned the target from the inputs alone; its distance from the prediction foresees the residual."""
@@ -114,6 +122,7 @@ class Rival:
         return self.weights * (self.fitted.model.outputs(cases.inputs) * self.scale + self.center - cases.numbers)
 
 
+@stored("ResidualForm", "scales spread_scales power tolerance per_output")
 @dataclass
 class ResidualForm:
     """From a residual's mean and spread to the error that they imply."""
@@ -143,6 +152,7 @@ class ResidualForm:
         return EvidenceFeatures(np.stack(views, axis=2))
 
 
+@stored("Residuals", "mean rival log_spread form")
 @dataclass
 class Residuals:
     """The signed residual that other models foresee, and the spread around it.

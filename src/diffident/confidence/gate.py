@@ -14,6 +14,7 @@ from diffident.confidence.novelty import Novelty
 from diffident.confidence.predictions import CLASSES, OutputSchema
 from diffident.confidence.support import FAR_FROM_CLASS, LEAST_IMPORTANCE, UNLIKE_ALL, Support
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.differential.tuning import Fold
 from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
@@ -60,6 +61,7 @@ class Familiarity(NamedTuple):
         return cls(inputs, strangeness, alarm, is_alarmed, causes)
 
 
+@stored("Gate", "support class_distance")
 @dataclass
 class Gate:
     support: Support

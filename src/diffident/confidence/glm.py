@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from diffident.core.stored_types import stored
+
 LARGEST_LOG = 40.0
 
 
@@ -27,6 +29,7 @@ def _loss(scores: np.ndarray, errors: np.ndarray, is_probability: bool) -> tuple
     return 2 * (root + errors / root), root - errors / root, (root + errors / root) / 2
 
 
+@stored("GLM", "slopes intercept")
 @dataclass
 class GLM:
     """score = features @ slopes + intercept"""

@@ -11,6 +11,7 @@ from diffident.confidence.in_sample import Source
 from diffident.confidence.measures import Measure
 from diffident.confidence.predictions import Predictions, as_rows
 from diffident.confidence.stacked_learner import StackedLearner
+from diffident.core.stored_types import stored
 from diffident.guarantee.intervals import Conformal, ResidualForecast
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_numbers, as_values
@@ -38,6 +39,7 @@ def _natural_bounds(truth: np.ndarray) -> np.ndarray | None:
     return np.array([np.where(lowest >= 0, 0, -np.inf), above])
 
 
+@stored("IntervalModel", "typical large conformal bounds")
 @dataclass
 class IntervalModel:
     typical: np.ndarray  # absolute residual, per output

@@ -9,10 +9,10 @@ from scipy import sparse
 from diffident.confidence.dependence import first_unseen
 from diffident.confidence.predictions import CLASSES, Predictions
 from diffident.confidence.stacked_learner import StackedLearner
+from diffident.core.arguments import Seed, check_choice, is_count
 from diffident.monitor.choosing import CANDIDATES_PER_ROW, NoiseMap, closeness, rank_chance, spread_out
 from diffident.monitor.observed import Observed, Reservoir
 from diffident.table.copies import row_keys
-from diffident.table.estimator import check_choice, is_count
 from diffident.table.prototypes import squared_distances
 from diffident.table.source import Table
 
@@ -62,7 +62,7 @@ class Chooser:
     """Chooses rows to label from any number of batches. A row that has a label is passed over."""
 
     def __init__(
-        self, module: Any, n: int | None, purpose: str, max_error: float | None, level: float | None, random_state: Any
+        self, module: Any, n: int | None, purpose: str, max_error: float | None, level: float | None, random_state: Seed
     ) -> None:
         check_choice("purpose", purpose, ("improve", "certify"))
         if n is not None and not is_count(n):

@@ -24,9 +24,10 @@ from diffident.confidence.memory import (
     recall_width,
 )
 from diffident.confidence.predictions import CLASSES, LABELS, NUMBERS, OutputSchema, Predictions, as_rows
+from diffident.core.arguments import is_count
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.guarantee.certificate import Certificate
-from diffident.table.estimator import is_count
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_numbers, as_values, is_present
 from diffident.table.row_order import in_stretches
@@ -62,6 +63,11 @@ def _recall_rows(
             note_label(memory, due + 1, errors[due], codes[due], residuals[due])
 
 
+@stored(
+    "LagModel",
+    "n_lags label_delay longest_silence output_schema=answers error_scale=error_unit "
+    "residual_scales=residual_units module",
+)
 @dataclass
 class LagModel:
     n_lags: int

@@ -9,6 +9,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 
 from diffident.confidence.fit_data import FitData
+from diffident.core.stored_types import stored
 from diffident.differential.network import Network
 from diffident.differential.task import Task, output_means
 from diffident.table.dates import AS_WRITTEN
@@ -21,6 +22,7 @@ from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, is_secret
 from diffident.table.zones import UTC
 
 
+@stored("CountLearner", "keys means zone")
 @dataclass
 class CountLearner:
     """The mean error over the earlier times that the same input was seen: n1 / n2 for failures.
@@ -72,6 +74,7 @@ def _has_secret(rows: Labelled, chosen: np.ndarray) -> np.ndarray:
     return found
 
 
+@stored("NetLearner", "network objective factors")
 @dataclass
 class NetLearner:
     """A net trained on the errors, with a logistic output for failures and an exponential one for sizes."""

@@ -17,19 +17,6 @@ _MOST_COMPARED = 2000
 
 
 @dataclass
-class UnsavedFunction:
-    """Stands in for a user's error function after loading, since a model file holds no code."""
-
-    name: str
-
-    def __call__(self, y: Any, prediction: Any) -> np.ndarray:
-        raise ValueError(
-            f"The error function {self.name} is not in the model file, which holds no code. "
-            f"Give it back with module.set_params(error={self.name})."
-        )
-
-
-@dataclass
 class Measure:
     error: str | Callable[[Any, Any], Any]
     per_output: bool

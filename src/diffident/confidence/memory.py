@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 
 MOST_LAGS = 256
 INPUT_CHANNELS, LABEL_CHANNELS = 16, 4  # more signals than these are folded onto them
@@ -24,6 +25,7 @@ _LAG_FADING = 0.1  # per row since the last label came
 NOW, _NEWEST_LABELLED, _LAST_ARRIVAL = range(3)
 
 
+@stored("LagState", "inputs feedback codes times", is_stream=True)
 class Memory(NamedTuple):
     inputs: np.ndarray  # a line per channel: lags, traces, then the usual moves
     feedback: np.ndarray  # a line for the error, then one per label channel: lags, traces

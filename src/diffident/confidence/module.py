@@ -22,7 +22,9 @@ from diffident.confidence.novelty import Novelty
 from diffident.confidence.predictions import CLASSES, Predictions, as_rows
 from diffident.confidence.stacked_learner import StackedLearner
 from diffident.confidence.support import NO_ANSWER
+from diffident.core.arguments import Seed, check_choice
 from diffident.core.progress import progress_bar
+from diffident.core.stored_types import stored
 from diffident.core.threads import serial_blas
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
 from diffident.guarantee.candidates import Sample
@@ -33,7 +35,7 @@ from diffident.guarantee.thresholds import quantiles_of
 from diffident.table.cells import factorize_texts
 from diffident.table.copies import row_keys
 from diffident.table.encoder import Encoder, Layout
-from diffident.table.estimator import TableEstimator, check_choice
+from diffident.table.estimator import TableEstimator
 from diffident.table.kinds import ColumnKinds
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_column, as_values, is_present
@@ -52,6 +54,14 @@ class SecondOpinionWarning(UserWarning):
     """A model that the module trained as evidence makes clearly fewer errors than the predictor."""
 
 
+@stored(
+    "ConfidenceModule",
+    "error per_output tolerance learner rows_are_new column_kinds random_state n_jobs verbose",
+    state="n_features_in_ feature_names_in_ layout_ encoder_ novelty_ learner_ is_probability_ gate_ "
+    "mean_error_ unsafe_error_ risk_coverage_=plan_ reference_quantiles_=reference_ "
+    "design_effect_=inflation_ looks_ related_ sketch_ interval_model_=ranges_ certificate_ log_columns_ "
+    "lag_model_=memory_ reference_profile_=baseline_ target_",
+)
 class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator):
     """Predicts the error of each of a predictor's answers. It never sees the predictor itself.
 
@@ -92,7 +102,7 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         learner: Any = "auto",
         rows_are_new: bool = False,
         column_kinds: ColumnKinds = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.table.inputs import Inputs
 from diffident.table.prototypes import prototypes
 
@@ -49,6 +50,7 @@ def _sound(measures: np.ndarray, starts: np.ndarray, ends: np.ndarray, alarm: np
     return is_raised
 
 
+@stored("Novelty", "columns centers lowest highest limits")
 @dataclass
 class Novelty:
     """Four measures of strangeness, each with the largest value that a training row reached.

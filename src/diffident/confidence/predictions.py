@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from diffident.confidence.score_order import FEWEST_ROWS, misplaced_classes
+from diffident.core.stored_types import stored
 from diffident.table.cells import as_answer, as_text, factorize_texts, is_number
 from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
@@ -96,6 +97,7 @@ def _digests(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return codes, np.array([_label_digest(label) for label in distinct], np.int64)
 
 
+@stored("OutputSchema", "kind n_outputs n_scores classes encoder score_names watches_order")
 @dataclass
 class OutputSchema:
     """The kind of a predictor's answers, and how to read them."""

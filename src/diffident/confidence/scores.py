@@ -7,6 +7,7 @@ import numpy as np
 
 from diffident.confidence.predictions import CLASSES, LABELS, EvidenceInput
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.differential.elementary import exp, largest, log
 from diffident.table.rounding import rounded
 
@@ -130,6 +131,7 @@ def all_right_odds(odds: np.ndarray) -> np.ndarray:
     return log_all - np.log(-np.expm1(np.minimum(log_all, -1e-300)))
 
 
+@stored("ScoreReader", "is_probability floor center scale if_missing per_output")
 @dataclass
 class ScoreReader:
     """Turns scores into log odds, or into standard units where they are not probabilities."""

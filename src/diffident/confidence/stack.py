@@ -8,6 +8,7 @@ import numpy as np
 from diffident.confidence.glm import GLM, GLMFit, fit_glm, mean_of
 from diffident.confidence.scores import EvidenceFeatures, pooled_odds
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.core.threads import map_threads
 from diffident.differential.calibration import fit_softmax_weights
 
@@ -55,6 +56,7 @@ def _read_head(
             scores[i] += bend_slopes[k] * min(max(score, low), high)
 
 
+@stored("Head", "glm=line knots spline=bend factor")
 @dataclass
 class Head:
     """From features to one output's expected error."""
@@ -74,6 +76,7 @@ class Head:
         return means if self.factor == 1 else self.factor * means
 
 
+@stored("Stack", "pool heads is_probability")
 @dataclass
 class Stack:
     pool: np.ndarray

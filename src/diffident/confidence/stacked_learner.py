@@ -15,6 +15,7 @@ from diffident.confidence.measures import Measure
 from diffident.confidence.predictions import CLASSES, NUMBERS, EvidenceInput, OutputSchema, Predictions
 from diffident.confidence.scores import CREDIBLE_ODDS, EvidenceFeatures, ScoreReader
 from diffident.confidence.stack import MARGIN, SCORE, Attempt, ForwardSelector, Stack
+from diffident.core.stored_types import stored
 from diffident.core.threads import map_threads
 from diffident.guarantee.intervals import ResidualForecast
 from diffident.table.inputs import Inputs
@@ -27,6 +28,7 @@ _NO_LOSS = 1.005
 _CLEARLY_BETTER = 0.8  # a second opinion's error, as a share of the predictor's
 
 
+@stored("StackedLearner", "output_schema=answers score_reader names evidence stack scales=units second_opinion")
 @dataclass
 class StackedLearner:
     answers: OutputSchema

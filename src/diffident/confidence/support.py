@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.table.cells import MISSING_WORDS, factorize_texts
 from diffident.table.encoder import MOST_DENSE_CATEGORIES, Encoder
 from diffident.table.inputs import Inputs
@@ -52,6 +53,7 @@ def _is_rare(n_rows: np.ndarray, n_all: int) -> np.ndarray:
     return n_rows < min(0.01 * n_all + 0.5, 50)
 
 
+@stored("Support", "columns limits categories texts blank")
 @dataclass
 class Support:
     """Importance is the share of the variation in answers and expected errors that a column accounts for."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.table.inputs import Inputs
 from diffident.table.rounding import rounded
 
@@ -79,6 +80,7 @@ def tree_inputs(inputs: Inputs, sparse_columns: np.ndarray) -> np.ndarray:
     return np.hstack([inputs.dense, inputs.matrix[:, sparse_columns].toarray()])
 
 
+@stored("Trees", "sparse_columns n_outputs roots tree_outputs columns values jumps")
 @dataclass
 class Trees:
     """Nodes in depth-first order. A split's left child is the next node, and its right child is `jumps` on.

@@ -17,7 +17,7 @@ import safetensors.numpy
 from sklearn.frozen import FrozenEstimator
 
 from diffident import __version__
-from diffident.core.stored_types import STORED_TYPES, STREAM_PARTS, fields_of, tag_of
+from diffident.core.stored_types import StoredType, UnsavedFunction, stored_type_of
 
 FORMAT = 2
 KEY, TREE = "diffident", "tree"
@@ -60,17 +60,17 @@ class Packer:
         if kind in (dict, OrderedDict):
             columns = self.pack([list(value), list(value.values())])
             return {"type": "dict" if kind is dict else "ordered_dict", "value": columns}
-        if tag := tag_of(value):
-            return self._pack_part(value, tag)
+        if declared := stored_type_of(value):
+            return self._pack_part(value, declared)
         return self._stand_in(value)
 
     def _pack_list(self, items: list[Any]) -> Any:
         """Thousands of a stream's rows may wait for labels, so such a list names each field once."""
-        tag = tag_of(items[0]) if len(items) > 1 else None
-        if tag is None or tag not in STREAM_PARTS or len(set(map(type, items))) > 1:
+        declared = stored_type_of(items[0]) if len(items) > 1 else None
+        if not declared or not declared.is_stream or declared.is_estimator or len(set(map(type, items))) > 1:
             return [self.pack(item) for item in items]
-        rows = [self._fields(item, tag) for item in items]
-        return {"type": tag, "columns": {name: self.pack([row[name] for row in rows]) for name in rows[0]}}
+        rows = [self._fields(item, declared) for item in items]
+        return {"type": declared.tag, "columns": {name: self.pack([row[name] for row in rows]) for name in rows[0]}}
 
     def _stand_in(self, value: Any) -> Any:
         """The tree for a value of a type that the format lacks, where another does as well for predicting."""
@@ -86,23 +86,24 @@ class Packer:
         if hasattr(value, "__array__"):
             return self._pack_array(np.asarray(value))
         if callable(value) and not hasattr(value, "fit"):
-            return self.pack(STORED_TYPES["UnsavedFunction"].cls(getattr(value, "__name__", "f")))
+            return self.pack(UnsavedFunction(getattr(value, "__name__", "f")))
         raise ValueError(
             f"This model holds a {type(value).__name__}, which cannot be saved without saving code. "
             'A module can be saved with learner="auto", "counts" or "net".'
         )
 
-    def _fields(self, part: Any, tag: str) -> dict[str, Any]:
-        return fields_of(part, tag)
+    def _fields(self, part: Any, declared: StoredType) -> dict[str, Any]:
+        return declared.fields_of(part)
 
-    def _pack_part(self, part: Any, tag: str) -> dict[str, Any]:
+    def _pack_part(self, part: Any, declared: StoredType) -> dict[str, Any]:
+        tag = declared.tag
         for number, earlier in enumerate(self._shared if self._n_shares < MOST_SHARES else ()):
             if part is earlier:
                 self._n_shares += 1
                 return {"type": "same", "as": number}
         fields = {
             field: self._pack_texts(item) if (tag, field) == ("Vocabulary", "texts") and item else self.pack(item)
-            for field, item in self._fields(part, tag).items()
+            for field, item in self._fields(part, declared).items()
         }
         if tag in SHARED:
             self._shared.append(part)

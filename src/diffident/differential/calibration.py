@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.differential.elementary import exp, largest, log
 
 _LEAST_SLOPE = 1e-4
@@ -124,6 +125,7 @@ def fit_softmax_weights(
     return w
 
 
+@stored("Calibration", "scale slopes offsets")
 @dataclass
 class Calibration:
     scale: float

@@ -6,6 +6,8 @@ import numpy as np
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
 
+from diffident.core.arguments import Seed, check_choice
+from diffident.core.stored_types import stored
 from diffident.core.threads import serial_blas
 from diffident.differential.discriminators import start_network
 from diffident.differential.fitting import NetworkEstimator
@@ -14,7 +16,6 @@ from diffident.differential.task import CLASS_OBJECTIVES, Task, gains_of
 from diffident.differential.training import Hyperparameters
 from diffident.differential.tuning import Tuner
 from diffident.table.encoder import Encoder
-from diffident.table.estimator import check_choice
 from diffident.table.inputs import Inputs
 from diffident.table.kinds import ColumnKinds
 from diffident.table.labelled import Labelled
@@ -24,6 +25,13 @@ from diffident.table.source import quoted
 _PASSES_IN_FIT = 10  # about; it sets how gently partial_fit goes on after fit
 
 
+@stored(
+    "DifferentialClassifier",
+    "discriminator size objective cost_matrix class_weight epochs max_parameters column_kinds "
+    "random_state n_jobs verbose",
+    state="size_path_ n_features_in_ feature_names_in_ discriminator_ size_ regularization_ encoder_ network_ "
+    "calibration_ classes_ n_rows_seen_",
+)
 class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
     """A small classifier trained on a smooth count of its errors.
 
@@ -69,7 +77,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         epochs: float | None = None,
         max_parameters: int | None = None,
         column_kinds: ColumnKinds = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
+from diffident.core.arguments import check_choice, is_count
 from diffident.core.progress import progress_bar
 from diffident.core.threads import serial_blas
 from diffident.differential.discriminators import DISCRIMINATORS, Size
@@ -15,7 +16,7 @@ from diffident.differential.sizing import search, terms_pay
 from diffident.differential.task import Task
 from diffident.differential.tuning import Tuner, make_folds
 from diffident.table.encoder import Encoder
-from diffident.table.estimator import TableEstimator, check_choice, is_count
+from diffident.table.estimator import TableEstimator
 from diffident.table.inputs import Inputs
 from diffident.table.kinds import IDENTIFIER, IGNORE, ColumnKinds
 from diffident.table.labelled import Labelled

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffident.core.compiled import kernel, ordered_kernel
+from diffident.core.stored_types import stored
 from diffident.differential.objectives import ONE, ZERO, softmax_numerators
 from diffident.table.inputs import Inputs
 
@@ -35,6 +36,7 @@ MASK_PERIOD = 1 << 13
 ROWS_PER_CALL = 256
 
 
+@stored("Weights", "curves dense bias output output_bias sparse")
 class Weights(NamedTuple):
     """All two-dimensional float32, so that a kernel can loop over them. Unused ones are empty."""
 

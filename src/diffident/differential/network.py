@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from diffident.core.stored_types import stored
 from diffident.differential.forward import (
     LINEAR,
     MASK_PERIOD,
@@ -33,6 +34,7 @@ class Prepared(NamedTuple):
     places: np.ndarray
 
 
+@stored("Network", "kind weights used knots polynomial")
 @dataclass
 class Network:
     kind: int

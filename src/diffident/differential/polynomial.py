@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from diffident.core.stored_types import stored
+
 MAX_TERMS = 20_000
 MAX_CELLS = 500_000_000  # rows times terms: 2 GB while training
 
@@ -19,6 +21,7 @@ def fits_limits(n_rows: int, n_numbers: int, degree: int) -> bool:
     return degree <= 1 or (n_terms <= MAX_TERMS and n_terms * n_rows <= MAX_CELLS)
 
 
+@stored("Polynomial", "degrees shifts norms n_others")
 @dataclass
 class Polynomial:
     """Every product of the first `n_numbers` columns up to a total degree; other columns enter as they are.

@@ -6,6 +6,8 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
+from diffident.core.arguments import Seed
+from diffident.core.stored_types import stored
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.task import Task
 from diffident.differential.tuning import Tuner
@@ -16,6 +18,12 @@ from diffident.table.labelled import Labelled
 from diffident.table.labels import as_numbers
 
 
+@stored(
+    "NetRegressor",
+    "discriminator size epochs max_parameters column_kinds random_state n_jobs verbose",
+    state="target_center_ target_scale_ size_path_ n_features_in_ feature_names_in_ discriminator_ size_ "
+    "regularization_ encoder_ network_ calibration_",
+)
 class NetRegressor(RegressorMixin, NetworkEstimator):
     """A small net for one or many numeric targets, trained on squared error.
 
@@ -31,7 +39,7 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
         epochs: float | None = None,
         max_parameters: int | None = None,
         column_kinds: ColumnKinds = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from diffident.core.stored_types import stored
 from diffident.guarantee.bounds import check_confidence_level, check_fraction, fewest_rows
 from diffident.guarantee.candidates import Sample, by_rank, by_reference
 from diffident.guarantee.looks import Looks
@@ -25,6 +26,11 @@ from diffident.table.splits import group_codes
 from diffident.table.vocabulary import MIN_ROWS_AS_TEXT
 
 
+@stored(
+    "Certificate",
+    "threshold coverage max_error confidence_level n_rows n_accepted n_errors n_independent reason bound "
+    "by thresholds counts group_cap has_copies run_length",
+)
 @dataclass(frozen=True)
 class Certificate:
     """With probability `confidence_level`, rows with `expected_error <= threshold` have a mean error of

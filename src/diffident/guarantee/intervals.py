@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from diffident.core.stored_types import stored
 from diffident.guarantee.bounds import check_fraction
 
 _MOST_RANKS = 300
@@ -25,6 +26,7 @@ class ResidualForecast(NamedTuple):
         return np.maximum(np.sign(residuals) * (residuals - self.bias), 0) / self.spread
 
 
+@stored("Conformal", "coverages quantiles=reaches")
 @dataclass
 class Conformal:
     """From held-out rows: a new row needs a reach of at most `reaches[i]` with probability `coverages[i]`."""

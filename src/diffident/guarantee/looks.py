@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from diffident.core.stored_types import stored
+
 _FIRST_SHARE = 0.8  # most models are certified once
 
 
+@stored("Looks", "count share left checksum")
 @dataclass(frozen=True)
 class Looks:
     """Shares of `1 - confidence_level`. However many looks there are, theirs add up to at most 1."""

@@ -11,12 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from diffident.core.stored_types import stored
 from diffident.guarantee.bounds import fewest_rows
 
 PLANNED_SHARE = 0.8  # of the level, for a start planned on other rows
 _GROWTH = 1.02
 
 
+@stored("RiskCoverageCurve", "coverage risk")
 @dataclass(frozen=True)
 class RiskCoverageCurve:
     """The error to expect when the surest `coverage[i]` of rows are accepted, known from other rows."""

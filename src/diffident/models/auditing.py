@@ -7,6 +7,7 @@ import numpy as np
 from diffident.confidence.auditing import estimate, observed
 from diffident.confidence.html_repr import with_summary
 from diffident.confidence.labelling import Chooser
+from diffident.core.arguments import Seed
 from diffident.monitor.estimate import Estimate
 from diffident.monitor.observed import Observed
 from diffident.table.source import Table
@@ -31,7 +32,7 @@ class ModelAuditing:
         purpose: str = "improve",
         *,
         max_error: float | None = None,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> np.ndarray:
         """Positions of the rows of X that are most worth labelling, the best first.
 

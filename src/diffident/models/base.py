@@ -13,6 +13,7 @@ from diffident.confidence.in_sample import Source
 from diffident.confidence.intervals import LATEST_SHARE
 from diffident.confidence.module import PREDICTION, ConfidenceModule, check_parts, parts_by
 from diffident.confidence.predictions import Predictions
+from diffident.core.arguments import Seed, is_count
 from diffident.core.progress import progress_bar
 from diffident.core.threads import map_threads
 from diffident.differential.classifier import DifferentialClassifier
@@ -27,7 +28,7 @@ from diffident.models.budget import Limits, Sizes, certificate_bytes, fit_within
 from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
 from diffident.models.holdout import PILOT_HOLDOUT, Split, planned_holdout, split_and_fit, split_rows, time_order
 from diffident.table.encoder import Layout
-from diffident.table.estimator import TableEstimator, fit_weighted, is_count
+from diffident.table.estimator import TableEstimator, fit_weighted
 from diffident.table.kinds import CATEGORY, IDENTIFIER, IGNORE, ColumnKinds
 from diffident.table.labelled import Labelled
 from diffident.table.labels import row_weights
@@ -68,7 +69,7 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         group_column: str | int | None = None,
         time_column: str | int | None = None,
         max_bytes: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:

@@ -10,6 +10,8 @@ from sklearn.frozen import FrozenEstimator
 
 from diffident.confidence.dependence import check_unseen, find_dependence, fresh_rows
 from diffident.confidence.module import ConfidenceModule
+from diffident.core.arguments import Seed
+from diffident.core.stored_types import stored
 from diffident.guarantee.bounds import check_confidence_level, check_fraction, fewest_rows
 from diffident.guarantee.certificate import Certificate, Promise, check_max_error
 from diffident.guarantee.looks import Looks, checksum_of
@@ -37,6 +39,11 @@ class Routed(NamedTuple):
     stage: np.ndarray  # the name of the stage whose answer it is
 
 
+@stored(
+    "Cascade",
+    "stages max_error confidence_level costs module holdout group_column time_column random_state n_jobs verbose",
+    state="n_features_in_ feature_names_in_ stages_ is_unlabelled_ looks_ thresholds_ certificate_=issued_ cost_",
+)
 class Cascade(TableEstimator):
     """A chain of predictors. Each sees only the rows that those before it did not accept.
 
@@ -74,7 +81,7 @@ class Cascade(TableEstimator):
         holdout: float = 0.25,
         group_column: str | int | None = None,
         time_column: str | int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:

@@ -7,6 +7,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from diffident.confidence.predictions import Predictions
+from diffident.core.stored_types import stored
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.models.base import ConfidentModel, input_for, unwrapped
 from diffident.table.labelled import Labelled
@@ -18,6 +19,13 @@ def _estimator_has(method: str) -> Any:
     return lambda self: self.estimator is None or hasattr(getattr(self, "estimator_", self.estimator), method)
 
 
+@stored(
+    "ConfidentClassifier",
+    "estimator module max_error confidence_level cv holdout by bound group_column time_column max_bytes "
+    "random_state n_jobs verbose",
+    state="n_features_in_ feature_names_in_ estimator_ module_ fingerprint_",
+    unsaved="assessment_",
+)
 class ConfidentClassifier(ClassifierMixin, ConfidentModel):
     """A classifier paired with a confidence module.
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from diffident.core.stored_types import ESTIMATORS, STORED_TYPES, tag_of
+from diffident.core.stored_types import stored, stored_type_of
 
 _NOT_STATE = {"_sklearn_version", "_increments", "_route", "_seen_keys", "assessment_"}
 # While empty these do not count, so that a file of format 1 still takes an estimator with one of ours inside it.
@@ -26,19 +26,19 @@ _MOST_COPIED_BYTES = 20_000_000
 
 
 def _field_values(part: Any) -> list[Any]:
-    if (tag := tag_of(part)) is None:
+    if (declared := stored_type_of(part)) is None:
         return [getattr(part, name) for name in part.__dataclass_fields__]
-    fields = {name: getattr(part, attribute) for name, attribute in STORED_TYPES[tag].arguments.items()}
-    return [item for name, item in fields.items() if name not in _ADDED_FIELDS.get(tag, ()) or item]
+    fields = {name: getattr(part, attribute) for name, attribute in declared.arguments.items()}
+    return [item for name, item in fields.items() if name not in _ADDED_FIELDS.get(declared.tag, ()) or item]
 
 
 def _named_state(estimator: Any) -> tuple[str, dict[str, Any]]:
     """The name of its type, and its attributes."""
     state = {attribute: item for attribute, item in vars(estimator).items() if attribute not in _NOT_STATE}
-    if (tag := tag_of(estimator)) is None or tag not in ESTIMATORS:
+    if (declared := stored_type_of(estimator)) is None or not declared.is_estimator or declared.is_stream:
         return type(estimator).__name__, state
-    names = {attribute: name for name, attribute in (ESTIMATORS[tag].arguments | ESTIMATORS[tag].state).items()}
-    return tag, {names.get(attribute, attribute): item for attribute, item in state.items()}
+    names = {attribute: name for name, attribute in (declared.arguments | declared.state).items()}
+    return declared.tag, {names.get(attribute, attribute): item for attribute, item in state.items()}
 
 
 class _Walk:
@@ -137,6 +137,7 @@ class _Likeness:
         return is_same and all(map(operator.is_, members, self._members, strict=True))
 
 
+@stored("Fingerprint", "digest volatile")
 @dataclass
 class Fingerprint:
     digest: str

@@ -7,6 +7,8 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from diffident.confidence.module import ConfidenceModule
+from diffident.core.arguments import Seed
+from diffident.core.stored_types import stored
 from diffident.differential.regressor import NetRegressor
 from diffident.guarantee.certificate import Certificate
 from diffident.models.base import ConfidentModel, unwrapped
@@ -14,6 +16,13 @@ from diffident.table.labelled import Labelled
 from diffident.table.source import Table
 
 
+@stored(
+    "ConfidentRegressor",
+    "estimator tolerance module max_error confidence_level cv holdout by bound group_column time_column "
+    "max_bytes random_state n_jobs verbose",
+    state="n_features_in_ feature_names_in_ estimator_ module_ fingerprint_",
+    unsaved="assessment_",
+)
 class ConfidentRegressor(RegressorMixin, ConfidentModel):
     """A regressor paired with a confidence module.
 
@@ -45,7 +54,7 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
         group_column: str | int | None = None,
         time_column: str | int | None = None,
         max_bytes: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.predictions import Predictions
 from diffident.confidence.support import NO_ANSWER
+from diffident.core.stored_types import stored
 from diffident.models.base import ConfidentModel, unwrapped
 from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
 from diffident.table.source import Table
@@ -32,6 +33,7 @@ def _estimator_behind(function: Any) -> Any:
     return owner if hasattr(owner, "fit") else None
 
 
+@stored("Stage", "name predictor module fingerprint")
 @dataclass
 class Stage:
     """A fitted wrapper; or a function, with the module that learned its errors unless it is taken as the truth."""

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, lsqr
 
+from diffident.core.stored_types import stored
 from diffident.table.corpus import Corpus, term_counts
 from diffident.table.dates import AS_WRITTEN, read_dates
 from diffident.table.encoder import Layout
@@ -110,6 +111,7 @@ def _read_order(layout: Layout) -> np.ndarray:
     return np.array(layout.of_kind(NUMBER, CATEGORY, DATE, TEXT), int) if layout.kinds else np.arange(layout.n_columns)
 
 
+@stored("Bins", "positions=places n_cuts cuts texts")
 @dataclass
 class Bins:
     """The cells of several columns, flat so that they store small."""

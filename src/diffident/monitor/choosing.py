@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 
+from diffident.core.stored_types import stored
 from diffident.monitor.bins import cell_effects
 
 CANDIDATES_PER_ROW = 3
@@ -16,6 +17,7 @@ _SCORES_PER_STEP = 500_000
 _NOISY = 0.43  # of the way from a usual region to pure chance
 
 
+@stored("NoiseMap", "offset effects regions usual span")
 @dataclass
 class NoiseMap:
     """How near to chance the held-out answers were, 0 for perfect and 1 for chance, by cell and by region.

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
+from diffident.core.stored_types import stored
 from diffident.monitor.bins import BinnedColumn, Bins, cell_effects, usable_columns
 from diffident.monitor.choosing import NoiseMap
 from diffident.monitor.observed import Observed
@@ -54,6 +55,12 @@ class Scale:
         return np.clip(2 * self.scores(expected) + 26, 0, N_BINS - 1).astype(np.intp)
 
 
+@stored(
+    "ReferenceProfile",
+    "bins=cells output_bins=answer_cells output_kind=answer_kind n_rows counts effective_errors=worth "
+    "dispersion uncertainty=unsureness uncertainty_spread=unsureness_spread "
+    "uncertainty_effects=unsureness_effects bias=miss bias_effects=miss_effects noise reliance",
+)
 @dataclass
 class ReferenceProfile:
     """The columns that a model reads, then its answer. Dates are left out: they are expected to move on."""

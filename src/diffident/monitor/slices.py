@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from diffident.core.arguments import Seed, is_count
 from diffident.guarantee.bounds import check_confidence_level
 from diffident.monitor.bins import Bins, usable_columns
 from diffident.monitor.rules import Condition, in_words, rows_meeting
 from diffident.monitor.search import FEWEST_ROWS, Search
 from diffident.table.copies import find_copies, row_keys
 from diffident.table.encoder import Layout
-from diffident.table.estimator import is_count
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT, ColumnKinds, find_kinds
 from diffident.table.labels import as_column, is_present
 from diffident.table.source import Table
@@ -74,7 +74,7 @@ def find_slices(
     max_conditions: int = 3,
     confidence_level: float = 0.99,
     column_kinds: ColumnKinds = None,
-    random_state: Any = 0,
+    random_state: Seed = 0,
 ) -> list[Slice]:
     """Find where the errors gather. Returns the worst slice first, and none if errors fall at random.
 
@@ -109,7 +109,7 @@ def slices_of(
     max_slices: int = 5,
     max_conditions: int = 3,
     level: float = 0.01,
-    random_state: Any = 0,
+    random_state: Seed = 0,
 ) -> list[Slice]:
     """`find_slices` on checked arguments. Each slice must stand out among the rows that earlier ones leave."""
     rng, known = np.random.default_rng(random_state), np.flatnonzero(~np.isnan(errors))

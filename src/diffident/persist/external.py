@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from diffident.core.stored_types import ESTIMATORS, tag_of
+from diffident.core.stored_types import stored_type_of, tag_of
 from diffident.core.writing import PathLike
 from diffident.persist.validate import try_one_row
 
@@ -78,7 +78,7 @@ def supplied(needs: Any, estimator: Any, path: PathLike) -> Outside:
 
 def vouch_for(model: Any, outside: Outside) -> None:
     """Try every part that came from the file. Nothing from outside it is called."""
-    if tag_of(model) not in ESTIMATORS:
+    if not ((declared := stored_type_of(model)) and declared.is_estimator and not declared.is_stream):
         raise ValueError("it holds no estimator")
     if not (predictors := _predictors(model)):
         try_one_row(model, has_predictor=True)

@@ -10,7 +10,7 @@ import safetensors
 from sklearn.utils.validation import check_is_fitted
 
 from diffident.core.packing import FORMAT, KEY, MAX_HEADER_BYTES, MOST_DEFLATED_BYTES, TREE, Packer, checksum
-from diffident.core.stored_types import ESTIMATORS, tag_of
+from diffident.core.stored_types import ESTIMATOR_MODULES, tag_of
 from diffident.core.writing import PathLike, replacing
 from diffident.persist.external import check_supplied, kept_outside, supplied, vouch_for
 from diffident.persist.migrations import migrated
@@ -23,8 +23,8 @@ def to_bytes(model: Any, *, keep_rows: bool = False) -> bytes:
         return pack_stream(model, keep_rows)
     if keep_rows:
         raise ValueError("keep_rows is for stream estimators. No other model's file can hold rows: leave it out.")
-    if tag_of(model) not in ESTIMATORS:
-        raise TypeError(f"save takes one of {', '.join(ESTIMATORS)}, not {type(model).__name__}.")
+    if tag_of(model) not in ESTIMATOR_MODULES:
+        raise TypeError(f"save takes one of diffident's own estimators, not {type(model).__name__}.")
     check_is_fitted(model)
     needs, outside = kept_outside(model)
     content = Packer(outside).to_bytes(model, needs)

@@ -5,13 +5,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from diffident.core.packing import Packer
-from diffident.core.stored_types import STREAM_ESTIMATORS, fields_of, tag_of
+from diffident.core.stored_types import StoredType, stored_type_of
 from diffident.core.writing import PathLike
 from diffident.persist.unpacking import Unpacker
 
 
 def is_stream(model: object) -> bool:
-    return tag_of(model) in STREAM_ESTIMATORS
+    return (declared := stored_type_of(model)) is not None and declared.is_stream and declared.is_estimator
 
 
 class _StreamPacker(Packer):
@@ -19,9 +19,9 @@ class _StreamPacker(Packer):
         super().__init__([] if outside is None else [(None, outside)])
         self.keep_rows = keep_rows
 
-    def _fields(self, part: Any, tag: str) -> dict[str, Any]:
-        fields = fields_of(part, tag)
-        if tag in STREAM_ESTIMATORS and (state := STREAM_ESTIMATORS[tag].state) and not self.keep_rows:
+    def _fields(self, part: Any, declared: StoredType) -> dict[str, Any]:
+        fields = declared.fields_of(part)
+        if (state := declared.state) and not self.keep_rows:
             names = {attribute: name for name, attribute in state.items()}
             fields |= {names[attribute]: item for attribute, item in part.state_without_rows().items()}
         return fields

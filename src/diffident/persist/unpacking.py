@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from diffident.core.packing import BETWEEN_TEXTS, DTYPE, MOST_SHARES, NUMBER_KINDS, SHARED
-from diffident.core.stored_types import ABSENT_IF_NULL, STORED_TYPES, STREAM_ESTIMATORS, STREAM_PARTS
+from diffident.core.stored_types import ABSENT_IF_NULL, StoredType, type_tagged
 from diffident.persist.validate import check_arguments, check_names, check_part, check_stream_state
 
 _MOST_ITEM_BYTES = 100_000_000  # of arrays that are written out in the tree, where text is padded to the longest
@@ -17,22 +17,21 @@ _MOST_AXES = 4
 _MOST_EMPTY = 100_000  # an empty array costs the file nothing, yet its width may size others
 
 
-def _build(tag: str, fields: dict[str, Any]) -> Any:
-    stored = STORED_TYPES[tag]
+def _build(stored: StoredType, fields: dict[str, Any]) -> Any:
     arguments = {attribute: fields[name] for name, attribute in stored.arguments.items()}
-    check_arguments(tag, arguments)
+    check_arguments(stored, arguments)
     built = stored.cls(**arguments)
     if stored.state:
         if len(fields) == len(arguments):  # it is unfitted: a parameter of another estimator
             return built
         absent = {name for name in ABSENT_IF_NULL if fields.get(name) is None}
         state = {attribute: fields[name] for name, attribute in stored.state.items() if name not in absent}
-        if tag in STREAM_ESTIMATORS:
+        if stored.is_stream:
             check_stream_state(built, state)
             built.resume(state)
         else:
             vars(built).update(state)
-    check_part(tag, built)
+    check_part(stored.tag, built)
     return built
 
 
@@ -70,12 +69,13 @@ class Unpacker:
             return bytes.fromhex(tree["value"])
         if plain := {"float": float, "tuple": tuple}.get(kind):
             return plain(self.unpack(tree["value"]))
-        if kind in STREAM_PARTS and "columns" in tree:
-            check_names(kind, names := tree["columns"].keys())
+        stored = type_tagged(kind)
+        if stored.is_stream and "columns" in tree:
+            check_names(stored, names := tree["columns"].keys())
             rows = zip(*map(self.unpack, tree["columns"].values()), strict=True)
-            return [_build(kind, dict(zip(names, row, strict=True))) for row in rows]
-        check_names(kind, tree["fields"].keys())
-        built = _build(kind, {name: self.unpack(item) for name, item in tree["fields"].items()})
+            return [_build(stored, dict(zip(names, row, strict=True))) for row in rows]
+        check_names(stored, tree["fields"].keys())
+        built = _build(stored, {name: self.unpack(item) for name, item in tree["fields"].items()})
         if kind in SHARED:
             self._shared.append(built)
         return built

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from diffident.core.stored_types import ESTIMATORS, STORED_TYPES, STREAM_ESTIMATORS, STREAM_PARTS, tag_of
+from diffident.core.stored_types import StoredType, tag_of
 
 _MOST_OUTPUTS = 100_000
 
@@ -40,10 +40,10 @@ def _has_type(value: Any, due: Any) -> bool:
 _declared_types = functools.cache(typing.get_type_hints)
 
 
-def check_names(tag: str, names: Set[str]) -> None:
+def check_names(stored: StoredType, names: Set[str]) -> None:
     """A batch estimator has all of its state, or none if it is unfitted. Nothing is left to a default."""
-    stored = STORED_TYPES[tag]
-    is_unfitted = tag in ESTIMATORS and names.isdisjoint(stored.state)
+    tag = stored.tag
+    is_unfitted = not stored.is_stream and names.isdisjoint(stored.state)
     due = stored.arguments.keys() | (() if is_unfitted else stored.state)
     if missing := due - names:
         raise ValueError(f"a {tag} lacks {', '.join(sorted(missing))}")
@@ -51,13 +51,14 @@ def check_names(tag: str, names: Set[str]) -> None:
         raise ValueError(f"a {tag} has the unknown field {min(unknown)!r:.60}")
 
 
-def check_arguments(tag: str, arguments: dict[str, Any]) -> None:
-    if tag in ESTIMATORS or tag in STREAM_ESTIMATORS:  # they check their own parameters
+def check_arguments(stored: StoredType, arguments: dict[str, Any]) -> None:
+    tag = stored.tag
+    if stored.is_estimator:  # they check their own parameters
         return
-    for attribute, due in _declared_types(STORED_TYPES[tag].cls).items():
+    for attribute, due in _declared_types(stored.cls).items():
         if not _has_type(value := arguments[attribute], due):
             raise ValueError(f"{tag}.{attribute} has the wrong type")
-        if tag in STREAM_PARTS and isinstance(value, np.ndarray) and not np.isfinite(value).all():
+        if stored.is_stream and isinstance(value, np.ndarray) and not np.isfinite(value).all():
             raise ValueError(f"{tag}.{attribute} is not finite")
 
 

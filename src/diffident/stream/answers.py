@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from diffident.confidence.measures import Measure
+from diffident.core.stored_types import stored
 from diffident.stream.positions import fill_vacancy, vacated
 from diffident.table.cells import as_answer, as_text, is_missing, is_number
 from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, digest, is_secret
@@ -79,6 +80,7 @@ def _as_float(value: Any) -> float:
     return float(value) if is_number(value) else _NAN
 
 
+@stored("StreamOutputSchema", "has_classes is_keyed codes outputs are_probabilities n_rows n_unlike", is_stream=True)
 @dataclass
 class StreamOutputSchema:
     """What the answers have turned out to be. The first label settles whether they are classes."""

@@ -9,6 +9,8 @@ import narwhals as nw
 import numpy as np
 from river import base
 
+from diffident.core.arguments import check_choice, is_count
+from diffident.core.stored_types import stored
 from diffident.stream.answers import has_label
 from diffident.stream.calls import Direct, Held, check_alike, check_positions, hold, owned
 from diffident.stream.discriminants import PROBABILITY, State, discriminate, learn
@@ -17,7 +19,6 @@ from diffident.stream.gaussians import Gaussians
 from diffident.stream.net import Net
 from diffident.stream.rows import Row, read_row
 from diffident.stream.scaling import N_STATISTICS, Features, cleared, grown
-from diffident.table.estimator import check_choice, is_count
 from diffident.table.vocabulary import MIN_ROWS_AS_TEXT
 
 MOST_CLASSES, MOST_UNITS = 2000, 4096
@@ -29,6 +30,13 @@ def check_seed(seed: object) -> None:
         raise ValueError(f"seed={seed!r} is neither None nor a whole number, 0 or more.")
 
 
+@stored(
+    "StreamDifferentialClassifier",
+    "seed size objective",
+    state="n_rows schedule=_course drawn_seed=_seed classes=_classes features=_features state=_state",
+    unsaved="_held _latest",
+    is_stream=True,
+)
 class DifferentialClassifier(base.Classifier):
     """A small classifier that learns each row once, on a smooth count of its errors.
 

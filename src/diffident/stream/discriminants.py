@@ -9,6 +9,7 @@ import numpy as np
 
 from diffident.confidence.memory import fold
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.differential.objectives import COUNT, ONE, ZERO, exponentiate, replace_by_gradient
 from diffident.stream.calls import Held, as_floats, borrowed
 from diffident.stream.gaussians import ROWS, Gaussians, absorb, log_densities, set_back, split
@@ -21,6 +22,7 @@ _SPLIT_BELOW = 0.7  # the probability given to the true class
 _LINEAR, _NET, _PROTOTYPES, PROBABILITY, _NEAREST = range(5)
 
 
+@stored("DiscriminantState", "statistics linear linear_squares net gaussians mix", is_stream=True)
 class State(NamedTuple):
     statistics: np.ndarray
     linear: np.ndarray  # lines by classes

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from diffident.core.stored_types import stored
 from diffident.differential.schedule import count_exponent
 
 _HALF_WAY = 10_000  # rows until the objective has moved half as far towards the count as it ever will
@@ -10,6 +11,7 @@ _FAST, _SLOW = 1 / 30, 1 / 1000
 _SURE_ENOUGH = 4.0  # standard errors
 
 
+@stored("DriftSchedule", "age recent_error usual_error n_rows", is_stream=True)
 @dataclass(slots=True)
 class DriftSchedule:
     """Near the count, a row far on the wrong side has almost no gradient, and after drift all rows are such."""

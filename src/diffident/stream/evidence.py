@@ -15,6 +15,7 @@ import numpy as np
 
 from diffident.confidence.memory import INPUT_CHANNELS, NOW, Memory, fold, note_label, note_row, recall
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.differential.objectives import BERNOULLI, COUNT, ONE, SQUARED, TWEEDIE, replace_by_gradient
 from diffident.stream.calls import Held, as_floats, borrowed
 from diffident.stream.net import Net, forward, pace_after, shorten, step
@@ -33,6 +34,11 @@ _WANDER = 3e-6
 _SIZE_EXPONENT = np.float32(0.5)
 
 
+@stored(
+    "EvidenceState",
+    "statistics output_statistics=said_statistics present past memory weights error_tallies residual_tallies",
+    is_stream=True,
+)
 class State(NamedTuple):
     statistics: np.ndarray  # of the features
     said_statistics: np.ndarray  # of the score, then of each answer that is a number

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.differential.objectives import ONE, ZERO
 
 MOST_CHANNELS = 64  # wider rows are folded onto these
@@ -27,6 +28,7 @@ _ROWS_PER_CHANNEL = 1.5  # before a prototype may split
 _SETBACK, _DRIFT_SETBACK = 0.97, 0.5
 
 
+@stored("Gaussians", "centers forms tallies", is_stream=True)
 class Gaussians(NamedTuple):
     """Classes by prototypes. One that is worth no rows is not in use."""
 

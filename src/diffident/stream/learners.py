@@ -9,6 +9,7 @@ import numpy as np
 from river import base
 
 from diffident.confidence.memory import INPUT_CHANNELS, NOW, Memory, recall_width
+from diffident.core.stored_types import stored
 from diffident.stream import evidence
 from diffident.stream.answers import MOST_CLASSES, MOST_OUTPUTS, Outcome, StreamOutputSchema
 from diffident.stream.calls import Direct, Held, check_alike, check_positions, hold, owned
@@ -24,6 +25,7 @@ _assess, _learn = Direct(evidence.assess), Direct(evidence.learn)
 _NOTHING_SAID = np.full(3, np.nan).tobytes()
 
 
+@stored("FeatureCache", "numbers output=said time", is_stream=True)
 @dataclass(slots=True)
 class FeatureCache:
     """What a learner wants back with the row's label."""
@@ -33,6 +35,7 @@ class FeatureCache:
     time: int  # that which the row made, or -1 if it has not taken its step
 
 
+@stored("StreamNetLearner", "is_probability is_blind seed state features n_rows", is_stream=True)
 @dataclass
 class Nets:
     """The learners "auto" and, if it is blind to the answer and the scores, "net"."""
@@ -188,6 +191,9 @@ def _blurred(memory: Memory) -> Memory:
     return Memory(inputs, feedback, np.full_like(memory.codes, -1), memory.times)
 
 
+@stored(
+    "StreamCountLearner", "is_probability decay=kept max_inputs=most_inputs overall tallies secret_keys", is_stream=True
+)
 @dataclass
 class Counts:
     """The mean error over the earlier times that the same input was seen: n1 / n2 for failures.

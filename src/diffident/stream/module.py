@@ -10,17 +10,25 @@ from river import base
 
 from diffident.confidence.measures import Measure
 from diffident.confidence.memory import check_lags
+from diffident.core.arguments import check_choice, is_count
+from diffident.core.stored_types import stored
 from diffident.stream.answers import StreamOutputSchema, has_label, plain, plain_scores
 from diffident.stream.classifier import check_seed
 from diffident.stream.learners import Counts, Foreign, Nets
 from diffident.stream.pending import PendingRow, PendingRows
 from diffident.stream.rows import Row, read_row
 from diffident.stream.threshold import AdaptiveThreshold
-from diffident.table.estimator import check_choice, is_count
 
 AS_ASKED: Any = ...  # None will not do: it is what a river model answers before it has learned
 
 
+@stored(
+    "StreamConfidenceModule",
+    "error per_output tolerance learner memory clock max_error forgetting max_inputs max_waiting seed",
+    state="n_rows threshold output_schema=_answers pending=_waiting learner_state=_learner is_bounded=_is_bounded",
+    unsaved="_measure",
+    is_stream=True,
+)
 class ConfidenceModule(base.Estimator):
     """Predicts the error of each of a predictor's answers, and learns from each label that comes.
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.differential.descent import adagrad, adam
 from diffident.differential.objectives import ONE, ZERO
 from diffident.stream.scaling import cleared, grown
@@ -22,6 +23,7 @@ _SLOWING, _LEAST_PACE = 3000, 0.3
 _RANDOM_LINES = 1024  # later lines are mostly rare words, which should start out saying nothing
 
 
+@stored("StreamNet", "first squares head", is_stream=True)
 class Net(NamedTuple):
     first: np.ndarray  # lines by units
     squares: np.ndarray  # AdaGrad's sum for each line

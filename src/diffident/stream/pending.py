@@ -6,9 +6,12 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from diffident.core.stored_types import stored
+
 _MOST_WHAT_IFS = 100
 
 
+@stored("PendingRow", "key prediction scores expected cache=note is_accepted n_labels", is_stream=True)
 @dataclass(slots=True)
 class PendingRow:
     """What was said and decided at the time."""
@@ -25,6 +28,7 @@ class PendingRow:
         return self.prediction is None or bool(self.prediction == prediction)
 
 
+@stored("PendingRows", "max_rows=most latest rows n_labels n_asked_since_label is_late is_behind", is_stream=True)
 @dataclass
 class PendingRows:
     most: int

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.stream.calls import check_positions
 from diffident.stream.positions import fill_vacancy, vacated
 from diffident.table.scaling import LINEAR_RANGE
@@ -22,6 +23,7 @@ _LARGEST = 1e150  # beyond this, squares overflow
 _PRESENCE = 2.0
 
 
+@stored("FeatureIndex", "positions=lines n_positions=n_lines n_secret", is_stream=True)
 @dataclass
 class Features:
     lines: dict[int, int] = field(default_factory=dict)  # by the ids of `Row`

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.guarantee.certificate import check_max_error
 from diffident.stream.calls import owned
 
@@ -62,6 +63,11 @@ def _count(tallies: np.ndarray, at: int, error: float, kept: float, target: floa
     return _widest(fading, target)[0]
 
 
+@stored(
+    "AdaptiveThreshold",
+    "max_error threshold n_labelled n_accepted n_errors debt limit n_pauses pause_left tallies",
+    is_stream=True,
+)
 @dataclass
 class AdaptiveThreshold:
     """Decides which rows to accept from their expected errors, and learns from the real ones.

@@ -5,6 +5,7 @@ from typing import Any
 
 from river import base, linear_model, preprocessing
 
+from diffident.core.stored_types import stored
 from diffident.stream.answers import has_label, plain
 from diffident.stream.classifier import DifferentialClassifier
 from diffident.stream.module import AS_ASKED, ConfidenceModule
@@ -81,6 +82,7 @@ class ConfidentModel(base.Wrapper, base.Estimator):
             self.model.learn_one(x, y, **kwargs)
 
 
+@stored("StreamConfidentClassifier", "model max_error module", is_stream=True)
 class ConfidentClassifier(ConfidentModel, base.Classifier):
     """A river classifier with the chance that each answer is wrong, and a choice of those to accept.
 
@@ -114,6 +116,7 @@ class ConfidentClassifier(ConfidentModel, base.Classifier):
         return self.model.predict_proba_one(x, **kwargs) if scores is None else plain(scores)
 
 
+@stored("StreamConfidentRegressor", "model tolerance max_error module", is_stream=True)
 class ConfidentRegressor(ConfidentModel, base.Regressor):
     """A river regressor with the expected error of each prediction.
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from diffident.core.stored_types import stored
 from diffident.table.cells import name_order
 from diffident.table.clocks import N_CLOCK_FEATURES, clock_features, read_clock_times
 from diffident.table.dates import N_DATE_FEATURES, DateStyle, date_features, find_date_style, read_dates
@@ -26,6 +27,7 @@ MOST_DENSE_CATEGORIES = 64  # more go to the sparse block, where a row costs one
 _SAMPLE_CELLS = 1_000_000
 
 
+@stored("Layout", "names kinds n_columns by_name")
 @dataclass
 class Layout:
     """The columns seen in training, and how to find them in another table."""
@@ -66,6 +68,7 @@ class Layout:
         return np.arange(len(self.kinds))
 
 
+@stored("Encoder", "layout scaler day_first categories texts sparse_scales zones widths tags")
 @dataclass
 class Encoder:
     """Dense: scaled numbers, small categories, small sets of tags. Sparse: large categories, text, other tags."""

@@ -8,11 +8,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from diffident.core.arguments import Seed
 from diffident.table.encoder import Layout
 
 
 class TableEstimator(BaseEstimator):
-    random_state: Any
+    random_state: Seed
     _promise_parameters: tuple[str, ...] = ()  # those that say what a certificate means
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -53,15 +54,6 @@ class TableEstimator(BaseEstimator):
             self.feature_names_in_ = np.array(layout.names, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
-
-
-def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name}={value!r} is not one of {', '.join(map(repr, choices))}.")
-
-
-def is_count(value: object, least: int = 1) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool) and bool(value >= least)
 
 
 def fit_weighted(estimator: Any, X: Any, y: Any, weights: np.ndarray, groups: np.ndarray | None = None) -> Any:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.table.rounding import rounded
 
 # Values keep their spacing up to this many scales from the centre, and are compressed beyond.
@@ -43,6 +44,7 @@ def _scale(
             out[i, n_scaled + j] = 0.0 if is_usual else 2.0
 
 
+@stored("Scaler", "columns centers scales gaps n_many_valued")
 @dataclass
 class Scaler:
     """Output columns: numbers with many values, numbers with two, then flags.

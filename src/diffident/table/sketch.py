@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from diffident.core.stored_types import stored
 from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY, TEXT
 from diffident.table.measurements import measurement_chunks
@@ -80,6 +81,7 @@ def share_in_words(share: float) -> str:
     return "All or nearly all of these rows" if share > 0.85 else f"About {round(share, 1):.0%} of these rows"
 
 
+@stored("RowSketch", "bits agreement chance")
 @dataclass
 class RowSketch:
     bits: np.ndarray  # packed; set where a bucket's count is positive

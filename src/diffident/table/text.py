@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from diffident.core.compiled import kernel
+from diffident.core.stored_types import stored
 from diffident.table.corpus import Corpus, Phrases, term_counts
 from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, Vocabulary, digest
 
@@ -49,6 +50,7 @@ def _weighted_texts_per_term(counts: sparse.csr_array, worth: np.ndarray) -> np.
     return texts_per_term(counts) + (worth[repeated] - 1) @ _summed(counts[repeated]).astype(bool)
 
 
+@stored("Terms", "vocabulary idf n_buckets")
 @dataclass
 class Terms:
     """One family of terms, with their inverse document frequencies.
@@ -98,6 +100,7 @@ def _count_buckets(n_texts: np.ndarray) -> int:
     return min(2 * len(rare), _MOST_BUCKETS) if is_needed else 0
 
 
+@stored("TextEncoder", "phrases pieces")
 @dataclass
 class TextEncoder:
     phrases: Terms

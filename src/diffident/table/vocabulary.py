@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from diffident.core.stored_types import stored
 from diffident.table.cells import MISSING_WORDS, loose_index, loosely
 from diffident.table.secrets import is_secret as is_secret
 
@@ -30,6 +31,7 @@ def merge_slips(texts: Sequence[str], n_rows: np.ndarray) -> np.ndarray:
     return merged
 
 
+@stored("Vocabulary", "texts digests")
 @dataclass
 class Vocabulary:
     """Entries, the commonest first."""
