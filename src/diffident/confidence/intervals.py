@@ -82,7 +82,7 @@ class IntervalModel:
 class ModuleIntervals:
     """A part of `ConfidenceModule`."""
 
-    ranges_: IntervalModel | None
+    interval_model_: IntervalModel | None
 
     def take_ranges(
         self: Any,
@@ -93,22 +93,22 @@ class ModuleIntervals:
     ) -> None:
         """The end of `fit`: set the widths on the cross-fitted rows."""
         assert predictions.prediction is not None
-        measure, self.ranges_ = self._measure(), None
+        measure, self.interval_model_ = self._measure(), None
         if measure.is_for_amounts or foreseen is not None:
             residuals = residuals_of(rows.y, predictions.prediction)
-            self.ranges_ = IntervalModel.of(residuals, as_numbers(rows.y, "y").reshape(residuals.shape))
+            self.interval_model_ = IntervalModel.of(residuals, as_numbers(rows.y, "y").reshape(residuals.shape))
             if held_out is not None:
-                forecast = foreseen or self.ranges_.implied(measure, held_out)
-                self.ranges_.conformalize(rows, residuals, self.ranges_.tempered(forecast))
+                forecast = foreseen or self.interval_model_.implied(measure, held_out)
+                self.interval_model_.conformalize(rows, residuals, self.interval_model_.tempered(forecast))
 
     def conformalize_on_latest(self: Any, rows: Labelled, predictions: Predictions, classes: Any) -> None:
         """For rows in order: set the widths by how a copy that is fitted to the earlier ones does on the latest."""
         earlier, latest = np.split(np.arange(rows.n_rows), [round(rows.n_rows * (1 - LATEST_SHARE))])
         pilot = clone(self)
         pilot.fit_rows(in_stretches(rows.take(earlier)), predictions.take(earlier), classes, source=Source.UNSEEN)
-        if pilot.ranges_:
+        if pilot.interval_model_:
             pilot.conformalize_rows(rows.take(latest), predictions.take(latest))
-            self.ranges_.conformal = pilot.ranges_.conformal
+            self.interval_model_.conformal = pilot.interval_model_.conformal
 
     def predict_interval(
         self: Any, X: Any, coverage: float = 0.9, *, prediction: Any, scores: Any = None
@@ -145,9 +145,9 @@ class ModuleIntervals:
 
     def _ranges(self: Any) -> IntervalModel:
         self._check_fitted()
-        if self.ranges_ is None:
+        if self.interval_model_ is None:
             raise ValueError('Intervals are for amounts. Fit the module with error="absolute", or with a tolerance.')
-        return self.ranges_
+        return self.interval_model_
 
     def _forecast(self: Any, table: Table, predictions: Predictions) -> ResidualForecast:
         ranges, foreseen, alarm = self._ranges(), None, None

@@ -129,7 +129,7 @@ class InOrder:
     uses only the labels of rows more than `label_delay` before it.
     """
 
-    memory_: LagModel | None
+    lag_model_: LagModel | None
 
     def fit_in_order(
         self: Any,
@@ -178,7 +178,7 @@ class InOrder:
             in_stretches(rows), predictions.take(usable), classes, source=Source.UNSEEN
         )  # the first has been checked
         second.gate_ = second.sketch_ = None  # they would describe what is recalled, and not the rows
-        self.memory_ = past
+        self.lag_model_ = past
         return self
 
     @staticmethod
@@ -191,9 +191,9 @@ class InOrder:
 
     def _recollection(self: Any) -> LagModel:
         self._check_fitted()
-        if getattr(self, "memory_", None) is None:
+        if getattr(self, "lag_model_", None) is None:
             raise ValueError("This module has no memory. Fit it with fit_in_order, on rows in time order.")
-        return self.memory_
+        return self.lag_model_
 
     def _expected_in_order(
         self: Any, table: Table, y: np.ndarray, predictions: Predictions
@@ -234,7 +234,11 @@ class InOrder:
         rows = self.fresh_sample(rows)
         expected, predictions = expected.reshape(table.n_rows, -1)[rows.positions], predictions.take(rows.positions)
         judge = copy.copy(self)  # it knows which rows were fitted on; its own certificate must stay
-        judge.plan_, judge.reference_, judge.looks_ = second.plan_, second.reference_, second.looks_
+        judge.risk_coverage_, judge.reference_quantiles_, judge.looks_ = (
+            second.risk_coverage_,
+            second.reference_quantiles_,
+            second.looks_,
+        )
         sample = self.judge_rows(rows, predictions)._replace(scores=expected[:, 0])
         second.certificate_ = judge.certify_rows(rows, predictions, sample, max_error, confidence_level, bound, None)
         second.looks_ = judge.looks_

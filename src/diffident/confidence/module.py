@@ -58,9 +58,9 @@ class SecondOpinionWarning(UserWarning):
     "ConfidenceModule",
     "error per_output tolerance learner rows_are_new column_kinds random_state n_jobs verbose",
     state="n_features_in_ feature_names_in_ layout_ encoder_ novelty_ learner_ is_probability_ gate_ "
-    "mean_error_ unsafe_error_ risk_coverage_=plan_ reference_quantiles_=reference_ "
-    "design_effect_=inflation_ looks_ related_ sketch_ interval_model_=ranges_ certificate_ log_columns_ "
-    "lag_model_=memory_ reference_profile_=baseline_ target_",
+    "mean_error_ unsafe_error_ risk_coverage_ reference_quantiles_ "
+    "design_effect_ looks_ related_ sketch_ interval_model_ certificate_ log_columns_ "
+    "lag_model_ reference_profile_=baseline_ target_",
 )
 class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator):
     """Predicts the error of each of a predictor's answers. It never sees the predictor itself.
@@ -144,7 +144,7 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         rows = without_named_groups(self.with_error_groups(rows, predictions))
         if rows.groups is None and is_trajectory(rows):
             self.fit_rows(in_stretches(rows), predictions, classes, keeps_rare_inputs=True, is_in_stretches=True)
-            if self.ranges_:
+            if self.interval_model_:
                 self.conformalize_on_latest(rows, predictions, classes)
         else:
             self.fit_rows(rows, predictions, classes, keeps_rare_inputs=True)
@@ -248,11 +248,13 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         high = np.full(errors.shape[1], 0.5) if is_probability else np.quantile(errors, 0.99, axis=0)
         self.unsafe_error_ = np.maximum(high, mean_errors if is_probability else 2 * mean_errors)
         can_plan = held_out is not None and is_probability and errors.shape[1] == 1
-        self.plan_ = RiskCoverageCurve.of(held_out[:, 0], errors[:, 0]) if can_plan and held_out is not None else None
+        self.risk_coverage_ = (
+            RiskCoverageCurve.of(held_out[:, 0], errors[:, 0]) if can_plan and held_out is not None else None
+        )
         doubts = None if held_out is None else held_out.mean(axis=1)
-        self.reference_ = None if doubts is None else quantiles_of(doubts, 32 if is_lean else 256)
+        self.reference_quantiles_ = None if doubts is None else quantiles_of(doubts, 32 if is_lean else 256)
         in_order = rows.with_relations(groups=None) if is_in_stretches else rows
-        self.inflation_ = order_design_effect(
+        self.design_effect_ = order_design_effect(
             in_order, errors[:, 0] * 0 if doubts is None else doubts, errors.mean(axis=1)
         )
         self.looks_, self.related_ = Looks(), asdict(rows.related)
@@ -260,7 +262,7 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         self.take_ranges(rows, predictions, held_out, foreseen)
         self.certificate_ = None
         self.log_columns_: dict[str, Any] | None = None  # set by `diffident fit --prediction`
-        self._seen_keys, self.memory_ = seen_keys, None
+        self._seen_keys, self.lag_model_ = seen_keys, None
         self.baseline_ = None
         if not is_lean:
             self.take_baseline(rows, predictions, errors, held_out)
@@ -425,14 +427,14 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
         if parts is not None and by != PREDICTION:
             check_parts(by, parts)
         rows = find_error_groups(rows, losses, self.column_kinds)
-        dependence = find_dependence(rows, sample.scores, losses, fresh_rows(rows, self.seen_keys), self.inflation_)
+        dependence = find_dependence(rows, sample.scores, losses, fresh_rows(rows, self.seen_keys), self.design_effect_)
         sample = sample._replace(losses=losses, dependence=dependence)
         n_units = dependence.n_units(rows.n_rows)
         question = sample.checksum(f"{promise}{by}{n_units}")
         promise, looks = promise.as_look(self.looks_, n_units, question)
-        plan = self.plan_ if bound is None else None
+        plan = self.risk_coverage_ if bound is None else None
         if parts is None:
-            certificate = certify_sample(sample, promise, self.reference_, plan)
+            certificate = certify_sample(sample, promise, self.reference_quantiles_, plan)
         else:
             if by is not None and by != PREDICTION and rows.table.names:
                 by = rows.table.name(rows.table.position(by))
@@ -450,11 +452,11 @@ class ConfidenceModule(ModuleIntervals, InOrder, ModuleAuditing, TableEstimator)
             check_max_error(max_error),
             (1 - check_confidence_level(confidence_level)) * self.looks_.next_share,
         )
-        if self.plan_ is None:
+        if self.risk_coverage_ is None:
             raise ValueError("Only a module that learns failures, for whole rows, with one of our learners, can plan.")
-        most = self.plan_.coverage_within(rate)
+        most = self.risk_coverage_.coverage_within(rate)
         wanted = 0.8 * most if coverage is None else check_fraction("coverage", coverage, "For half, pass 0.5.")
-        if not most or (needed := self.plan_.rows_needed(rate, level, wanted)) is None:
+        if not most or (needed := self.risk_coverage_.rows_needed(rate, level, wanted)) is None:
             raise ValueError(
                 f"No number of labels is likely to do: about {most:.0%} of rows are within max_error={max_error}. "
                 "Allow more error or less coverage, or improve the model."

@@ -66,7 +66,7 @@ class TablePredictor:
         self.kinds = self._needed_kinds()
         if self.module and self.module.certificate_ and not self.certificate:
             raise ValueError("The estimator has changed since it was certified. Fit or certify again.")
-        if interval and not (self.module and self.module.ranges_):
+        if interval and not (self.module and self.module.interval_model_):
             raise ValueError("Intervals are for amounts, with a model that has learned its errors. This one has none.")
 
     def _needed_kinds(self) -> dict[str, str | None] | None:

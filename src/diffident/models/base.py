@@ -138,13 +138,13 @@ class ConfidentModel(ModelAuditing, TableEstimator):
             )
             order = np.arange(rows.n_rows) if split.is_ordered and order is None else order
             promise = self.max_error, (1 - self.confidence_level) * Looks().next_share
-            split = split_by(planned_holdout(pilot.module_.plan_, rows, held_out_results, self._is_frozen, *promise))(
-                rows, order
-            )
+            split = split_by(
+                planned_holdout(pilot.module_.risk_coverage_, rows, held_out_results, self._is_frozen, *promise)
+            )(rows, order)
             held_out_results = self.fit_split(rows, split)
         else:
             rows, split, held_out_results = split_and_fit(rows, order, split_by(holdout), self.fit_split, declared)
-        if split.is_ordered and self.max_error is None and self.module_.ranges_:
+        if split.is_ordered and self.max_error is None and self.module_.interval_model_:
             self._conformalize_on_latest(
                 rows, split_by(LATEST_SHARE)(rows, np.arange(rows.n_rows) if order is None else order)
             )
@@ -154,9 +154,9 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         """Cross-fitted rows have neighbours on both sides, which new rows will not. A copy is tried on the latest."""
         pilot, latest = clone(self), rows.take(split.certifying)
         pilot.fit_split(rows, split)
-        if self.module_.ranges_ and pilot.module_.ranges_:
+        if self.module_.interval_model_ and pilot.module_.interval_model_:
             pilot.module_.conformalize_rows(latest, pilot._predictions_for(latest.table))
-            self.module_.ranges_.conformal = pilot.module_.ranges_.conformal
+            self.module_.interval_model_.conformal = pilot.module_.interval_model_.conformal
 
     def declared_kinds(self) -> ColumnKinds:
         """A column with a promise for each of its values is a category, whatever it is called."""
@@ -172,7 +172,7 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         else:
             held_out = rows.take(split.certifying)
             self._certify_rows(held_out, self.max_error, self.confidence_level, self.by, split.also_in_train)
-            if self.module_.ranges_:
+            if self.module_.interval_model_:
                 self.module_.conformalize_rows(held_out, self._predictions_for(held_out.table))
         if leaks := self.assessment_["leaks"]:
             warnings.warn(

@@ -256,7 +256,7 @@ class Cascade(TableEstimator):
             if not np.isin(errors, (0, 1)).all():
                 raise ValueError("A cascade promises a share of wrong rows, so its error function must give 0 or 1.")
             dependence = replace(
-                find_dependence(rows, expected, errors, fresh, modules[0].inflation_), drawn=known.drawn
+                find_dependence(rows, expected, errors, fresh, modules[0].design_effect_), drawn=known.drawn
             )
             tally = Tally(np.where(accepted, 0, 1) + expected / 2, errors, dependence)  # accepted rows sort first
             return np.where(accepted, answering, -1), errors, tally

@@ -106,7 +106,7 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
 
     def _certify_rows(self, rows: Labelled, *promise: Any) -> Certificate:
         """Certifying vouches for the estimator as it is now, so intervals set before a change must be set anew."""
-        if self.module_.ranges_ and not self.fingerprint_.matches(unwrapped(self.estimator_)):
+        if self.module_.interval_model_ and not self.fingerprint_.matches(unwrapped(self.estimator_)):
             self.module_.conformalize_rows(rows, self._predictions_for(rows.table))
         return super()._certify_rows(rows, *promise)
 

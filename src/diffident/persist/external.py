@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from diffident.core.stored_types import stored_type_of, tag_of
 from diffident.core.writing import PathLike
-from diffident.persist.validate import try_one_row
 
 Outside = dict[str | None, Any]  # by the name of a cascade's stage; None for a wrapper alone
 
@@ -42,7 +43,7 @@ def kept_outside(model: Any) -> tuple[Any, list[tuple[str | None, Any]]]:
             needs[stage], parts = "function", [predictor, given]
         elif predictor.certificate_ is None and predictor.module_.certificate_ is not None:
             raise ValueError("The estimator has changed since it was certified. Fit or certify again before saving.")
-        elif predictor.module_.ranges_ and not predictor.fingerprint_.matches(_unwrapped(predictor.estimator_)):
+        elif predictor.module_.interval_model_ and not predictor.fingerprint_.matches(_unwrapped(predictor.estimator_)):
             raise ValueError("The estimator has changed, which voids the intervals. Fit or certify again first.")
         elif _is_own(predictor.estimator_):
             continue
@@ -74,6 +75,30 @@ def supplied(needs: Any, estimator: Any, path: PathLike) -> Outside:
                 f"In Python, use load(path, estimator={{{stage!r:.60}: ...}})."
             )
     return {stage: _unwrapped(each) for stage, each in given.items()}
+
+
+def try_one_row(model: Any, *, has_predictor: bool) -> None:
+    """Answer a row with every cell missing. Arrays that do not fit each other fail on any row."""
+    from scipy import sparse
+
+    from diffident.table.source import Table
+
+    module = model if hasattr(model, "learner_") else getattr(model, "module_", None)
+    layout = module.layout_ if module else model.encoder_.layout
+    table = Table(np.full((1, layout.n_columns), np.nan) if layout.kinds else sparse.csr_array((1, layout.n_columns)))
+    table.names = layout.names
+    if module is None:
+        found = model.predict_proba(table) if hasattr(model, "classes_") else model.predict(table)
+    elif module is not model and has_predictor:
+        found = model.predict_error(table)
+    else:
+        answers = getattr(module.learner_, "answers", None)
+        scores = np.zeros((1, answers.n_scores)) if answers and answers.n_scores else None
+        found = module.predict(table, prediction=np.zeros((1, answers.n_outputs if answers else 1)), scores=scores)
+    if len(found) != 1 or not np.isfinite(found).all():
+        raise ValueError("its outputs are not numbers")
+    if module and module.certificate_:
+        module.certificate_.accepts(found.ravel(), np.zeros(1))
 
 
 def vouch_for(model: Any, outside: Outside) -> None:

@@ -227,8 +227,10 @@ def _module(module: Any) -> bool:
     )
     layouts_agree = module.encoder_ is None or module.encoder_.layout == module.layout_
     parts_fit = module.certificate_ is None or tag_of(module.certificate_) == "Certificate"
-    parts_fit &= tag_of(module.layout_) == "Layout" and tag_of(module.looks_) == "Looks" and module.inflation_ >= 1
-    parts_fit &= module.reference_ is None or _are_numbers(module.reference_, None, dtype=np.float32)
+    parts_fit &= tag_of(module.layout_) == "Layout" and tag_of(module.looks_) == "Looks" and module.design_effect_ >= 1
+    parts_fit &= module.reference_quantiles_ is None or _are_numbers(
+        module.reference_quantiles_, None, dtype=np.float32
+    )
     if module.gate_ is not None:  # a kernel reads these columns
         scaler = module.encoder_.scaler
         parts_fit &= bool(np.isin(module.gate_.support.columns, scaler.columns if scaler else []).all())
@@ -295,27 +297,3 @@ RULES: dict[str, Callable[[Any], bool]] = {
 def check_part(tag: str, part: object) -> None:
     if tag in RULES and not RULES[tag](part):
         raise ValueError(f"the parts of a {tag} do not fit each other")
-
-
-def try_one_row(model: Any, *, has_predictor: bool) -> None:
-    """Answer a row with every cell missing. Arrays that do not fit each other fail on any row."""
-    from scipy import sparse
-
-    from diffident.table.source import Table
-
-    module = model if hasattr(model, "learner_") else getattr(model, "module_", None)
-    layout = module.layout_ if module else model.encoder_.layout
-    table = Table(np.full((1, layout.n_columns), np.nan) if layout.kinds else sparse.csr_array((1, layout.n_columns)))
-    table.names = layout.names
-    if module is None:
-        found = model.predict_proba(table) if hasattr(model, "classes_") else model.predict(table)
-    elif module is not model and has_predictor:
-        found = model.predict_error(table)
-    else:
-        answers = getattr(module.learner_, "answers", None)
-        scores = np.zeros((1, answers.n_scores)) if answers and answers.n_scores else None
-        found = module.predict(table, prediction=np.zeros((1, answers.n_outputs if answers else 1)), scores=scores)
-    if len(found) != 1 or not np.isfinite(found).all():
-        raise ValueError("its outputs are not numbers")
-    if module and module.certificate_:
-        module.certificate_.accepts(found.ravel(), np.zeros(1))
