@@ -50,6 +50,17 @@ def test_promises_hold(rng, score, chance, least_share, plan):
     assert np.median(shares) >= least_share - (0.1 if plan == "misleading" else 0)
 
 
+def test_two_wrong_labels_among_the_surest_rows_seldom_cost_the_promise(rng):
+    """The plan foresees next to no error there, so a start on few rows would look certain."""
+    plan, shares = RiskCoverageCurve.of(0.12 * GRID**3, 0.12 * GRID**3), []
+    for draws in np.sort(rng.random((100, 600))):
+        errors = (rng.random(600) < 0.12 * draws**3).astype(float)
+        errors[rng.choice(150, 2, replace=False)] = 1
+        promise = Promise.checked(0.03, 0.96, None, errors)
+        shares.append(certify_sample(Sample(draws, errors), promise, plan=plan).coverage)
+    assert np.median(shares) > 0.4
+
+
 @pytest.mark.parametrize("sizes", ["equal", "uneven"])
 def test_groups_that_fail_together_do_not_count_as_independent(rng, sizes):
     score, chance, _ = SOURCES["smooth"]

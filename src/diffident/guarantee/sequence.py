@@ -14,7 +14,8 @@ from scipy import special
 from diffident.core.stored_types import stored
 from diffident.guarantee.bounds import fewest_rows
 
-PLANNED_SHARE = 0.8  # of the level, for a start planned on other rows
+PLANNED_SHARE = 0.9  # of the level, for a start planned on other rows
+_RISK_FLOOR = 0.2  # of the promised rate
 _GROWTH = 1.02
 
 
@@ -34,21 +35,18 @@ class RiskCoverageCurve:
         risk = np.cumsum((expected_error + errors)[order] / 2)[sizes - 1] / sizes
         return cls(*np.array([sizes / len(order), risk]).astype(np.float16).astype(np.float64))  # small in a file
 
-    def _chances(
-        self, n_errors: np.ndarray, sizes: np.ndarray, n_rows: float, factors: tuple[float, ...] = (1.0,)
-    ) -> np.ndarray:
-        """The chance of at most `n_errors` among the surest `sizes` of `n_rows` independent rows.
-
-        The true risk is the planned one times any of `factors`.
-        """
-        risks = np.outer(factors, np.interp(sizes / max(n_rows, 1), self.coverage, self.risk)).clip(0, 1)
-        return special.bdtr(n_errors, sizes.astype(int), risks).mean(axis=0)
+    def _chances(self, n_errors: np.ndarray, sizes: np.ndarray, n_rows: float, floor: float = 0.0) -> np.ndarray:
+        """The chance of at most `n_errors` among the surest `sizes` of `n_rows`, if `floor` is added to the risk."""
+        risks = np.interp(sizes / max(n_rows, 1), self.coverage, self.risk) + floor
+        chances: np.ndarray = special.bdtr(n_errors, sizes.astype(int), risks.clip(0, 1))
+        return chances
 
     def best_start(self, n_rows: float, rate: float, level: float) -> float | None:
         """The number of accepted rows that is likeliest to pass; None if none is likely to."""
         n_errors, sizes = _steps(n_rows, rate, level)
-        # A plan may be too hopeful, and a start that is too wide loses all, where a narrow one loses little.
-        chances = self._chances(n_errors, sizes, n_rows, (1.0, 1.5, 3.0))
+        # Wrong labels put errors among the surest rows, too seldom for a plan to show. Without a floor, a start
+        # that allows no error would look certain, and one such row would lose the level.
+        chances = self._chances(n_errors, sizes, n_rows, _RISK_FLOOR * rate)
         if chances.max(initial=0) < 0.05:
             return None
         # The widest of the near-certain starts: it has no earlier test to stumble at.
