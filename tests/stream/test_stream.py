@@ -151,7 +151,7 @@ def test_files_of_released_formats_resume_as_they_did(path):
     [
         (lambda model: model.threshold, "tallies", np.zeros((2, 2, 160), np.float16)),
         (lambda model: model.threshold, "n_pauses", -1),
-        (lambda model: model.model._course, "usual_error", -0.4),
+        (lambda model: model.model._schedule, "usual_error", -0.4),
     ],
 )
 def test_a_state_that_would_fail_later_is_refused_at_loading(part, name, value, tmp_path):

@@ -1,6 +1,6 @@
 """Stream estimators in the model file. The tree is a list: the estimator, then the digest of the model kept outside."""
 
-from typing import Any, NoReturn
+from typing import NoReturn, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -14,19 +14,24 @@ def is_stream(model: object) -> bool:
     return (declared := stored_type_of(model)) is not None and declared.is_stream and declared.is_estimator
 
 
+@runtime_checkable
+class _HoldsRows(Protocol):
+    def state_without_rows(self) -> dict[str, object]: ...
+
+
 class _StreamPacker(Packer):
     def __init__(self, outside: object, keep_rows: bool) -> None:
         super().__init__([] if outside is None else [(None, outside)])
         self.keep_rows = keep_rows
 
-    def _fields(self, part: Any, declared: StoredType) -> dict[str, Any]:
+    def _fields(self, part: object, declared: StoredType) -> dict[str, object]:
         fields = declared.fields_of(part)
-        if (state := declared.state) and not self.keep_rows:
-            names = {attribute: name for name, attribute in state.items()}
+        if not self.keep_rows and isinstance(part, _HoldsRows):
+            names = {attribute: name for name, attribute in declared.state.items()}
             fields |= {names[attribute]: item for attribute, item in part.state_without_rows().items()}
         return fields
 
-    def _stand_in(self, value: Any) -> NoReturn:
+    def _stand_in(self, value: object) -> NoReturn:
         """A stream goes on learning, so its labels, ids and functions have to come back as they were."""
         raise ValueError(
             f"This stream model holds a {type(value).__name__}, which cannot be saved without code. Use pickle."
@@ -39,14 +44,16 @@ def _digest(model: object) -> str:
     return Fingerprint.of(model, []).digest
 
 
-def pack_stream(model: Any, keep_rows: bool) -> bytes:
+def pack_stream(model: object, keep_rows: bool) -> bytes:
     wrapped = getattr(model, "model", None)
     if wrapped is None or is_stream(wrapped):
         return _StreamPacker(None, keep_rows).to_bytes([model, None])
     return _StreamPacker(wrapped, keep_rows).to_bytes([model, _digest(wrapped)], str(wrapped))
 
 
-def unpack_stream(needs: Any, tree: list[Any], tensors: dict[str, np.ndarray], estimator: Any, path: PathLike) -> Any:
+def unpack_stream(
+    needs: object, tree: list[object], tensors: dict[str, np.ndarray], estimator: object, path: PathLike
+) -> object:
     if needs and estimator is None:
         raise ValueError(f"{path} wraps {needs!s:.60}, which is kept outside the file. Use load(path, estimator=...).")
     if not needs and estimator is not None:

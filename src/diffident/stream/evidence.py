@@ -1,11 +1,11 @@
-"""The arithmetic of the learners "auto" and "net": two nets as evidence, and a line that weighs them.
+"""The arithmetic of the learners "auto" and "net": two nets as evidence, and a linear model that weighs them.
 
 One net sees the row and the answer; the other sees the memory too. Each learns the errors, and also forms an opinion
-of its own: on the class, or on the signed residuals. For each output, a generalised linear model weighs what they
-say beside the predictor's score and its recent errors. It learns by a Kalman filter, which settles within tens of
+of its own: on the class, or on the signed residuals. For each output, a generalised linear model weighs their
+outputs beside the predictor's score and its recent errors. It learns by a Kalman filter, which settles within tens of
 rows and keeps following drift.
 
-`assess` writes a note of all that depended on the moment. `learn` reads the note, so however late a label comes,
+`predict` returns a cache of all that depended on the moment. `learn` reads it, so however late a label comes,
 the weights are learned from what could be known when the row was asked about.
 """
 
@@ -18,34 +18,34 @@ from diffident.core.compiled import kernel
 from diffident.core.stored_types import stored
 from diffident.differential.objectives import BERNOULLI, COUNT, ONE, SQUARED, TWEEDIE, replace_by_gradient
 from diffident.stream.calls import Held, as_floats, borrowed
-from diffident.stream.net import Net, forward, pace_after, shorten, step
+from diffident.stream.net import StreamNet, forward, lr_scale_after, shorten, step
 from diffident.stream.scaling import observe, scale, standardized
 
-# A note: these counts; a line of `PER_OUTPUT` numbers for each output; what was told; what was recalled.
-_N_NOTED, HEADER = 0, 1
+# A cache: the number of outputs; `PER_OUTPUT` numbers for each; the meta-features; what was recalled.
+_N_CACHED, HEADER = 0, 1
 _BIAS, _ODDS, _SCORE, _ERRORS, _, _OPINIONS, _, _FAST, _SLOW, _LEVEL, N_WEIGHTS = range(11)
 EXPECTED, _LOG_UNIT, PER_OUTPUT = range(N_WEIGHTS, N_WEIGHTS + 3)
-N_TOLD = 34  # two views of the score, then the answer
+N_META = 34  # two views of the score, then the answer
 # What is tallied for each output.
 _N_SEEN, _UNIT, _MEAN, _FAST_TRACE, _SLOW_TRACE, _REAL, _FORESEEN, N_TALLIES = range(8)
 _LARGEST_SIZE = 30.0  # in units; one wild error must not steer the nets
-_LINE_RATES, _HEAD_RATES = (0.8, 0.25), (0.008, 0.002)  # of the net of the present, and of the past
+_FIRST_RATES, _HEAD_RATES = (0.8, 0.25), (0.008, 0.002)  # of the net of the present, and of the past
 _WANDER = 3e-6
 _SIZE_EXPONENT = np.float32(0.5)
 
 
 @stored(
     "EvidenceState",
-    "statistics output_statistics=said_statistics present past memory weights error_tallies residual_tallies",
+    "statistics output_statistics=meta_statistics present past memory weights error_tallies residual_tallies",
     is_stream=True,
 )
-class State(NamedTuple):
+class EvidenceState(NamedTuple):
     statistics: np.ndarray  # of the features
-    said_statistics: np.ndarray  # of the score, then of each answer that is a number
-    present: Net
-    past: Net
+    meta_statistics: np.ndarray  # of the score, then of each answer that is a number
+    present: StreamNet
+    past: StreamNet
     memory: Memory
-    weights: np.ndarray  # for each output: a line of weights, then their covariance
+    weights: np.ndarray  # for each output: the weights, then their covariance
     error_tallies: np.ndarray
     residual_tallies: np.ndarray  # none where the answers are classes
 
@@ -61,27 +61,27 @@ def first_weights(n_outputs: int, is_probability: bool) -> np.ndarray:
 
 
 @kernel
-def _channels(lines: np.ndarray, scaled: np.ndarray) -> np.ndarray:
+def _channels(positions: np.ndarray, scaled: np.ndarray) -> np.ndarray:
     channels = np.zeros(INPUT_CHANNELS, np.float32)
-    for k in range(len(lines)):
-        if lines[k] >= 0:
-            fold(channels, lines[k], scaled[k])
+    for k in range(len(positions)):
+        if positions[k] >= 0:
+            fold(channels, positions[k], scaled[k])
     return channels
 
 
 @kernel
 def _entries(
-    context: np.ndarray, room: int, lines: np.ndarray, scaled: np.ndarray
+    context: np.ndarray, room: int, positions: np.ndarray, scaled: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, int]:
-    """A net's lines are the bias, `room` for the context, then the features."""
-    n_most = 1 + len(context) + len(lines)
+    """A net's inputs are the bias, `room` for the context, then the features."""
+    n_most = 1 + len(context) + len(positions)
     used, amounts, n_entries = np.empty(n_most, np.uint32), np.empty(n_most, np.float32), 1
     used[0], amounts[0] = 0, 1
     for k in range(len(context)):
         used[n_entries], amounts[n_entries] = 1 + k, context[k]
         n_entries += abs(context[k]) > 1e-2
-    for k in range(len(lines)):
-        used[n_entries], amounts[n_entries] = 1 + room + lines[k], scaled[k]
+    for k in range(len(positions)):
+        used[n_entries], amounts[n_entries] = 1 + room + positions[k], scaled[k]
         n_entries += scaled[k] != 0
     return used, amounts, n_entries
 
@@ -106,90 +106,90 @@ def _residual_size(g: np.ndarray, tallies: np.ndarray, first: int, end: int) -> 
     for j in range(first, end):
         size += tallies[j, _UNIT] * np.sqrt(g[j] * g[j] + 0.1)
         usual += tallies[j, _UNIT]
-    return np.log(size / usual)
+    return float(np.log(size / usual))
 
 
 @kernel
-def assess(
+def predict(
     held: Held,
     n_rows: int,
-    lines: np.ndarray,
+    positions: np.ndarray,
     values: bytes,
-    said: bytes,
+    meta_features: bytes,
     n_channels: int,
     n_recalled: int,
     is_probability: bool,
     is_step: bool,
     expected: np.ndarray,
 ) -> np.ndarray:
-    """The row's note. Its expected errors are written to `expected`.
+    """The row's cache. Its expected errors are written to `expected`.
 
-    `said` holds the odds, the score and the answer (or its class) for each output, or NaN.
+    `meta_features` holds the odds, the score and the answer (or its class) for each output, or NaN.
     """
-    statistics, said_statistics, present, past, memory, weights, error_tallies, residual_tallies = borrowed(held.state)
-    n_outputs, n_residuals, told = len(weights), len(residual_tallies), as_floats(said).reshape(-1, 3)
-    scaled = scale(statistics, n_rows, lines, as_floats(values))
-    note = np.zeros(HEADER + n_outputs * PER_OUTPUT + N_TOLD + n_recalled, np.float32)
-    note[_N_NOTED], body = n_outputs, borrowed(note)[HEADER:]
-    noted = body[: n_outputs * PER_OUTPUT].reshape(n_outputs, PER_OUTPUT)
-    context, code = body[noted.size :], -1
+    statistics, meta_statistics, present, past, memory, weights, error_tallies, residual_tallies = borrowed(held.state)
+    n_outputs, n_residuals, meta = len(weights), len(residual_tallies), as_floats(meta_features).reshape(-1, 3)
+    scaled = scale(statistics, n_rows, positions, as_floats(values))
+    cache = np.zeros(HEADER + n_outputs * PER_OUTPUT + N_META + n_recalled, np.float32)
+    cache[_N_CACHED], body = n_outputs, borrowed(cache)[HEADER:]
+    cached = body[: n_outputs * PER_OUTPUT].reshape(n_outputs, PER_OUTPUT)
+    context, code = body[cached.size :], -1
 
-    for j in range(min(len(told), max(n_residuals, 1))):  # a whole row is as sure as its least sure output
-        output, odds = min(j, n_outputs - 1), shorten(told[j, 0]) if told[j, 0] == told[j, 0] else 0.0
-        if j == output or odds < noted[output, _ODDS]:
-            noted[output, _ODDS], noted[output, _SCORE] = odds, standardized(said_statistics, 0, told[j, 1])
+    for j in range(min(len(meta), max(n_residuals, 1))):  # a whole row is as sure as its least sure output
+        output, odds = min(j, n_outputs - 1), shorten(meta[j, 0]) if meta[j, 0] == meta[j, 0] else 0.0
+        if j == output or odds < cached[output, _ODDS]:
+            cached[output, _ODDS], cached[output, _SCORE] = odds, standardized(meta_statistics, 0, meta[j, 1])
         if n_residuals:
-            fold(context[2:N_TOLD], j, standardized(said_statistics, 1 + j, told[j, 2]))
-        elif told[j, 2] >= 0:
-            code = int(told[j, 2])
-            fold(context[2:N_TOLD], code, 1.5)
+            fold(context[2:N_META], j, standardized(meta_statistics, 1 + j, meta[j, 2]))
+        elif meta[j, 2] >= 0:
+            code = int(meta[j, 2])
+            fold(context[2:N_META], code, 1.5)
     for output in range(n_outputs):
-        context[0] += noted[output, _ODDS] / (3 * n_outputs)
-        context[1] += noted[output, _SCORE] / n_outputs
-    channels = _channels(lines, scaled)
-    recall(memory, channels, n_channels, code, context, N_TOLD)
+        context[0] += cached[output, _ODDS] / (3 * n_outputs)
+        context[1] += cached[output, _SCORE] / n_outputs
+    channels = _channels(positions, scaled)
+    recall(memory, channels, n_channels, code, context, N_META)
     if is_step:
         note_row(memory, channels, n_channels)
 
     for which in range(2 if n_recalled else 1):
         net = past if which else present
         room = len(net.first) - 1 - len(statistics)
-        used, amounts, n_entries = _entries(context[:room], room, lines, scaled)
+        used, amounts, n_entries = _entries(context[:room], room, positions, scaled)
         g = forward(net, used, amounts, n_entries)[1]
         opinion = g[n_outputs:]
         for output in range(n_outputs):
-            noted[output, _ERRORS + which] = shorten(g[output])
+            cached[output, _ERRORS + which] = shorten(g[output])
             if not n_residuals:
-                noted[output, _OPINIONS + which] = _class_odds(opinion, code)
-            elif told[output, 2] == told[output, 2]:
+                cached[output, _OPINIONS + which] = _class_odds(opinion, code)
+            elif meta[output, 2] == meta[output, 2]:
                 end = output + 1 if n_outputs > 1 else n_residuals
-                noted[output, _OPINIONS + which] = _residual_size(opinion, residual_tallies, output, end)
+                cached[output, _OPINIONS + which] = _residual_size(opinion, residual_tallies, output, end)
 
     for output in range(n_outputs):
         tally = error_tallies[output]
         unit, mean = max(tally[_UNIT], 1e-300), max(tally[_MEAN], 1e-300)
-        noted[output, _BIAS] = 1
+        cached[output, _BIAS] = 1
         if n_recalled:
-            silence = context[N_TOLD]
+            silence = context[N_META]
             for trace, at in ((_FAST_TRACE, _FAST), (_SLOW_TRACE, _SLOW)):
-                noted[output, at] = (1 - silence) * np.log(0.3 + 0.7 * min(tally[trace] / mean, _LARGEST_SIZE))
+                cached[output, at] = (1 - silence) * np.log(0.3 + 0.7 * min(tally[trace] / mean, _LARGEST_SIZE))
         level = np.log(mean) - np.log(unit)
-        noted[output, _LEVEL] = 0.0 if is_probability else min(max(level, -1.0), 1.0)
+        cached[output, _LEVEL] = 0.0 if is_probability else min(max(level, -1.0), 1.0)
         score = 0.0
         for k in range(N_WEIGHTS):
-            score += weights[output, 0, k] * noted[output, k]
+            score += weights[output, 0, k] * cached[output, k]
         if not is_probability:
-            noted[output, _LOG_UNIT] = np.log(unit)
+            cached[output, _LOG_UNIT] = np.log(unit)
             score = min(max(score, -15.0), 8.0) + np.log(unit) + np.log((tally[_REAL] + 20) / (tally[_FORESEEN] + 20))
-        noted[output, EXPECTED] = score
+        cached[output, EXPECTED] = score
         expected[output] = 1 / (1 + np.exp(-score)) if is_probability else np.exp(min(score, 700.0))
-    return note
+    return cache
 
 
 @kernel
-def step_in_time(state: State, n_rows: int, lines: np.ndarray, values: bytes, n_channels: int) -> None:
-    scaled = scale(state.statistics, n_rows, lines, as_floats(values))
-    note_row(state.memory, _channels(lines, scaled), n_channels)
+def step_in_time(state: EvidenceState, n_rows: int, positions: np.ndarray, values: bytes, n_channels: int) -> None:
+    scaled = scale(state.statistics, n_rows, positions, as_floats(values))
+    note_row(state.memory, _channels(positions, scaled), n_channels)
 
 
 @kernel
@@ -218,7 +218,7 @@ def _filter(weights: np.ndarray, evidence: np.ndarray, error: float, is_probabil
     mean = g[0, 0] + error
     curvature = max(mean * (1 - mean), 1e-4) if is_probability else np.exp(min(max(score, -15.0), 8.0) / 2)
     damping = 1 + curvature * variance
-    pull = min(max(g[0, 0] / damping, -1.5 / variance), 1.5 / variance)  # the filter's line holds only nearby
+    pull = min(max(g[0, 0] / damping, -1.5 / variance), 1.5 / variance)  # the linearisation holds only nearby
     for i in range(N_WEIGHTS):
         weights[0, i] -= pull * reach[i]
         for k in range(i + 1):
@@ -231,10 +231,10 @@ def _filter(weights: np.ndarray, evidence: np.ndarray, error: float, is_probabil
 def learn(
     held: Held,
     n_rows: int,
-    lines: np.ndarray,
+    positions: np.ndarray,
     values: bytes,
-    said: bytes,
-    note: np.ndarray,
+    meta_features: bytes,
+    cache: np.ndarray,
     outcome: bytes,
     code: int,
     time: int,
@@ -245,15 +245,15 @@ def learn(
 
     `time` is that which the row made, or -1 if it has yet to take its step.
     """
-    statistics, said_statistics, present, past, memory, weights, error_tallies, residual_tallies = borrowed(held.state)
-    n_outputs, n_residuals, n_noted = len(weights), len(residual_tallies), int(note[_N_NOTED])
-    noted = borrowed(note)[HEADER:]
-    context = noted[n_noted * PER_OUTPUT :]
+    statistics, meta_statistics, present, past, memory, weights, error_tallies, residual_tallies = borrowed(held.state)
+    n_outputs, n_residuals, n_cached = len(weights), len(residual_tallies), int(cache[_N_CACHED])
+    cached = borrowed(cache)[HEADER:]
+    context = cached[n_cached * PER_OUTPUT :]
     given, real = as_floats(values), as_floats(outcome)
-    scaled = scale(statistics, n_rows, lines, given)
+    scaled = scale(statistics, n_rows, positions, given)
 
     # Errors, then residuals or the class's gains, in the units that the nets learn them in.
-    targets, felt = np.zeros((1, present.head.shape[1]), np.float32), 0.0
+    targets, mean_error = np.zeros((1, present.head.shape[1]), np.float32), 0.0
     for j in range(n_outputs + n_residuals):
         is_error = j < n_outputs
         tally = error_tallies[j] if is_error else residual_tallies[j - n_outputs]
@@ -261,45 +261,47 @@ def learn(
             targets[0, j] = np.nan
             continue
         has_unit = tally[_UNIT] > 0
-        unit = np.exp(float(noted[j * PER_OUTPUT + _LOG_UNIT])) if j < n_noted else tally[_UNIT]
+        unit = np.exp(float(cached[j * PER_OUTPUT + _LOG_UNIT])) if j < n_cached else tally[_UNIT]
         has_unit = has_unit and unit > 1e-290
         size = real[j] / unit if has_unit else float(np.sign(real[j]))
         targets[0, j] = min(max(size, -_LARGEST_SIZE), _LARGEST_SIZE)
-        if j < n_noted and (is_probability or has_unit):
-            _filter(weights[j], noted[j * PER_OUTPUT :], targets[0, j], is_probability)
-            if not is_probability:  # the line was kept from the wildest errors, but they belong in the mean
-                foreseen = np.exp(float(noted[j * PER_OUTPUT + EXPECTED])) / unit
+        if j < n_cached and (is_probability or has_unit):
+            _filter(weights[j], cached[j * PER_OUTPUT :], targets[0, j], is_probability)
+            if not is_probability:  # the filter was kept from the wildest errors, but they belong in the mean
+                foreseen = np.exp(float(cached[j * PER_OUTPUT + EXPECTED])) / unit
                 foreseen *= (tally[_FORESEEN] + 20) / (tally[_REAL] + 20)
                 tally[_REAL] = 0.9998 * tally[_REAL] + min(size, 30 + 0.2 * tally[_REAL])
                 tally[_FORESEEN] = 0.9998 * tally[_FORESEEN] + min(foreseen, 30 + 0.2 * tally[_FORESEEN])
         _tally(tally, abs(real[j]), is_error and is_probability)
-        felt += targets[0, j] / n_outputs if is_error else 0.0
+        mean_error += targets[0, j] / n_outputs if is_error else 0.0
     if code >= 0:
         targets[0, n_outputs + code] = 1
 
-    pace, line = pace_after(n_rows), np.zeros(1, np.int32)
+    lr_scale, target_index = lr_scale_after(n_rows), np.zeros(1, np.int32)
     for which in range(2 if len(memory.codes) else 1):
         net = past if which else present
         room = len(net.first) - 1 - len(statistics)
-        used, amounts, n_entries = _entries(context[:room], room, lines, scaled)
+        used, amounts, n_entries = _entries(context[:room], room, positions, scaled)
         hidden, g = forward(net, used, amounts, n_entries)
         for part in range(2 if len(g) > n_outputs else 1):
             first, end = (n_outputs, len(g)) if part else (0, n_outputs)
             objective = (SQUARED if n_residuals else COUNT) if part else BERNOULLI if is_probability else TWEEDIE
             q = np.float32(0.0 if part else _SIZE_EXPONENT)
-            replace_by_gradient(g[first:end].reshape(1, -1), targets[:, first:end].copy(), line, objective, q, ONE)
+            replace_by_gradient(
+                g[first:end].reshape(1, -1), targets[:, first:end].copy(), target_index, objective, q, ONE
+            )
         for j in range(len(g)):
             g[j] = min(max(g[j], -10.0), 10.0) if targets[0, j] == targets[0, j] else 0.0
-        step(net, used, amounts, n_entries, hidden, g, pace * _LINE_RATES[which], pace * _HEAD_RATES[which])
+        step(net, used, amounts, n_entries, hidden, g, lr_scale * _FIRST_RATES[which], lr_scale * _HEAD_RATES[which])
 
     if time < 0:
-        note_row(memory, _channels(lines, scaled), n_channels)
+        note_row(memory, _channels(positions, scaled), n_channels)
     residuals = targets[0, n_outputs : n_outputs + n_residuals]
-    note_label(memory, memory.times[NOW] if time < 0 else time, felt, code, residuals)
-    for k in range(len(lines)):
-        observe(statistics, n_rows, lines[k], given[k])
-    told = as_floats(said).reshape(-1, 3)
-    for j in range(len(told)):
-        observe(said_statistics, n_rows, 0, told[j, 1])
+    note_label(memory, memory.times[NOW] if time < 0 else time, mean_error, code, residuals)
+    for k in range(len(positions)):
+        observe(statistics, n_rows, positions[k], given[k])
+    meta = as_floats(meta_features).reshape(-1, 3)
+    for j in range(len(meta)):
+        observe(meta_statistics, n_rows, 0, meta[j, 1])
         if n_residuals:
-            observe(said_statistics, n_rows, 1 + j, told[j, 2])
+            observe(meta_statistics, n_rows, 1 + j, meta[j, 2])

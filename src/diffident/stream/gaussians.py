@@ -23,14 +23,14 @@ _PRIOR_ROWS, _PRIOR_SCATTER = 10.0, 3.0
 _RIDGE = 0.015
 _TAIL = 10.0  # degrees of freedom of Student's t
 _MOST_ROWS = 1000.0
-_SPLIT_ROWS, _SPLIT_SHARE = 6.0, 0.4  # a new prototype is worth so many rows, and lies this far towards the row
+_SPLIT_ROWS, _SPLIT_SHARE = 6.0, 0.4  # a new prototype weighs as so many rows, and lies this far towards the row
 _ROWS_PER_CHANNEL = 1.5  # before a prototype may split
 _SETBACK, _DRIFT_SETBACK = 0.97, 0.5
 
 
 @stored("Gaussians", "centers forms tallies", is_stream=True)
 class Gaussians(NamedTuple):
-    """Classes by prototypes. One that is worth no rows is not in use."""
+    """Classes by prototypes. One that weighs nothing is not in use."""
 
     centers: np.ndarray
     forms: np.ndarray
@@ -42,7 +42,7 @@ class Gaussians(NamedTuple):
 
     @property
     def rows_per_class(self) -> np.ndarray:
-        """All that were learned, whatever they are worth by now."""
+        """All that were learned, whatever they weigh by now."""
         return self.tallies[..., _VISITS].sum(axis=1)
 
     def without_classes(self, codes: np.ndarray) -> Gaussians:
@@ -139,7 +139,7 @@ def log_densities(gaussians: Gaussians, channels: np.ndarray) -> tuple[np.ndarra
 
 @kernel
 def _recount(gaussians: Gaussians, code: int, at: int, rows: float) -> None:
-    """Make a prototype worth `rows`, with its shape unchanged."""
+    """Make a prototype weigh as `rows`, with its shape unchanged."""
     centers, forms, tallies = gaussians
     width, share = centers.shape[2], (rows + _PRIOR_ROWS) / (tallies[code, at, ROWS] + _PRIOR_ROWS)
     inverse, factor = forms[code, at, : width * width].reshape(width, width), np.float32(1 / share)
@@ -175,8 +175,8 @@ def split(gaussians: Gaussians, code: int, at: int, channels: np.ndarray) -> int
     for k in range(width * width):
         forms[code, idle, k] = forms[code, at, k]
     tallies[code, idle, ROWS], tallies[code, idle, _LOG_SCATTER] = rows, tallies[code, at, _LOG_SCATTER]
-    for which, worth in ((idle, _SPLIT_ROWS), (at, rows / 2)):
-        _recount(gaussians, code, which, worth)
+    for which, n_rows in ((idle, _SPLIT_ROWS), (at, rows / 2)):
+        _recount(gaussians, code, which, n_rows)
     return idle
 
 

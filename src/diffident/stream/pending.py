@@ -6,32 +6,44 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from diffident.core.stored_types import stored
 
 _MOST_WHAT_IFS = 100
 
 
-@stored("PendingRow", "key prediction scores expected cache=note is_accepted n_labels", is_stream=True)
+@stored("FeatureCache", "numbers output=meta_features time", is_stream=True)
+@dataclass(slots=True)
+class FeatureCache:
+    """What a learner wants back with the row's label."""
+
+    numbers: np.ndarray
+    meta_features: bytes
+    time: int  # that which the row made, or -1 if it has not taken its step
+
+
+@stored("PendingRow", "key prediction scores expected cache is_accepted n_labels", is_stream=True)
 @dataclass(slots=True)
 class PendingRow:
-    """What was said and decided at the time."""
+    """What was predicted and decided at the time."""
 
     key: Hashable
     prediction: Any
     scores: Any
     expected: list[float]
-    note: Any
+    cache: FeatureCache | None
     is_accepted: bool
     n_labels: int = 0  # that had come by then
 
-    def gave(self, prediction: Any) -> bool:
+    def gave(self, prediction: object) -> bool:
         return self.prediction is None or bool(self.prediction == prediction)
 
 
-@stored("PendingRows", "max_rows=most latest rows n_labels n_asked_since_label is_late is_behind", is_stream=True)
+@stored("PendingRows", "max_rows latest rows n_labels n_asked_since_label is_late is_behind", is_stream=True)
 @dataclass
 class PendingRows:
-    most: int
+    max_rows: int
     latest: PendingRow | None = None  # asked about since the last label; most labels are for this row
     rows: OrderedDict[int, PendingRow] = field(default_factory=OrderedDict)  # the others by serial number, oldest first
     n_labels: int = 0
@@ -41,8 +53,8 @@ class PendingRows:
 
     def __post_init__(self) -> None:
         self._serials: dict[Hashable, list[int]] = {}
-        for serial, asked in self.rows.items():
-            self._serials.setdefault(asked.key, []).append(serial)
+        for serial, row in self.rows.items():
+            self._serials.setdefault(row.key, []).append(serial)
 
     def __len__(self) -> int:
         return len(self.rows) + (self.latest is not None)
@@ -50,10 +62,10 @@ class PendingRows:
     def __iter__(self) -> Iterator[PendingRow]:
         return itertools.chain(self.rows.values(), [] if self.latest is None else [self.latest])
 
-    def add(self, asked: PendingRow) -> None:
+    def add(self, row: PendingRow) -> None:
         if self.latest is not None:
-            self._file_latest(self.most - 1)
-        self.latest, asked.n_labels = asked, self.n_labels
+            self._file_latest(self.max_rows - 1)
+        self.latest, row.n_labels = row, self.n_labels
         self.n_asked_since_label += 1
         if self.n_asked_since_label >= _MOST_WHAT_IFS:
             self.is_behind = True
@@ -73,7 +85,7 @@ class PendingRows:
         if not self._serials[key]:
             del self._serials[key]
 
-    def find(self, key: Hashable, prediction: Any, any_prediction: bool) -> tuple[PendingRow | None, int]:
+    def find(self, key: Hashable, prediction: object, any_prediction: bool) -> tuple[PendingRow | None, int]:
         """The row that a label is for, and its serial number; 0 for the latest.
 
         Of rows that look alike it is the newest while labels are prompt, and the oldest once they are late.
@@ -88,15 +100,15 @@ class PendingRows:
                     return self.rows[serial], serial
         return latest, 0
 
-    def close(self, asked: PendingRow | None, serial: int) -> None:
+    def close(self, row: PendingRow | None, serial: int) -> None:
         """A label has come for the row that `find` gave."""
-        if asked is self.latest:
+        if row is self.latest:
             self.latest = None
         elif self.latest is not None:
-            self._file_latest(self.most + 1)
+            self._file_latest(self.max_rows + 1)
         if serial:
             self._remove(serial)
-        if asked is not None and asked.n_labels < self.n_labels:
+        if row is not None and row.n_labels < self.n_labels:
             self.is_late = self.is_behind = True
         self.n_labels += 1
         self.n_asked_since_label = 0

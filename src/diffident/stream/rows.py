@@ -7,7 +7,7 @@ import hashlib
 import math
 import operator
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,52 +33,61 @@ class Row:
     secret_ids: tuple[int, ...] = ()  # those that come from an e-mail address or a long run of digits
 
 
-# A row is read for each question about it, and again for its label.
-_last_read: tuple[dict[Any, Any] | None, Row] = None, Row((), b"", b"")
-
-
 @functools.lru_cache(maxsize=1 << 14)
 def _id(name: str, category: str | None = None) -> int:
     return digest(name) & ~1 if category is None else digest(f"{name}\0{category}") | 1
 
 
-def _hasher(ids: tuple[int, ...]) -> Any:
+def _hasher(ids: tuple[int, ...]) -> hashlib.blake2b:
     return hashlib.blake2b(struct.pack(f"{len(ids)}q", *ids), digest_size=8)
 
 
 @functools.lru_cache(maxsize=64)
-def _layout(names: tuple[Any, ...]) -> tuple[tuple[int, ...], Callable[..., Any], Callable[..., bytes], Any]:
+def _layout(
+    names: tuple[Hashable, ...],
+) -> tuple[tuple[int, ...], Callable[..., Iterable[object]], Callable[..., bytes], hashlib.blake2b]:
     ordered = sorted(names, key=lambda name: _id(str(name)))
     ids = tuple(_id(str(name)) for name in ordered)
     pick = operator.itemgetter(*ordered) if len(ids) > 1 else dict.values
     return ids, pick, struct.Struct(f"{len(ids)}d").pack, _hasher(ids)
 
 
-def read_row(x: Any) -> Row:
-    global _last_read
-    if type(x) is not dict:
-        x = _as_dict(x)
-    last, row = _last_read
-    try:
-        if x == last:
-            return row
-    except TypeError, ValueError:  # arrays and pandas' NA are neither equal nor unequal
-        pass
+class RowReader:
+    """A row is read for each question about it, and again for its label, so the latest one is kept."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[dict[Hashable, object] | None, Row] = None, Row((), b"", b"")
+
+    def __reduce__(self) -> tuple[type[RowReader], tuple[()]]:
+        return RowReader, ()  # a pickle holds no row
+
+    def read(self, x: Any) -> Row:
+        if type(x) is not dict:
+            x = _as_dict(x)
+        latest, row = self._latest
+        try:
+            if x == latest:
+                return row
+        except TypeError, ValueError:  # arrays and pandas' NA are neither equal nor unequal
+            pass
+        row = read_row(x)
+        if _UNCHANGING.issuperset(map(type, x.values())):
+            self._latest = x.copy(), row
+        return row
+
+
+def read_row(x: dict[Hashable, object]) -> Row:
     ids, pick, pack, hasher = _layout(tuple(x))
     try:
         values = pack(*pick(x))
     except struct.error:
-        row = _read_mixed(x)
-    else:
-        hasher = hasher.copy()
-        hasher.update(values.replace(_MINUS_ZERO, _ZERO))
-        row = Row(ids, values, hasher.digest())
-    if _UNCHANGING.issuperset(map(type, x.values())):
-        _last_read = x.copy(), row
-    return row
+        return _read_mixed(x)
+    hasher = hasher.copy()
+    hasher.update(values.replace(_MINUS_ZERO, _ZERO))
+    return Row(ids, values, hasher.digest())
 
 
-def _as_dict(x: Any) -> dict[Any, Any]:
+def _as_dict(x: object) -> dict[Hashable, object]:
     if isinstance(x, str):  # river's text pipelines take the text itself
         return {"text": x}
     if x is None or hasattr(x, "items"):
@@ -88,7 +97,7 @@ def _as_dict(x: Any) -> dict[Any, Any]:
     raise ValueError(f"x is a {type(x).__name__}. A row is a dict from feature to value, such as {{'age': 31}}.")
 
 
-def _read_mixed(x: dict[Any, Any]) -> Row:
+def _read_mixed(x: dict[Hashable, Any]) -> Row:
     entries: list[tuple[int, float]] = []
     secret_ids: list[int] = []
     texts: list[str] = []  # whatever the entries do not spell out in full
@@ -109,7 +118,7 @@ def _read_mixed(x: dict[Any, Any]) -> Row:
     return Row(ids, values, hasher.digest(), tuple(secret_ids))
 
 
-def _entries(name: str, value: Any, texts: list[str], secret_ids: list[int]) -> Iterator[tuple[int, float]]:
+def _entries(name: str, value: object, texts: list[str], secret_ids: list[int]) -> Iterator[tuple[int, float]]:
     if isinstance(value, Mapping | list | tuple | np.ndarray):
         for part, item in value.items() if isinstance(value, Mapping) else enumerate(np.ravel(np.array(value, object))):
             yield from _entries(f"{name}\0{part}", item, texts, secret_ids)
@@ -152,7 +161,7 @@ def _short_text_entries(name: str, value: str) -> tuple[tuple[tuple[int, float],
     return tuple((_id(name, term), 1.0) for term in {text, *words}), tuple(_id(name, term) for term in secret)
 
 
-def _date_entries(name: str, date: Any) -> Iterator[tuple[int, float]]:
+def _date_entries(name: str, date: datetime.date | np.datetime64) -> Iterator[tuple[int, float]]:
     """Its place in time, and on the circles of the day, the week and the year, by its own clock."""
     moment = np.datetime64(date.replace(tzinfo=None) if isinstance(date, datetime.datetime) else date, "us")
     seconds = int(moment.astype(np.int64)) / 1e6

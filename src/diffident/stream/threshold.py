@@ -13,7 +13,6 @@ The first two do the work. The third makes the bound in `AdaptiveThreshold` hold
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -96,8 +95,9 @@ class AdaptiveThreshold:
     def __post_init__(self) -> None:
         self.max_error = check_max_error(self.max_error)
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(fields, tallies=owned(fields["tallies"]))
+    def __setstate__(self, fields: dict[str, object]) -> None:
+        vars(self).update(fields)
+        self.tallies = owned(self.tallies)
 
     def accepts(self, expected_error: float) -> bool:
         return bool(expected_error < self.threshold)

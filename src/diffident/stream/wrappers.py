@@ -3,24 +3,24 @@
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from river import base, linear_model, preprocessing
+from river import base, compose, linear_model, preprocessing
 
 from diffident.core.stored_types import stored
-from diffident.stream.answers import has_label, plain
 from diffident.stream.classifier import DifferentialClassifier
+from diffident.stream.learners import RiverModel
 from diffident.stream.module import AS_ASKED, ConfidenceModule
+from diffident.stream.output_schema import has_label, plain
 from diffident.stream.pending import PendingRow
-from diffident.stream.rows import read_row
 from diffident.stream.threshold import AdaptiveThreshold
 
 
-class ConfidentModel(base.Wrapper, base.Estimator):
+class ConfidentModel[Model: RiverModel](base.Wrapper[Model], base.Estimator):
     """The model is asked once for each row, and every answer is kept until its label comes."""
 
-    model: Any
+    model: Model
     module: ConfidenceModule
 
-    def _pair(self, model: Any, module: ConfidenceModule | None, **settings: Any) -> None:
+    def _pair(self, model: Model, module: ConfidenceModule | None, **settings: float | str | None) -> None:
         if not (hasattr(model, "predict_one") and hasattr(model, "learn_one")):
             raise TypeError(f"model={model!r} is not a river model: it needs predict_one and learn_one.")
         if not (module is None or isinstance(module, ConfidenceModule)):
@@ -31,59 +31,68 @@ class ConfidentModel(base.Wrapper, base.Estimator):
                 raise ValueError(f"This module has learned already, with other settings. Construct it with {changed}.")
             module = module.clone(changed)
         self.model, self.module = model, module
+        if isinstance(model, DifferentialClassifier):  # so that each row is read once
+            model.reader = module.reader
 
     @property
-    def _wrapped_model(self) -> Any:
+    def _wrapped_model(self) -> Model:
         return self.model
 
     @property
     def threshold(self) -> AdaptiveThreshold | None:
         return self.module.threshold
 
-    def _say(self, x: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    def _ask_model(self, x: Any, kwargs: dict[str, object]) -> tuple[object, object]:
         return self.model.predict_one(x, **kwargs), None
 
-    def _ask(self, x: Any, row_id: Hashable, kwargs: dict[str, Any]) -> PendingRow:
-        row = read_row(x)
-        asked = None if kwargs else self.module.current(row, row_id)
-        if asked is None:
-            asked = self.module.ask(x, row, *self._say(x, kwargs), row_id)
-            if asked.prediction is None:  # the model has no answer yet
-                asked.is_accepted = False
-                asked.expected = [1.0] * len(asked.expected) if self.module.error == "failure" else asked.expected
-        return asked
+    def _predict(self, x: Any, row_id: Hashable, kwargs: dict[str, object]) -> PendingRow:
+        row = self.module.reader.read(x)
+        pending = None if kwargs else self.module.current(row, row_id)
+        if pending is None:
+            pending = self.module.predict_row(x, row, *self._ask_model(x, kwargs), row_id)
+            if pending.prediction is None:  # the model has no answer yet
+                pending.is_accepted = False
+                pending.expected = [1.0] * len(pending.expected) if self.module.error == "failure" else pending.expected
+        return pending
 
-    def predict_one(self, x: Any, *, row_id: Hashable = None, **kwargs: Any) -> Any:
+    def predict_one(self, x: Any, *, row_id: Hashable = None, **kwargs: object) -> Any:
         """The model's answer, accepted or not."""
-        return plain(self._ask(x, row_id, kwargs).prediction)
+        return plain(self._predict(x, row_id, kwargs).prediction)
 
-    def predict_error_one(self, x: Any, *, row_id: Hashable = None, **kwargs: Any) -> Any:
+    def predict_error_one(self, x: Any, *, row_id: Hashable = None, **kwargs: object) -> Any:
         """The expected error of that answer."""
-        return self.module.shaped(self._ask(x, row_id, kwargs))
+        return self.module.shaped(self._predict(x, row_id, kwargs))
 
-    def accept_one(self, x: Any, *, row_id: Hashable = None, **kwargs: Any) -> bool:
+    def accept_one(self, x: Any, *, row_id: Hashable = None, **kwargs: object) -> bool:
         """Whether to act on it, so that the accepted rows' error is at most `max_error` in the long run."""
         self.module.require_threshold()
-        return self._ask(x, row_id, kwargs).is_accepted
+        return self._predict(x, row_id, kwargs).is_accepted
 
     def learn_one(
-        self, x: Any, y: Any, *, prediction: Any = AS_ASKED, scores: Any = None, row_id: Hashable = None, **kwargs: Any
+        self,
+        x: Any,
+        y: Any,
+        *,
+        prediction: Any = AS_ASKED,
+        scores: Any = None,
+        row_id: Hashable = None,
+        **kwargs: object,
     ) -> None:
         """Teach the module, then the model. None or NaN for `y` says that no label will come.
 
         The label is scored against `prediction`, or else against the answer given when the row was asked about, or
         else, for a row never asked about, against the model's answer now. Other keywords go to the model.
         """
-        row = read_row(x)
+        row = self.module.reader.read(x)
         if prediction is AS_ASKED and not self.module.is_waiting(row, row_id):
-            prediction, scores = self._say(x, {})
-        self.module.answer(x, row, y, prediction, scores, row_id)
+            prediction, scores = self._ask_model(x, {})
+        self.module.learn_row(x, row, y, prediction, scores, row_id)
         if has_label(plain(y)):
             self.model.learn_one(x, y, **kwargs)
 
 
 @stored("StreamConfidentClassifier", "model max_error module", is_stream=True)
-class ConfidentClassifier(ConfidentModel, base.Classifier):
+class ConfidentClassifier(ConfidentModel[base.Classifier | compose.Pipeline], base.Classifier):
     """A river classifier with the chance that each answer is wrong, and a choice of those to accept.
 
     Parameters
@@ -95,29 +104,33 @@ class ConfidentClassifier(ConfidentModel, base.Classifier):
     """
 
     def __init__(
-        self, model: Any = None, max_error: float | None = None, *, module: ConfidenceModule | None = None
+        self,
+        model: base.Classifier | compose.Pipeline | None = None,
+        max_error: float | None = None,
+        *,
+        module: ConfidenceModule | None = None,
     ) -> None:
         self.max_error = max_error
         self._pair(DifferentialClassifier(seed=0) if model is None else model, module, max_error=max_error)
 
-    def _say(self, x: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    def _ask_model(self, x: Any, kwargs: dict[str, object]) -> tuple[object, object]:
         try:
             scores = self.model.predict_proba_one(x, **kwargs)
         except NotImplementedError, AttributeError:
             scores = None
-        last: Any = base.unwrap_estimator(self.model)
-        if scores is not None and type(last).predict_one is base.Classifier.predict_one:  # it would ask again
+        predict_one = getattr(type(base.unwrap_estimator(self.model)), "predict_one", None)
+        if scores is not None and predict_one is base.Classifier.predict_one:  # it would ask again
             return max(scores, key=scores.__getitem__, default=None), scores
         return self.model.predict_one(x, **kwargs), scores
 
-    def predict_proba_one(self, x: Any, *, row_id: Hashable = None, **kwargs: Any) -> dict[Any, float]:
+    def predict_proba_one(self, x: Any, *, row_id: Hashable = None, **kwargs: object) -> dict[Any, float]:
         """The model's own probabilities. For the chance that the answer is wrong, use `predict_error_one`."""
-        scores = self._ask(x, row_id, kwargs).scores
+        scores = self._predict(x, row_id, kwargs).scores
         return self.model.predict_proba_one(x, **kwargs) if scores is None else plain(scores)
 
 
 @stored("StreamConfidentRegressor", "model tolerance max_error module", is_stream=True)
-class ConfidentRegressor(ConfidentModel, base.Regressor):
+class ConfidentRegressor(ConfidentModel[RiverModel], base.Regressor):
     """A river regressor with the expected error of each prediction.
 
     Parameters
@@ -131,7 +144,7 @@ class ConfidentRegressor(ConfidentModel, base.Regressor):
 
     def __init__(
         self,
-        model: Any,
+        model: RiverModel,
         tolerance: float | None = None,
         max_error: float | None = None,
         *,
@@ -144,5 +157,5 @@ class ConfidentRegressor(ConfidentModel, base.Regressor):
         self._pair(model, module, error=error, tolerance=tolerance, max_error=max_error)
 
     @classmethod
-    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+    def _unit_test_params(cls) -> Iterator[dict[str, object]]:
         yield {"model": preprocessing.StandardScaler() | linear_model.LinearRegression()}

@@ -3,7 +3,7 @@
 import functools
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,7 +35,7 @@ class Outcome:
 
 
 @functools.lru_cache(maxsize=1 << 12, typed=True)
-def _spelling(label: Any) -> int:
+def _spelling(label: object) -> int:
     """Labels that a table's errors count as equal, such as 7 and "7", get one digest."""
     return digest(as_answer(as_text(label)))
 
@@ -55,7 +55,7 @@ def plain_scores(scores: Any) -> Any:
     return plain(dict(scores.items()) if hasattr(scores, "items") else scores)
 
 
-def has_label(y: Any) -> bool:
+def has_label(y: object) -> bool:
     if type(y) in _PLAIN:
         return y is not None and y == y and y != ""
     if isinstance(y, dict | list):
@@ -63,13 +63,13 @@ def has_label(y: Any) -> bool:
     return not is_missing(y)
 
 
-def _by_output(answer: Any) -> dict[Any, Any]:
+def _by_output(answer: object) -> dict[Hashable, Any]:
     return answer if isinstance(answer, dict) else dict(enumerate(answer)) if isinstance(answer, list) else {0: answer}
 
 
-def _own_score(scores: Mapping[Any, Any], answer: Any) -> Any:
+def _own_score(scores: Mapping[Hashable, float], answer: object) -> float | None:
     """That of the answer's class, however its key is spelled: JSON turns the class 7 into "7"."""
-    if not answer.__hash__:
+    if answer.__hash__ is None:
         return None
     if answer in scores:
         return scores[answer]
@@ -88,7 +88,7 @@ class StreamOutputSchema:
     has_classes: bool | None = None
     is_keyed: bool = False  # whether several outputs come as a dict, and not in a row
     codes: dict[int, int] = field(default_factory=dict)  # of classes, by their digests
-    outputs: dict[Any, int] = field(default_factory=dict)  # positions by name
+    outputs: dict[Hashable, int] = field(default_factory=dict)  # positions by name
     are_probabilities: bool = True  # until a score falls outside [0, 1]
     n_rows: dict[int, int] = field(default_factory=dict)  # by a label's digest, until it is common enough to save
     n_unlike: int = -1  # the first rows, while every answer is of another form than its label; -1 after that
@@ -98,7 +98,7 @@ class StreamOutputSchema:
         rare = [code for spelling, code in self.codes.items() if spelling in self.n_rows]
         return replace(self, codes=vacated(self.codes, rare), n_rows={}), rare
 
-    def code(self, label: Any) -> int:
+    def code(self, label: object) -> int:
         try:
             spelling = _spelling(label)
         except TypeError:  # an open-ended answer that only the user's function can judge
@@ -106,26 +106,26 @@ class StreamOutputSchema:
         code = self.codes.get(spelling, -1)
         return spelling % MOST_CLASSES if code < 0 and len(self.codes) >= MOST_CLASSES else code
 
-    def said(self, prediction: Any, scores: Any) -> bytes:
+    def meta_features(self, prediction: object, scores: object) -> bytes:
         """For each output: the log odds of the answer, its score, and the answer or its class."""
         if self.has_classes is not False:
             is_unread = self.has_classes is None and isinstance(prediction, _SEVERAL)
-            (odds, score), code = self._sureness(prediction, None if is_unread else scores), self.code(prediction)
+            (odds, score), code = self._odds_and_score(prediction, None if is_unread else scores), self.code(prediction)
             return _pack_three(odds, score, code if code >= 0 else _NAN)
         if type(prediction) is float and len(self.outputs) == 1:
-            return _pack_three(*self._sureness(prediction, scores), prediction)
+            return _pack_three(*self._odds_and_score(prediction, scores), prediction)
         answers = _by_output(prediction)
         each = _by_output(plain(scores)) if isinstance(prediction, _SEVERAL) and isinstance(scores, _SEVERAL) else None
-        told: list[float] = []
+        features: list[float] = []
         for name in self.outputs:
             answer = answers.get(name)
             given: Any = scores if each is None else each.get(name)
             if each is not None and answer == 0 and is_number(given) and 0 <= given <= 1:
                 given = 1 - given  # one probability per label is that of the label being there
-            told += *self._sureness(answer, given), _as_float(answer)
-        return struct.pack(f"{len(told)}d", *told)
+            features += *self._odds_and_score(answer, given), _as_float(answer)
+        return struct.pack(f"{len(features)}d", *features)
 
-    def _sureness(self, answer: Any, scores: Any) -> tuple[float, float]:
+    def _odds_and_score(self, answer: object, scores: object) -> tuple[float, float]:
         if scores is None:
             return _NAN, _NAN
         if type(scores) is dict and self.are_probabilities:  # the usual case, in a third of the time
@@ -190,7 +190,7 @@ class StreamOutputSchema:
             )
         return self._outcome_of_outputs(measure, y, prediction, errors if callable(measure.error) else None)
 
-    def _check_coding(self, y: Any, prediction: Any, is_right: bool) -> None:
+    def _check_coding(self, y: object, prediction: object, is_right: bool) -> None:
         if prediction is None:
             return
         if is_right or _form(prediction) == _form(y) or self.code(prediction) >= 0:
@@ -205,13 +205,13 @@ class StreamOutputSchema:
             )
 
     @staticmethod
-    def _are_classes(measure: Measure, y: Any) -> bool:
+    def _are_classes(measure: Measure, y: object) -> bool:
         if callable(measure.error):
             numbers = all(map(is_number, _by_output(y).values())) if isinstance(y, _SEVERAL) else isinstance(y, float)
             return not numbers and not measure.per_output
         return measure.error == "failure" and not measure.tolerance and not isinstance(y, _SEVERAL)
 
-    def _class_outcome(self, y: Any, error: float) -> Outcome:
+    def _class_outcome(self, y: object, error: float) -> Outcome:
         code = self.code(y)
         if y.__hash__ is not None:
             spelling = _spelling(y)
@@ -226,7 +226,7 @@ class StreamOutputSchema:
         return Outcome([error], _pack_one(error), code)
 
     def _outcome_of_outputs(
-        self, measure: Measure, y: Any, prediction: Any, called: dict[Any, float] | None
+        self, measure: Measure, y: object, prediction: object, called: dict[Hashable, float] | None
     ) -> Outcome | None:
         truths, answers = _by_output(y), {} if prediction is None else _by_output(prediction)
         if isinstance(y, list) and prediction is not None and len(truths) != len(answers):
@@ -252,14 +252,14 @@ class StreamOutputSchema:
         return Outcome(errors, struct.pack(f"{len(errors) + len(names)}d", *errors, *residuals), -1)
 
 
-def _form(label: Any) -> str:
+def _form(label: object) -> str:
     try:
         return "whole" if float(as_answer(as_text(label))).is_integer() else "fraction"
     except ValueError:
         return "name"
 
 
-def _order(name: Any) -> tuple[bool, Any]:
+def _order(name: Any) -> tuple[bool, float | str]:
     return (False, name) if is_number(name) else (True, str(name))
 
 
@@ -279,7 +279,7 @@ def _residual(measure: Measure, truth: Any, answer: Any) -> float:
     return _WILD if measure.error == "failure" else _NAN
 
 
-def _called(measure: Measure, y: Any, prediction: Any) -> dict[Any, float]:
+def _called(measure: Measure, y: object, prediction: object) -> dict[Hashable, float]:
     """The user's function, given one row; lists are given as arrays."""
     assert callable(measure.error)
     given = plain(measure.error(*(np.array(each) if isinstance(each, list) else each for each in (y, prediction))))
