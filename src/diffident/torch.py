@@ -1,6 +1,6 @@
 """The classification figure of merit as a PyTorch loss."""
 
-from typing import Any
+from numpy.typing import ArrayLike
 
 try:
     import torch
@@ -45,7 +45,7 @@ class CFMLoss(torch.nn.Module):
         total_steps: int | None = None,
         q: float = 0.5,
         width: float = 1.0,
-        cost_matrix: Any = None,
+        cost_matrix: ArrayLike | None = None,
     ) -> None:
         super().__init__()
         if reduction not in ("mean", "sum", "none"):

@@ -1,15 +1,17 @@
 """The classifier that learns by counting correct answers."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
 
 from diffident.core.arguments import Seed, check_choice
 from diffident.core.stored_types import stored
 from diffident.core.threads import serial_blas
-from diffident.differential.discriminators import start_network
+from diffident.differential.discriminators import SizeArgument, start_network
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.incremental import Increments
 from diffident.differential.task import CLASS_OBJECTIVES, Task, gains_of
@@ -70,10 +72,10 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         self,
         *,
         discriminator: str = "auto",
-        size: Any = "auto",
+        size: SizeArgument = "auto",
         objective: str = "cfm",
-        cost_matrix: Any = None,
-        class_weight: Any = None,
+        cost_matrix: ArrayLike | None = None,
+        class_weight: str | dict[Any, float] | None = None,
         epochs: float | None = None,
         max_parameters: int | None = None,
         column_kinds: ColumnKinds = None,
@@ -98,7 +100,9 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         rows = Labelled.gather(X, as_column(y, "y"), sample_weight, groups, self.column_kinds)
         return self.fit_encoded(rows, *self.fit_encoder(rows, len(find_classes(rows.y))))
 
-    def fit_encoded(self, rows: Labelled, encoder: Encoder, inputs: Inputs, make_tuner: Any = Tuner) -> Self:
+    def fit_encoded(
+        self, rows: Labelled, encoder: Encoder, inputs: Inputs, make_tuner: Callable[..., Tuner] = Tuner
+    ) -> Self:
         """`fit`, for a tuner that may train on more rows than these."""
         classes = find_classes(rows.y)
         if len(classes) < 2:
@@ -198,12 +202,12 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         return self.classes_[outputs.argmax(axis=1)], self.calibration_.probabilities(outputs)
 
 
-def _class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+def _class_weights(class_weight: object, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     weights = np.ones(len(classes))
     if class_weight is None:
         return weights
     if isinstance(class_weight, str) and class_weight == "balanced":
-        return 1 / totals
+        return np.asarray(1 / totals)
     if not isinstance(class_weight, dict):
         raise ValueError(f'class_weight={class_weight!r} is not None, "balanced" or a dict from class to weight.')
     codes = class_codes(np.array(list(class_weight), dtype=object), classes)
@@ -217,7 +221,7 @@ def _class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -
     return weights
 
 
-def _checked_costs(cost_matrix: Any, classes: np.ndarray) -> np.ndarray | None:
+def _checked_costs(cost_matrix: ArrayLike | None, classes: np.ndarray) -> np.ndarray | None:
     if cost_matrix is None:
         return None
     costs = np.asarray(cost_matrix, dtype=np.float64)

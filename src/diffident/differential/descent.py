@@ -51,7 +51,7 @@ class Rates(NamedTuple):
 def output_gradient(
     g: np.ndarray,
     targets: np.ndarray,
-    lines: np.ndarray,
+    target_indices: np.ndarray,
     objective: int,
     q: np.float32,
     width: np.float32,
@@ -59,7 +59,7 @@ def output_gradient(
 ) -> None:
     """`replace_by_gradient`, through the logistic function if `squash`."""
     if not squash:
-        replace_by_gradient(g, targets, lines, objective, q, width)
+        replace_by_gradient(g, targets, target_indices, objective, q, width)
         return
     flat = g.reshape(-1)
     exponentiate(flat)
@@ -67,7 +67,7 @@ def output_gradient(
     for k in range(len(flat)):
         flat[k] /= ONE + flat[k]
         slope[k] = flat[k] * (ONE - flat[k])
-    replace_by_gradient(g, targets, lines, objective, q, width)
+    replace_by_gradient(g, targets, target_indices, objective, q, width)
     for k in range(len(flat)):
         flat[k] *= slope[k]
 
@@ -139,7 +139,7 @@ def backward(
 @kernel
 def adagrad(
     sparse: np.ndarray,
-    lines: np.ndarray,
+    columns: np.ndarray,
     amounts: np.ndarray,
     n_entries: int,
     a_gradient: np.ndarray,
@@ -152,12 +152,12 @@ def adagrad(
     for j in range(sparse.shape[1]):
         size += a_gradient[row, j] * a_gradient[row, j]
     for k in range(n_entries):
-        squares[lines[k], 0] += amounts[k] * amounts[k] * size
-        amounts[k] *= rate / np.sqrt(squares[lines[k], 0])
+        squares[columns[k], 0] += amounts[k] * amounts[k] * size
+        amounts[k] *= rate / np.sqrt(squares[columns[k], 0])
     for k in range(n_entries):
-        line, amount = lines[k], amounts[k]
+        column, amount = columns[k], amounts[k]
         for j in range(sparse.shape[1]):
-            sparse[line, j] -= amount * a_gradient[row, j]
+            sparse[column, j] -= amount * a_gradient[row, j]
 
 
 @kernel
@@ -171,14 +171,14 @@ def sparse_step(
     squares: np.ndarray,
     rate: np.float32,
 ) -> None:
-    """AdaGrad with one running sum for each line of weights, applied entry by entry.
+    """AdaGrad with one running sum for the weights of each input, applied entry by entry.
 
-    A batch touches few lines, and Adam's three further copies of them would cost five times as much.
+    A batch touches few inputs, and Adam's three further copies of the weights would cost five times as much.
     """
-    lines, amounts = entry_buffers(inputs.starts, rows)
+    columns, amounts = entry_buffers(inputs.starts, rows)
     for i in range(len(rows)):
-        n_kept = kept_entries(inputs, rows[i], mask, mask_starts[i], lines, amounts)
-        adagrad(sparse, lines, amounts, n_kept, a_gradient, i, squares, rate)
+        n_kept = kept_entries(inputs, rows[i], mask, mask_starts[i], columns, amounts)
+        adagrad(sparse, columns, amounts, n_kept, a_gradient, i, squares, rate)
 
 
 @kernel
@@ -228,12 +228,12 @@ def descend(
     known_places: np.ndarray,
     order: np.ndarray,
     targets: np.ndarray,
-    lines: np.ndarray,
+    target_indices: np.ndarray,
     row_weights: np.ndarray,
     objective: int,
     squash: bool,
     allowed: np.ndarray,
-    course: Schedule,
+    schedule: Schedule,
     rates: Rates,
     mask: np.ndarray,
     batch_size: int,
@@ -243,7 +243,7 @@ def descend(
     mean: Weights,
     square: Weights,
 ) -> None:
-    """Take one step for each entry of `course`, on the rows in `order`.
+    """Take one step for each entry of `schedule`, on the rows in `order`.
 
     `need` holds the size of each row's latest gradient, by its position in `order`. `allowed`,
     unless empty, multiplies the dense weights after every step.
@@ -257,25 +257,25 @@ def descend(
     places = np.empty((batch_size, len(knots)), np.uint16)
     boosts = np.empty(batch_size, dense.dtype)
     chosen, rows = np.empty(batch_size, np.int64), np.empty(batch_size, np.int64)
-    mask_starts, batch_lines = np.empty(batch_size, np.int64), np.empty(batch_size, np.int64)
+    mask_starts, batch_indices = np.empty(batch_size, np.int64), np.empty(batch_size, np.int64)
     total_need = 0.0
     for k in range(len(need)):
         total_need += need[k]
 
     cursor = seed
-    for step in range(len(course.pace)):
+    for step in range(len(schedule.pace)):
         before = cursor
         cursor = _draw_batch(need, cursor, np.float32(max(total_need / len(need), 1e-12)), chosen, boosts)
         share = ONE / np.float32(cursor - before)
         for i in range(batch_size):
             rows[i] = order[chosen[i]]
-            batch_lines[i] = lines[rows[i]]
+            batch_indices[i] = target_indices[rows[i]]
             seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
             mask_starts[i] = (seed >> 16) & (MASK_PERIOD - 1)
 
         locate_on_curves(inputs.dense, rows, knots, known_places, places)
         forward(kind, weights, used, inputs, places, rows, mask, mask_starts, x, hidden, slope, g, batch_size < 0)
-        output_gradient(g, targets, batch_lines, objective, course.q[step], course.width, squash)
+        output_gradient(g, targets, batch_indices, objective, schedule.q[step], schedule.width, squash)
         for i in range(batch_size):
             weight, size = row_weights[rows[i]], ZERO
             factor = weight * boosts[i] * share
@@ -287,7 +287,7 @@ def descend(
             total_need += need[chosen[i]] - earlier
         a_gradient = backward(kind, weights, used, places, mask, mask_starts, x, hidden, slope, g, gradient)
 
-        pace = course.pace[step]
+        pace = schedule.pace[step]
         for part in range(SPARSE):
             rate = pace * rates.learning[part]
             w, pull = weights[part].reshape(-1), gradient[part].reshape(-1)
@@ -296,7 +296,7 @@ def descend(
             sparse_step(
                 sparse, inputs, rows, mask, mask_starts, a_gradient, square.sparse, pace * rates.learning[SPARSE]
             )
-            if step % _DECAY_EVERY == 0:  # it touches every line, used or not
+            if step % _DECAY_EVERY == 0:  # it touches every input, used or not
                 flat, kept = sparse.reshape(-1), ONE - pace * rates.decay[SPARSE] * np.float32(_DECAY_EVERY)
                 for k in range(len(flat)):
                     flat[k] *= kept

@@ -1,5 +1,7 @@
 """Starting networks for each discriminator."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 from scipy.special import logit
@@ -12,7 +14,8 @@ from diffident.table.prototypes import class_prototypes, squared_distances
 from diffident.table.rounding import rounded
 
 DISCRIMINATORS = ("linear", "logistic", "polynomial", "rbf", "mlp")
-Size = int | tuple[int, ...]
+type Size = int | tuple[int, ...]
+type SizeArgument = str | int | Sequence[int]  # as the user gives it
 
 _MOST_CURVES = 128  # wider tables are images or embeddings, where curves cost much and add little
 NO_KNOTS = np.empty((0, 2), np.float32)
@@ -47,7 +50,7 @@ def _base_outputs(task: Task) -> np.ndarray | float:
     """Rare events start at their overall rate, so that hidden units need not stand in for a bias."""
     if task.objective != "bernoulli":
         return 0.0
-    return logit((task.targets.sum(axis=0) + 0.5) / (len(task.targets) + 1))
+    return np.asarray(logit((task.targets.sum(axis=0) + 0.5) / (len(task.targets) + 1)))
 
 
 def _zeros(knots: np.ndarray, n_dense: int, n_sparse: int, n_units: int, n_outputs: int) -> Weights:

@@ -1,7 +1,6 @@
 """exp, log and max in double precision, for loops over classes. Unlike the C library's, they vectorise."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -53,5 +52,5 @@ def largest(values: np.ndarray) -> float:
 
 
 @ordered_kernel
-def _flip_negative(bits: Any) -> Any:
+def _flip_negative(bits: np.int64) -> np.int64:
     return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)

@@ -10,9 +10,9 @@ from sklearn.base import clone
 from diffident.core.arguments import check_choice, is_count
 from diffident.core.progress import progress_bar
 from diffident.core.threads import serial_blas
-from diffident.differential.discriminators import DISCRIMINATORS, Size
+from diffident.differential.discriminators import DISCRIMINATORS, Size, SizeArgument
 from diffident.differential.search_path import SearchPath, replay
-from diffident.differential.sizing import search, terms_pay
+from diffident.differential.sizing import SizeStep, search, terms_pay
 from diffident.differential.task import Task
 from diffident.differential.tuning import Tuner, make_folds
 from diffident.table.encoder import Encoder
@@ -23,7 +23,7 @@ from diffident.table.labelled import Labelled
 from diffident.table.source import Table
 
 MAX_SIZE = 65_536
-_MANY_ENTRIES = 1_000_000  # texts so long that further folds would be most of the fit, only to pick a recipe
+_MANY_ENTRIES = 1_000_000  # texts so long that further folds would be most of the fit, only to pick hyperparameters
 _ROWS_TO_CALIBRATE = 1500
 _USUAL_SIZES = {"linear": 1, "logistic": 1, "polynomial": 2, "rbf": 4, "mlp": 64}
 
@@ -32,7 +32,7 @@ class NetworkEstimator(TableEstimator):
     """An encoder followed by a network."""
 
     discriminator: str
-    size: Any
+    size: SizeArgument
     epochs: float | None
     max_parameters: int | None
     column_kinds: ColumnKinds
@@ -54,7 +54,8 @@ class NetworkEstimator(TableEstimator):
             )
         if self.epochs is not None and self.max_parameters is not None:
             raise ValueError("epochs turns off the search that a limit on size needs. Give one or the other.")
-        size, polynomial = self.size, self.discriminator == "polynomial"
+        size: Any = self.size  # yet to be checked
+        polynomial = self.discriminator == "polynomial"
         if isinstance(size, str) and size == "auto":
             return size
         if is_count(size, 0 if polynomial else 1):
@@ -87,7 +88,7 @@ class NetworkEstimator(TableEstimator):
     def replaying_copy(self) -> Self:
         """An unfitted copy that takes the steps which led to this model, so that the search runs only once."""
         kinds = {at: IGNORE if kind == IDENTIFIER else kind for at, kind in enumerate(self.encoder_.layout.kinds)}
-        copy = clone(self).set_params(column_kinds=kinds or None, verbose=0)
+        copy: Self = clone(self).set_params(column_kinds=kinds or None, verbose=0)
         if self._route:
             copy.set_params(discriminator=self.discriminator_, size=self._route.first_size)._to_replay = self._route
         return copy
@@ -104,22 +105,22 @@ class NetworkEstimator(TableEstimator):
         """Search, train and set the fitted attributes."""
         rng = self._generator()
         with serial_blas(), progress_bar("Training", None, self.verbose):
-            self.size_path_: list[dict[str, Any]] = []
+            self.size_path_: list[SizeStep] = []
             if self.epochs is not None:
                 tuner = make_tuner(task, make_folds(task, rows.units, 1, rng, _ROWS_TO_CALIBRATE), rng, self.n_jobs)
                 start = tuner.start(*self._unsearched(size, task.inputs))
                 trial, network, calibration = tuner.train_once(start, self.epochs, calibration_weights)
             else:
-                route = self._to_replay
+                path = self._to_replay
                 searching = size == "auto" and self.discriminator not in ("linear", "logistic")
                 has_choices = searching and not (task.inputs.is_text and len(task.inputs.values) > _MANY_ENTRIES)
                 folds = make_folds(task, rows.units, 1000 if has_choices else 200, rng)
                 tuner = make_tuner(task, folds, rng, self.n_jobs, thorough=searching)
-                has_terms = route.has_terms if route else not searching or terms_pay(tuner)
+                has_terms = path.has_terms if path else not searching or terms_pay(tuner)
                 if not has_terms:
                     encoder, tuner = encoder.without_terms(), tuner.without_terms()
-                if route:
-                    trial = replay(tuner, tuner.start(*self._unsearched(size, task.inputs)), route.steps)
+                if path:
+                    trial = replay(tuner, tuner.start(*self._unsearched(size, task.inputs)), path.steps)
                 else:
                     n_beside = encoder.n_parameters + task.n_outputs + 3  # with the calibration's
                     most = self.max_parameters and self.max_parameters - n_beside

@@ -146,16 +146,16 @@ def entry_buffers(starts: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.
 
 @kernel
 def kept_entries(
-    inputs: Inputs, row: int, mask: np.ndarray, mask_start: int, lines: np.ndarray, amounts: np.ndarray
+    inputs: Inputs, row: int, mask: np.ndarray, mask_start: int, columns: np.ndarray, amounts: np.ndarray
 ) -> int:
     """Copy out the sparse entries of a row that dropout keeps, pad them to a multiple of four, and count them."""
     n_kept = 0
     for entry in range(inputs.starts[row], inputs.starts[row + 1]):
         kept = mask[(mask_start + entry) & (MASK_PERIOD - 1)]
-        lines[n_kept], amounts[n_kept] = inputs.columns[entry], inputs.values[entry] * kept
+        columns[n_kept], amounts[n_kept] = inputs.columns[entry], inputs.values[entry] * kept
         n_kept += kept != 0  # a branch here would be mispredicted half the time
     for k in range(n_kept, n_kept + 3):
-        lines[k], amounts[k] = 0, 0
+        columns[k], amounts[k] = 0, 0
     return n_kept
 
 
@@ -202,11 +202,11 @@ def forward(
     a = g if kind == LINEAR else hidden
     _multiply(x, dense, a, row_by_row)
     if len(sparse):
-        lines, amounts = entry_buffers(starts, rows)
+        columns, amounts = entry_buffers(starts, rows)
         for i in range(n_rows):
-            n_kept = kept_entries(inputs, rows[i], mask, mask_starts[i], lines, amounts)
+            n_kept = kept_entries(inputs, rows[i], mask, mask_starts[i], columns, amounts)
             for k in range(0, n_kept, 4):
-                l0, l1, l2, l3 = lines[k], lines[k + 1], lines[k + 2], lines[k + 3]
+                l0, l1, l2, l3 = columns[k], columns[k + 1], columns[k + 2], columns[k + 3]
                 v0, v1, v2, v3 = amounts[k], amounts[k + 1], amounts[k + 2], amounts[k + 3]
                 for j in range(n_units):
                     a[i, j] += v0 * sparse[l0, j] + v1 * sparse[l1, j] + v2 * sparse[l2, j] + v3 * sparse[l3, j]

@@ -8,7 +8,7 @@ from diffident.differential.calibration import Calibration
 from diffident.differential.forward import Weights
 from diffident.differential.network import Network
 from diffident.differential.task import Task
-from diffident.differential.training import Hyperparameters, course, optimizer_state, train
+from diffident.differential.training import Hyperparameters, make_schedule, optimizer_state, train
 
 _BATCH = 32
 _RECENT_ROWS = 2000
@@ -36,8 +36,8 @@ class Increments:
 
         batch_size = min(_BATCH, len(rows))
         seen = n_rows_seen + batch_size * np.arange(-(-len(rows) // batch_size))
-        paces = 0.5 * np.sqrt(batch_size / _BATCH / (1 + seen / 3000))
-        steps = course(task, hyperparameters, paces, 0.8 * seen / (seen + 10_000))
+        lr_scales = 0.5 * np.sqrt(batch_size / _BATCH / (1 + seen / 3000))
+        schedule = make_schedule(task, hyperparameters, lr_scales, 0.8 * seen / (seen + 10_000))
         self.state = self.state or optimizer_state(network)
         train(
             task,
@@ -45,7 +45,7 @@ class Increments:
             prepared,
             rows,
             hyperparameters,
-            steps,
+            schedule,
             np.ones(len(rows), np.float32),
             self.rng,
             self.state,
@@ -58,9 +58,7 @@ class Increments:
         if current is not None and (self.n_new < len(labels) / 10 or len(labels) < 20):
             return current
         self.n_new = 0
-        held_out_results = outputs.any(axis=1)  # an untrained linear network says nothing about its scale
-        if held_out_results.sum() < 20:
+        is_trained = outputs.any(axis=1)  # an untrained linear network says nothing about its scale
+        if is_trained.sum() < 20:
             return current or Calibration(1.0, np.array([1.0, 0.0]), np.zeros(0))
-        return Calibration.fit(
-            outputs[held_out_results], labels[held_out_results], weights[held_out_results], offsets=tilted
-        )
+        return Calibration.fit(outputs[is_trained], labels[is_trained], weights[is_trained], offsets=tilted)

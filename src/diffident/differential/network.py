@@ -50,7 +50,7 @@ class Network:
 
     @property
     def n_outputs(self) -> int:
-        return (self.weights.bias if self.kind == LINEAR else self.weights.output_bias).shape[1]
+        return int((self.weights.bias if self.kind == LINEAR else self.weights.output_bias).shape[1])
 
     @property
     def n_parameters(self) -> int:

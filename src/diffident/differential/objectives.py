@@ -1,6 +1,6 @@
 """What training minimises, and its gradient in the discriminants `g`.
 
-Each row points at one line of a target table. For classes that line holds gains: what each
+Each row points at one entry of a table of targets. For classes it holds gains: what each
 answer saves against the row's costliest one, so the identity matrix counts correct answers.
 For regression it holds the values to predict.
 
@@ -59,9 +59,9 @@ def softmax_numerators(g: np.ndarray, sharpness: np.float32) -> None:
 
 @kernel
 def replace_by_gradient(
-    g: np.ndarray, targets: np.ndarray, lines: np.ndarray, objective: int, q: np.float32, width: np.float32
+    g: np.ndarray, targets: np.ndarray, target_indices: np.ndarray, objective: int, q: np.float32, width: np.float32
 ) -> None:
-    """Overwrite each row of `g` with the gradient of its loss against `targets[lines[row]]`."""
+    """Overwrite each row of `g` with the gradient of its loss against `targets[target_indices[row]]`."""
     n_rows, n_outputs = g.shape
     if objective != COUNT:
         if objective != SQUARED:
@@ -69,7 +69,7 @@ def replace_by_gradient(
         for i in range(n_rows):
             for j in range(n_outputs):
                 mean = g[i, j] / (ONE + g[i, j]) if objective == BERNOULLI else g[i, j]
-                g[i, j] = mean - targets[lines[i], j]
+                g[i, j] = mean - targets[target_indices[i], j]
                 if objective == TWEEDIE:
                     g[i, j] /= mean**q
         return
@@ -79,11 +79,11 @@ def replace_by_gradient(
     softmax_numerators(g, sharpness)
     pull = np.empty(n_outputs, g.dtype)
     for i in range(n_rows):
-        line = lines[i]
+        target = target_indices[i]
         total = ZERO
         for j in range(n_outputs):
             total += g[i, j]
-            pull[j] = targets[line, j]
+            pull[j] = targets[target, j]
         total_pull = ZERO
         for j in range(n_outputs):
             if pull[j] != 0:

@@ -1,5 +1,6 @@
 """The same networks, for numbers."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.utils import Tags
 
 from diffident.core.arguments import Seed
 from diffident.core.stored_types import stored
+from diffident.differential.discriminators import SizeArgument
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.task import Task
 from diffident.differential.tuning import Tuner
@@ -35,7 +37,7 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
         self,
         *,
         discriminator: str = "auto",
-        size: Any = "auto",
+        size: SizeArgument = "auto",
         epochs: float | None = None,
         max_parameters: int | None = None,
         column_kinds: ColumnKinds = None,
@@ -61,7 +63,9 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
         rows = Labelled.gather(X, y, sample_weight, groups, self.column_kinds)
         return self.fit_encoded(rows, *self.fit_encoder(rows, rows.y.size // rows.n_rows))
 
-    def fit_encoded(self, rows: Labelled, encoder: Encoder, inputs: Inputs, make_tuner: Any = Tuner) -> Self:
+    def fit_encoded(
+        self, rows: Labelled, encoder: Encoder, inputs: Inputs, make_tuner: Callable[..., Tuner] = Tuner
+    ) -> Self:
         """`fit`, for a tuner that may train on more rows than these."""
         values = as_numbers(rows.y, "y")
         size = self._checked_size(values.size // rows.n_rows, ("linear", "polynomial", "mlp"))
@@ -72,9 +76,10 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
 
     def scaled_targets(self, values: np.ndarray) -> np.ndarray:
         scale = np.where(self.target_scale_ > 0, self.target_scale_, 1)
-        return ((values - self.target_center_) / scale).reshape(len(values), -1)
+        return np.asarray(((values - self.target_center_) / scale).reshape(len(values), -1))
 
     def predict(self, X: Any) -> np.ndarray:
         inputs = self._encode(X)
         outputs = self.network_.outputs(inputs).astype(np.float64)
-        return outputs.reshape(-1, *self.target_center_.shape) * self.target_scale_ + self.target_center_
+        values: np.ndarray = outputs.reshape(-1, *self.target_center_.shape) * self.target_scale_ + self.target_center_
+        return values

@@ -9,16 +9,11 @@ from typing import NamedTuple
 
 from diffident.differential.discriminators import Size
 from diffident.differential.pruning import prune_inputs, prune_units, thin_curves, without_curves
-from diffident.differential.tuning import Round, Trial, Tuner
+from diffident.differential.tuning import Cut, Round, Trial, Tuner
 
 UNITS, INPUTS, KNOTS, CURVES = "units", "inputs", "knots", "curves"
 _KNOTS_KEPT = 0.3
 _ENOUGH_UNITS, _MANY_UNITS = 32, 256
-
-
-class Cut(NamedTuple):
-    part: str
-    n_kept: int = 0  # of units or inputs
 
 
 class SearchPath(NamedTuple):

@@ -1,8 +1,9 @@
 """The search for the smallest model that held-out rows cannot tell from the best."""
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -24,6 +25,15 @@ _MOST_FIRST_LAYER_WEIGHTS = 2_000_000
 
 class TooSmallError(ValueError):
     """No model was found within a limit on its size."""
+
+
+class SizeStep(TypedDict):
+    discriminator: str
+    size: Size
+    n_parameters: int
+    error: float
+    shortfall: float
+    chosen: bool
 
 
 class _Search:
@@ -133,14 +143,17 @@ class _Search:
             # A class too rare for a prototype has one that starts at the centre, and many others would crowd it out.
             if per_class <= 1 or np.unique_counts(self.task.lines).counts.min() >= MIN_ROWS_PER_PROTOTYPE:
                 rivals.insert(0, ("rbf", max(per_class, 1)))
-        large, *glances = self.tuner.side_by_side([_large_mlp, *(partial(_glance, *rival) for rival in rivals)])
-        followed = [partial(_follow_rival, start, glance, large) for start, glance in glances]
-        path, *others = self.tuner.side_by_side([lambda tuner: _Search(tuner).mlp_path(large), *followed])
-        self.trials += [*path, *others]
+        jobs: list[Callable[[Tuner], list[Trial]]]
+        jobs = [lambda tuner: [_large_mlp(tuner)], *(partial(_short_trial, *rival) for rival in rivals)]
+        [large], *short_trials = self.tuner.side_by_side(jobs)
+        followed = [partial(_follow_rival, start, short, large) for start, short in short_trials]
+        jobs = [lambda tuner: _Search(tuner).mlp_path(large), *followed]
+        for trials in self.tuner.side_by_side(jobs):
+            self.trials += trials
 
 
 def _room_for_units(task: Task) -> int:
-    return _MOST_FIRST_LAYER_WEIGHTS // (task.inputs.dense.shape[1] + task.inputs.sparse_width + 1)
+    return _MOST_FIRST_LAYER_WEIGHTS // int(task.inputs.dense.shape[1] + task.inputs.sparse_width + 1)
 
 
 def _large_mlp(tuner: Tuner) -> Trial:
@@ -148,16 +161,16 @@ def _large_mlp(tuner: Tuner) -> Trial:
     return tuner.tune(tuner.start("mlp", max(n_units, 8)))
 
 
-def _glance(discriminator: str, size: Size, tuner: Tuner) -> tuple[Trial, Trial]:
+def _short_trial(discriminator: str, size: Size, tuner: Tuner) -> list[Trial]:
     """Another kind of model, untrained and after one short round."""
     start = tuner.start(discriminator, size)
-    return start, tuner.race(start, [start.hyperparameters], 3 * tuner.first_effort)
+    return [start, tuner.race(start, [start.hyperparameters], 3 * tuner.first_effort)]
 
 
-def _follow_rival(start: Trial, glance: Trial, large: Trial, tuner: Tuner) -> Trial:
+def _follow_rival(start: Trial, short: Trial, large: Trial, tuner: Tuner) -> list[Trial]:
     """Tune it, unless the short round left it far behind the large net."""
-    is_far_behind = glance.loss > 1.3 * large.loss and glance.shortfall(large) > _CLEARLY_WORSE
-    return glance if is_far_behind else tuner.tune(start)
+    is_far_behind = short.loss > 1.3 * large.loss and short.shortfall(large) > _CLEARLY_WORSE
+    return [short if is_far_behind else tuner.tune(start)]
 
 
 def terms_pay(tuner: Tuner) -> bool:
@@ -167,16 +180,14 @@ def terms_pay(tuner: Tuner) -> bool:
         return True
 
     def probe(each: Tuner) -> Trial:
-        trials = _glance("linear", 1, each)[1], each.tune(each.start("mlp", _PROBING_UNITS))
+        trials = _short_trial("linear", 1, each)[1], each.tune(each.start("mlp", _PROBING_UNITS))
         return min(trials, key=lambda trial: trial.loss)
 
     without_terms, with_terms = tuner.side_by_side([lambda each: probe(each.without_terms()), probe])
     return bool(without_terms.shortfall(with_terms) > _SAME)
 
 
-def search(
-    tuner: Tuner, discriminator: str, size: Size | str, most: int | None = None
-) -> tuple[Trial, list[dict[str, Any]]]:
+def search(tuner: Tuner, discriminator: str, size: Size | str, most: int | None = None) -> tuple[Trial, list[SizeStep]]:
     """The chosen trial, and a record of every model tried, from small to large. `most` limits its numbers."""
     state, task, n_rows = _Search(tuner), tuner.task, tuner.task.inputs.n_rows
     if discriminator in ("linear", "logistic"):
@@ -200,7 +211,7 @@ def search(
             raise TooSmallError(f'size={size} takes more numbers than max_parameters allows. Use size="auto".')
         chosen = state.shrink_to(most)
     best = state.best
-    path = [
+    path: list[SizeStep] = [
         {
             "discriminator": trial.discriminator,
             "size": trial.size,

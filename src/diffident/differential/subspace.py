@@ -49,7 +49,7 @@ def _largest(values: np.ndarray, is_eligible: np.ndarray) -> np.ndarray:
 
 def _squared_correlations(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     covariances = left.T @ (right - right.mean(axis=0)) / len(left)
-    return covariances**2 / (np.outer(left.var(axis=0), right.var(axis=0)) + 1e-9)
+    return np.asarray(covariances**2 / (np.outer(left.var(axis=0), right.var(axis=0)) + 1e-9))
 
 
 def find_subspace(task: Task, used: np.ndarray) -> Subspace | None:

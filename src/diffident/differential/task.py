@@ -80,18 +80,18 @@ class Task:
 
 def output_means(objective: str, outputs: np.ndarray) -> np.ndarray:
     """What the outputs of a network for numbers predict."""
-    outputs = outputs.astype(np.float64)
+    means = outputs.astype(np.float64)
     if objective in SIZE_EXPONENTS:
-        return np.exp(np.clip(outputs, -30, 30))
-    return expit(outputs) if objective == "bernoulli" else outputs
+        means = np.exp(np.clip(means, -30, 30))
+    return expit(means) if objective == "bernoulli" else means
 
 
 def _deviances(objective: str, means: np.ndarray, targets: np.ndarray) -> np.ndarray:
     if objective == "gamma":
-        return targets / means - np.log(targets / means) - 1
+        return np.asarray(targets / means - np.log(targets / means) - 1)
     if objective == "tweedie":
-        return (np.sqrt(means) - np.sqrt(targets)) ** 2 / np.sqrt(means)
-    return (means - targets) ** 2
+        return np.asarray((np.sqrt(means) - np.sqrt(targets)) ** 2 / np.sqrt(means))
+    return np.asarray((means - targets) ** 2)
 
 
 def gains_of(costs: np.ndarray | None, class_shares: np.ndarray) -> np.ndarray:
@@ -99,4 +99,4 @@ def gains_of(costs: np.ndarray | None, class_shares: np.ndarray) -> np.ndarray:
     if costs is None:
         return np.eye(len(class_shares), dtype=np.float32)
     gains = costs.max(axis=1, keepdims=True) - costs
-    return gains / max(float(class_shares @ gains.sum(axis=1)), 1e-30)
+    return np.asarray(gains / max(float(class_shares @ gains.sum(axis=1)), 1e-30))

@@ -1,4 +1,4 @@
-"""One round of training: a recipe turned into a call of the compiled loop."""
+"""One round of training: hyperparameters turned into a call of the compiled loop."""
 
 import functools
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ BATCH_SIZE = 96
 _WARM_UP = 0.08
 _COUNTING_FROM = 0.55  # q at the start of a round that counts
 _CURVE_DECAY = 0.15
-_FIRST_SPARSE_SUM = 1e-3  # until a line's gradients add up to this, AdaGrad acts as plain descent
+_FIRST_SPARSE_SUM = 1e-3  # until an input's gradients add up to this, AdaGrad acts as plain descent
 
 
 class _Regularization(NamedTuple):
@@ -73,17 +73,19 @@ def effort_of(n_passes: float, n_rows: int) -> float:
 def round_course(task: Task, hyperparameters: Hyperparameters, n_steps: int, pace: float = 1.0) -> Schedule:
     """Warm up, then slow down to a stop, while the objective sharpens."""
     progress = (np.arange(n_steps) + 0.5) / n_steps
-    paces = pace * np.minimum(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
-    return course(task, hyperparameters, paces, progress)
+    lr_scales = pace * np.minimum(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+    return make_schedule(task, hyperparameters, lr_scales, progress)
 
 
-def course(task: Task, hyperparameters: Hyperparameters, paces: np.ndarray, progress: np.ndarray) -> Schedule:
+def make_schedule(
+    task: Task, hyperparameters: Hyperparameters, lr_scales: np.ndarray, progress: np.ndarray
+) -> Schedule:
     """The width stays fixed: the weights grow, which narrows the count as far as their decay allows."""
     q, width = np.full_like(progress, SIZE_EXPONENTS.get(task.objective, 0.0)), 1.0
     if task.objective == "cfm":
         q = count_exponent(progress, _COUNTING_FROM if hyperparameters.counting else 0.0)
         width = 0.15 if hyperparameters.squash else 1.0  # logistic outputs differ by 1 at most
-    return Schedule(paces.astype(np.float32), q.astype(np.float32), np.float32(width))
+    return Schedule(lr_scales.astype(np.float32), q.astype(np.float32), np.float32(width))
 
 
 def _rates(task: Task, network: Network, hyperparameters: Hyperparameters) -> tuple[Rates, float]:
@@ -127,7 +129,7 @@ def train(
     prepared: Prepared,
     rows: np.ndarray,
     hyperparameters: Hyperparameters,
-    steps: Schedule,
+    schedule: Schedule,
     need: np.ndarray,
     rng: np.random.Generator,
     state: tuple[Weights, ...] | None = None,
@@ -156,7 +158,7 @@ def train(
         objective,
         squash,
         allowed,
-        steps,
+        schedule,
         rates,
         _dropout_mask(dropout, len(network.used)),
         min(batch_size, len(rows)),

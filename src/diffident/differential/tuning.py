@@ -2,13 +2,13 @@
 
 Training goes in rounds, each a whole cycle of the learning rate, so that every round ends with a
 finished model to judge. A round starts from the last one's winner and is twice as long. Early
-rounds race neighbouring recipes; training stops when a round no longer helps.
+rounds race neighbouring hyperparameters; training stops when a round no longer helps.
 """
 
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -53,13 +53,22 @@ class Round(NamedTuple):
     effort: float
 
 
+class Cut(NamedTuple):
+    part: str
+    n_kept: int = 0  # of units or inputs
+
+
 def make_folds(
-    task: Task, units: np.ndarray | None, n_wanted: int, rng: np.random.Generator, most_held_out: int = _MOST_HELD_OUT
+    task: Task,
+    cluster_ids: np.ndarray | None,
+    n_wanted: int,
+    rng: np.random.Generator,
+    most_held_out: int = _MOST_HELD_OUT,
 ) -> list[Fold]:
     """One to three folds: as many as it takes to judge on about `n_wanted` rows."""
     n_rows = task.inputs.n_rows
     strata = task.lines if task.has_classes else None
-    numbers = fold_numbers(shuffled_places(n_rows, units, strata, rng), max(_PARTS, n_rows // most_held_out))
+    numbers = fold_numbers(shuffled_places(n_rows, cluster_ids, strata, rng), max(_PARTS, n_rows // most_held_out))
     if strata is not None:  # a class of one or two rows needs them all to be learned
         numbers[np.bincount(strata)[strata] <= 2] = -1
     n_folds = int(np.clip(round(n_wanted * _PARTS / n_rows), 1, 3))
@@ -70,7 +79,7 @@ def make_folds(
 
 @dataclass
 class Trial:
-    """A network for each fold, trained by one recipe, and how they did on the held-out rows."""
+    """A network for each fold, trained with the same hyperparameters, and how they did on the held-out rows."""
 
     discriminator: str
     size: Size
@@ -78,7 +87,7 @@ class Trial:
     networks: list[Network]
     needs: list[np.ndarray]
     first_size: Size
-    steps: tuple[Any, ...] = ()  # the rounds and cuts since the start
+    steps: tuple[Cut | Round, ...] = ()  # the rounds and cuts since the start
     effort: float = 0.0  # of the last round
     outputs: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     losses: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -111,7 +120,7 @@ class Tuner:
         self._latest: tuple[Network, Prepared] | None = None
         self._subspaces: dict[bytes, Subspace | None] = {}
 
-    def side_by_side(self, jobs: Sequence[Callable[[Tuner], Any]]) -> list[Any]:
+    def side_by_side[Result](self, jobs: Sequence[Callable[[Tuner], Result]]) -> list[Result]:
         """Run each job with a tuner of its own, so that the results do not depend on their timing."""
         n_jobs = self.n_jobs if self.holds_all_rows else 1  # shards are read in turn
         return map_threads(lambda pair: pair[0](pair[1]), [(job, self._spawn()) for job in jobs], n_jobs)
@@ -146,7 +155,7 @@ class Tuner:
             networks = [start_network(task, discriminator, size, fold.train, self.rng) for fold in self.folds]
         else:
             networks = [start_network(task, discriminator, size, self.folds[0].train, self.rng)] * len(self.folds)
-        # A first guess for the races to correct: fewer rows per input call for more restraint.
+        # A first guess for the races to correct: fewer rows per input call for more regularisation.
         rows_per_input = self.n_rows / (len(networks[0].used) + inputs.sparse_width + 1)
         level = sum(rows_per_input < few for few in ((200, 30) if inputs.is_wide else (200, 30, 8)))
         needs = [np.ones(inputs.n_rows, np.float32)] * len(self.folds)
@@ -154,10 +163,10 @@ class Tuner:
             discriminator, size, Hyperparameters(level, squash=discriminator == "logistic"), networks, needs, size
         )
 
-    def race(self, start: Trial, recipes: Sequence[Hyperparameters], effort: float) -> Trial:
-        """Train on from `start` for one round by each recipe, and return the best."""
+    def race(self, start: Trial, candidates: Sequence[Hyperparameters], effort: float) -> Trial:
+        """Train on from `start` for one round with each candidate, and return the best."""
         prepared, n_folds = self.prepared(start), len(self.folds)
-        seeds = self.rng.integers(1 << 62, size=n_folds)  # shared, so that recipes see the same batches
+        seeds = self.rng.integers(1 << 62, size=n_folds)  # shared, so that candidates see the same batches
 
         def train_fold(job: tuple[Hyperparameters, int]) -> Trained:
             hyperparameters, at = job
@@ -165,10 +174,10 @@ class Tuner:
             return network, need, network.evaluate(prepared, self.folds[at].held_out)
 
         results = map_threads(
-            train_fold, [(hyperparameters, at) for hyperparameters in recipes for at in range(n_folds)], self.n_jobs
+            train_fold, [(hyperparameters, at) for hyperparameters in candidates for at in range(n_folds)], self.n_jobs
         )
-        by_recipe = [results[at : at + n_folds] for at in range(0, len(results), n_folds)]
-        return self._winner(start, recipes, effort, by_recipe)
+        by_candidate = [results[at : at + n_folds] for at in range(0, len(results), n_folds)]
+        return self._winner(start, candidates, effort, by_candidate)
 
     def advance(self, start: Trial, step: Round) -> Trial:
         """Train on for one round without judging it."""
@@ -181,11 +190,11 @@ class Tuner:
         return start.after(step, *zip(*map_threads(train_fold, range(len(self.folds)), self.n_jobs), strict=True))
 
     def _winner(
-        self, start: Trial, recipes: Sequence[Hyperparameters], effort: float, results: list[list[Trained]]
+        self, start: Trial, candidates: Sequence[Hyperparameters], effort: float, results: list[list[Trained]]
     ) -> Trial:
-        """Judge what each recipe gave on each fold."""
+        """Judge what each candidate gave on each fold."""
         trials = []
-        for hyperparameters, of_folds in zip(recipes, results, strict=True):
+        for hyperparameters, of_folds in zip(candidates, results, strict=True):
             networks, needs, outputs = zip(*of_folds, strict=True)
             trial = start.after(Round(hyperparameters, effort), networks, needs)
             trial.outputs = np.concatenate(outputs)
@@ -197,14 +206,14 @@ class Tuner:
         self, start: Trial, at: int, hyperparameters: Hyperparameters, rows: np.ndarray, effort: float, seed: int
     ) -> tuple[Network, np.ndarray]:
         network, need = start.networks[at].copy(), start.needs[at].copy()
-        steps = round_course(
+        schedule = round_course(
             self.task, hyperparameters, steps_for(effort, len(rows)), RESTART_PACE if start.effort else 1.0
         )
         rng = np.random.default_rng(seed)
         if subspace := self._subspace(network):
             reduced = subspace.reduced(network)
             hyperparameters = replace(hyperparameters, dropping=subspace.bears_dropout)
-            train(self.task, reduced, subspace.prepared, rows, hyperparameters, steps, need, rng)
+            train(self.task, reduced, subspace.prepared, rows, hyperparameters, schedule, need, rng)
             network.weights.dense[:] = subspace.basis @ reduced.weights.dense
         else:
             train(
@@ -213,7 +222,7 @@ class Tuner:
                 self.prepared(start),
                 rows,
                 hyperparameters,
-                steps,
+                schedule,
                 need,
                 rng,
                 None,
@@ -263,15 +272,15 @@ class Tuner:
 
         for number in range(1, n_rounds):
             effort *= 2
-            recipes, is_rising = [best.hyperparameters], best.hyperparameters.level > start.hyperparameters.level
+            candidates, is_rising = [best.hyperparameters], best.hyperparameters.level > start.hyperparameters.level
             is_hard = self.task.has_classes and best.error > _HARD_ERROR
             if number <= 2 and (careful or (is_hard and is_rising)):
-                recipes += _neighbours(best.hyperparameters, [1] if is_rising else [-1, 1])
+                candidates += _neighbours(best.hyperparameters, [1] if is_rising else [-1, 1])
             # Counting also pays where the model is too simple to get every row right.
             is_simple = is_linear or (is_hard and not is_noisy and not self._has_unlearned_classes(best))
             if can_count and is_simple and number <= 1 + careful:
-                recipes.append(replace(best.hyperparameters, counting=not best.hyperparameters.counting))
-            trial = self.race(best, recipes, effort)
+                candidates.append(replace(best.hyperparameters, counting=not best.hyperparameters.counting))
+            trial = self.race(best, candidates, effort)
             helped = trial.loss < (1 - _LEAST_GAIN) * best.loss and best.shortfall(trial) > 1
             best = min(best, trial, key=lambda trial: trial.loss)
             if not helped and number > careful:
@@ -313,8 +322,8 @@ class Tuner:
         # No rows are left that this network has not seen. It differs from the judged one mostly in
         # the scale of its outputs, which the rows that both were trained on reveal.
         both, prepared = self.rng.permutation(self.folds[0].train)[:1000], self.prepared(trial)
-        held_out_results, final = (typical_margin(net.evaluate(prepared, both)) for net in (trial.networks[0], network))
-        calibration.scale *= final / held_out_results
+        judged, final = (typical_margin(net.evaluate(prepared, both)) for net in (trial.networks[0], network))
+        calibration.scale *= final / judged
         return network, calibration
 
 

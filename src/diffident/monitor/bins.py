@@ -1,4 +1,4 @@
-"""Cutting the user's own columns into a few cells each: ranges, categories and words."""
+"""Cutting the user's own columns into a few bins each: ranges, categories and words."""
 
 import heapq
 import itertools
@@ -27,14 +27,14 @@ _CELLS_AT_ONCE = 4_000_000
 
 
 class BinnedColumn(NamedTuple):
-    """A column's cells. Ranges end with one for gaps, and categories with one for all others."""
+    """A column's bins. Ranges end with one for gaps, and categories with one for all others."""
 
     position: int
     name: str
     kind: str
     cuts: np.ndarray  # a range includes its upper cut; dates are days since 1970
     texts: list[str]
-    cells: slice
+    bins: slice
 
     def shown(self, cut: float) -> str:
         if self.kind == DATE:
@@ -78,25 +78,25 @@ def _read_numbers(table: Table, positions: np.ndarray) -> Iterator[np.ndarray]:
     step = max(_CELLS_AT_ONCE // table.n_rows, 1)
     for start in range(0, len(positions), step):
         distinct, places = np.unique(positions[start : start + step], return_inverse=True)
-        lines = np.empty((len(distinct), table.n_rows))
+        columns = np.empty((len(distinct), table.n_rows))
         for rows, block in table.number_chunks(distinct, keep_float32=True):
-            lines[:, rows] = block.T
-        yield from (lines[place] for place in places)
+            columns[:, rows] = block.T
+        yield from (columns[place] for place in places)
 
 
-def _cells_by_text(corpus: Corpus, cell_of_word: np.ndarray, n_cells: int) -> sparse.csr_array:
-    """Distinct texts by cells, 1 where the text has a word of the cell. A word of cell -1 is left out."""
-    found = term_counts(cell_of_word[corpus.codes], corpus.starts, n_cells).tocsc()  # turning it sorts it, and faster
+def _bins_by_text(corpus: Corpus, bin_of_word: np.ndarray, n_bins: int) -> sparse.csr_array:
+    """Distinct texts by bins, 1 where the text has a word of the bin. A word of bin -1 is left out."""
+    found = term_counts(bin_of_word[corpus.codes], corpus.starts, n_bins).tocsc()  # turning it sorts it, and faster
     found.sum_duplicates()
     found.data[:] = 1
     return found.tocsr()
 
 
-def word_members(corpus: Corpus, words: Sequence[str], first_cell: int, n_cells: int) -> sparse.csr_array:
-    """Distinct texts by cells, of which `words` have those from `first_cell` on."""
-    cell_of = {word: cell for cell, word in enumerate(words, first_cell)}
-    cells = np.fromiter(map(cell_of.get, corpus.words, itertools.repeat(-1)), np.int32, len(corpus.words))
-    return _cells_by_text(corpus, cells, n_cells)
+def word_members(corpus: Corpus, words: Sequence[str], first_bin: int, n_bins: int) -> sparse.csr_array:
+    """Distinct texts by bins, of which `words` have those from `first_bin` on."""
+    bin_of = {word: at for at, word in enumerate(words, first_bin)}
+    bins = np.fromiter(map(bin_of.get, corpus.words, itertools.repeat(-1)), np.int32, len(corpus.words))
+    return _bins_by_text(corpus, bins, n_bins)
 
 
 def usable_columns(table: Table, layout: Layout, *kinds: str) -> list[int]:
@@ -114,7 +114,7 @@ def _read_order(layout: Layout) -> np.ndarray:
 @stored("Bins", "positions=places n_cuts cuts texts")
 @dataclass
 class Bins:
-    """The cells of several columns, flat so that they store small."""
+    """The bins of several columns, flat so that they store small."""
 
     places: np.ndarray  # among the columns that a model reads, which outlasts a reordering of the layout
     n_cuts: np.ndarray
@@ -152,29 +152,29 @@ class Bins:
         return np.split(self.cuts, np.cumsum(self.n_cuts)[:-1])
 
     def members(self, table: Table, layout: Layout) -> sparse.csr_array:
-        """Rows by cells, 1 where the row is in the cell."""
+        """Rows by bins, 1 where the row is in the bin."""
         columns = self.columns(layout)
-        shape = table.n_rows, columns[-1].cells.stop if columns else 0
+        shape = table.n_rows, columns[-1].bins.stop if columns else 0
         codes = np.empty((sum(column.kind != TEXT for column in columns), table.n_rows), np.int32)
-        lines, with_words = iter(codes), []
+        by_column, with_words = iter(codes), []
         read = read_columns(table, layout, [column.position for column in columns])
         for column, values in zip(columns, read, strict=True):
             if column.kind == TEXT:
-                with_words.append(word_members(values[1], column.texts, column.cells.start, shape[1])[values[0]])
+                with_words.append(word_members(values[1], column.texts, column.bins.start, shape[1])[values[0]])
             elif column.kind == CATEGORY:
                 found = Vocabulary(column.texts, np.empty(0, np.int64)).positions(values[1], forgiving=True)
-                next(lines)[:] = (found % (len(column.texts) + 1) + column.cells.start)[values[0]]
+                next(by_column)[:] = (found % (len(column.texts) + 1) + column.bins.start)[values[0]]
             else:
                 # Among so few cuts, comparing with each is several times faster than searching.
                 ranges = (values > column.cuts[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
-                np.add(ranges, column.cells.start, out=(line := next(lines)), dtype=np.int32)
-                line[values != values] = column.cells.stop - 1
+                np.add(ranges, column.bins.start, out=(own := next(by_column)), dtype=np.int32)
+                own[values != values] = column.bins.stop - 1
         starts = np.arange(table.n_rows + 1) * len(codes)
         return sum(with_words, sparse.csr_array((np.ones(codes.size, np.float32), codes.T.ravel(), starts), shape))
 
 
-def cell_effects(members: sparse.csr_array, values: np.ndarray, ridge: float) -> np.ndarray | None:
-    """A ridge regression on the cells, rounded so that it stores in a byte per cell.
+def bin_effects(members: sparse.csr_array, values: np.ndarray, ridge: float) -> np.ndarray | None:
+    """A ridge regression on the bins, rounded so that it stores in a byte per bin.
 
     Its change between two sets of rows is what reweighting the first to look like the second would give.
     """
@@ -188,7 +188,7 @@ def cell_effects(members: sparse.csr_array, values: np.ndarray, ridge: float) ->
     targets = ((values - values.mean()) / unit).astype(np.float32)
     effects = lsqr(centred, targets, np.sqrt(ridge), iter_lim=20)[0].astype(np.float64) * unit
     step = 2.0 ** np.ceil(np.log2(np.abs(effects).max() / 127 + 1e-300))
-    return np.rint(effects / step) * step
+    return np.asarray(np.rint(effects / step) * step)
 
 
 def _count_texts(codes: np.ndarray, texts: list[str] | Corpus) -> dict[str, int]:

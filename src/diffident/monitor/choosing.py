@@ -2,14 +2,13 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 
 from diffident.core.stored_types import stored
-from diffident.monitor.bins import cell_effects
+from diffident.monitor.bins import bin_effects
 
 CANDIDATES_PER_ROW = 3
 _ROWS_PER_ROUND = 250
@@ -20,7 +19,7 @@ _NOISY = 0.43  # of the way from a usual region to pure chance
 @stored("NoiseMap", "offset effects regions usual span")
 @dataclass
 class NoiseMap:
-    """How near to chance the held-out answers were, 0 for perfect and 1 for chance, by cell and by region.
+    """How near to chance the held-out answers were, 0 for perfect and 1 for chance, by bin and by region.
 
     Cells catch noise that follows a column, and regions noise that lies in a cluster.
     """
@@ -36,7 +35,7 @@ class NoiseMap:
         cls, chance: np.ndarray, members: sparse.csr_array, regions: np.ndarray, n_regions: int, is_size: bool
     ) -> NoiseMap | None:
         """`chance` is each row's loss over the mean loss of shuffled labels."""
-        effects = cell_effects(members, chance, 30 + 2 * members.nnz / len(chance))
+        effects = bin_effects(members, chance, 30 + 2 * members.nnz / len(chance))
         if effects is None:
             return None
         totals, sizes = np.bincount(regions, chance, n_regions), np.bincount(regions, minlength=n_regions)
@@ -49,12 +48,12 @@ class NoiseMap:
         return found
 
     def _level(self, members: sparse.csr_array, regions: np.ndarray) -> np.ndarray:
-        by_cells = members @ self.effects + self.offset
-        return (by_cells + self.regions[regions]) / 2 if len(self.regions) > 1 else by_cells
+        by_bins = members @ self.effects + self.offset
+        return np.asarray((by_bins + self.regions[regions]) / 2 if len(self.regions) > 1 else by_bins)
 
     def reducible(self, members: sparse.csr_array, regions: np.ndarray) -> np.ndarray:
         """Near 1 where labels have helped, and near 0 where they have not."""
-        return special.expit(18 * (_NOISY - (self._level(members, regions) - self.usual) / self.span))
+        return np.asarray(special.expit(18 * (_NOISY - (self._level(members, regions) - self.usual) / self.span)))
 
 
 def rank_chance(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -65,10 +64,10 @@ def rank_chance(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
     def ranks(codes: np.ndarray) -> np.ndarray:
         own = np.take_along_axis(scores, codes[:, None], axis=1)
-        return np.sum(scores > own, axis=1) + (np.sum(scores == own, axis=1) - 1) / 2
+        return np.asarray(np.sum(scores > own, axis=1) + (np.sum(scores == own, axis=1) - 1) / 2)
 
     rng = np.random.default_rng(0)
-    return ranks(labels) / (np.mean([ranks(rng.permutation(labels)) for _ in range(3)]) + 1e-12)
+    return np.asarray(ranks(labels) / (np.mean([ranks(rng.permutation(labels)) for _ in range(3)]) + 1e-12))
 
 
 def closeness(scores: np.ndarray) -> np.ndarray:
@@ -83,26 +82,26 @@ def closeness(scores: np.ndarray) -> np.ndarray:
     return np.exp(-3 * np.concatenate(gaps, dtype=np.float64))
 
 
-def _narrowed(points: Any) -> np.ndarray:
+def _narrowed(points: np.ndarray | sparse.csr_array) -> np.ndarray:
     """Dense points at the same distances from each other, in no more dimensions than there are points."""
     points = points.astype(np.float64)  # or k-means converts them for each centre
-    if not sparse.issparse(points) and points.shape[1] <= points.shape[0]:
+    if isinstance(points, np.ndarray) and points.shape[1] <= points.shape[0]:
         return points
     products = points @ points.T
-    sizes, directions = np.linalg.eigh(products.toarray() if sparse.issparse(products) else products)
-    return directions * np.sqrt(np.maximum(sizes, 0))
+    sizes, directions = np.linalg.eigh(products if isinstance(products, np.ndarray) else products.toarray())
+    return np.asarray(directions * np.sqrt(np.maximum(sizes, 0)))
 
 
-def spread_out(points: Any, worth: np.ndarray, n: int) -> np.ndarray:
-    """Cluster the worthiest rows and take the middle row of each cluster. Returns `n` positions, the best first."""
+def spread_out(points: np.ndarray | sparse.csr_array, priority: np.ndarray, n: int) -> np.ndarray:
+    """Cluster the rows of highest priority and take the middle of each. Returns `n` positions, the best first."""
     from sklearn.cluster import KMeans  # answering never needs it
 
     chosen: list[int] = []
-    left = np.argsort(-worth, kind="stable")
+    left = np.argsort(-priority, kind="stable")
     while len(chosen) < n:
         n_now = min(n - len(chosen), _ROWS_PER_ROUND)
         candidates = left[: CANDIDATES_PER_ROW * n_now]
-        weights = worth[candidates] / (worth[candidates[0]] + 1e-300) + 1e-6
+        weights = priority[candidates] / (priority[candidates[0]] + 1e-300) + 1e-6
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct rows than clusters
             clusters = KMeans(n_now, n_init=1, max_iter=5, random_state=0)
             middles = clusters.fit_transform(_narrowed(points[candidates]), sample_weight=weights).argmin(axis=0)

@@ -1,7 +1,5 @@
 """Noticing labels that are the model's own answers: they show next to no error where much is expected."""
 
-from typing import Any
-
 import numpy as np
 from scipy import special
 
@@ -28,7 +26,7 @@ class CopiedLabels:
         ):
             sums += some.sum(), rows.errors[some].sum(), rows.expected[some].sum()
 
-    def result(self, design_effect: float) -> dict[str, Any] | None:
+    def result(self, design_effect: float) -> dict[str, float] | None:
         for is_of_accepted, (n_rows, errors, expected) in enumerate(self._sums):
             # A module doubts unfamiliar rows on principle, so expect no more than labels have shown before.
             expected = min(expected, self.measured[is_of_accepted] * n_rows)

@@ -54,7 +54,7 @@ class Series:
         rest = self.sums[within.stop] - self.sums[within.start] - sums
         n_rest = self.sizes[within.stop] - self.sizes[within.start] - size
         n_changes = np.add(start > within.start, stop < within.stop, dtype=int)
-        return self._distance(sums, size, rest, n_rest) - _DECISIVE * n_changes
+        return np.asarray(self._distance(sums, size, rest, n_rest) - _DECISIVE * n_changes)
 
     def is_made_up_for(self, periods: range) -> bool:
         """Whether the other rows lean the other way, as they do in a file that is merely sorted."""
@@ -95,7 +95,7 @@ def _candidates(within: range) -> np.ndarray:
     pairs = {(start, n_periods) for start in range(n_periods)}
     for length in (2**power for power in range(n_periods.bit_length())):
         pairs |= {(start, start + length) for start in range(0, n_periods - length + 1, max(length // 2, 1))}
-    return within.start + np.array(sorted(pairs)).T
+    return np.asarray(within.start + np.array(sorted(pairs)).T)
 
 
 def _dispersion(sums: np.ndarray, sizes: np.ndarray, variances: np.ndarray, degrees: int) -> float:
@@ -108,7 +108,7 @@ def _dispersion(sums: np.ndarray, sizes: np.ndarray, variances: np.ndarray, degr
 
 
 class ColumnScan:
-    """`counts` are periods by the cells of `columns`, of which the last is the model's answer."""
+    """`counts` are periods by the bins of `columns`, of which the last is the model's answer."""
 
     def __init__(
         self,
@@ -120,7 +120,7 @@ class ColumnScan:
     ) -> None:
         self.baseline, self.counts, self.sizes, self.design_effect = baseline, counts, sizes, design_effect
         self.answer, self.all = columns[-1], range(len(sizes))
-        self.columns = columns if counts[:, self.answer.cells].any() else columns[:-1]
+        self.columns = columns if counts[:, self.answer.bins].any() else columns[:-1]
         self.n_candidates = _candidates(self.all).shape[1]
 
     def spans(self) -> list[Span]:
@@ -148,13 +148,13 @@ class ColumnScan:
 
     def _spans_of(self, column: BinnedColumn) -> Iterator[Span]:
         """The clearest span, then those of the periods on either side of it."""
-        counts, n_before = self.counts[:, column.cells], self.baseline.n_rows
+        counts, n_before = self.counts[:, column.bins], self.baseline.n_rows
         shares = counts.sum(axis=0) / self.sizes.sum()
         variances = shares * (1 - shares)
         dispersion = max(
             _dispersion(counts, self.sizes, variances, max(np.sum(variances > 0) - 1, 1)), self.design_effect
         )
-        before = self.baseline.counts[column.cells] / n_before
+        before = self.baseline.counts[column.bins] / n_before
         series = Series(_running(counts), _running(self.sizes), before, n_before, dispersion)
         left, n_found = [self.all], 0
         while left and n_found < _MOST_SPANS:
@@ -174,13 +174,13 @@ class ColumnScan:
         n_rows = np.diff(_running(self.sizes)[spans], axis=0)[0]
         n_before, found = self.baseline.n_rows, []
         for column in columns:
-            counts = np.vstack([self.baseline.counts[column.cells], self.counts[:, column.cells]])
+            counts = np.vstack([self.baseline.counts[column.bins], self.counts[:, column.bins]])
             if column.kind == NUMBER:  # also every run of ranges from the lowest up
                 counts = np.hstack([counts, np.cumsum(counts[:, :-2], axis=1)[:, 1:]])
             before, running = counts[0] / n_before, _running(counts[1:])
             now = (running[spans[1]] - running[spans[0]]) / n_rows[:, None]
-            at, cells = np.nonzero(np.abs(now - before) >= MATERIAL_SHARE)
-            ratios = likelihood_ratios(now[at, cells], n_rows[at] / dispersion, before[cells], n_before)
+            at, bins = np.nonzero(np.abs(now - before) >= MATERIAL_SHARE)
+            ratios = likelihood_ratios(now[at, bins], n_rows[at] / dispersion, before[bins], n_before)
             level = DRIFT_LEVEL / (self.n_candidates * len(self.columns) * max(len(before), 1))
             if (is_sure := ratios > special.chdtri(1, level)).any():
                 found.append((ratios.max(), column, spans[:, np.unique(at[is_sure])]))

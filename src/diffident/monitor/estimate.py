@@ -1,33 +1,35 @@
 """The mean error of rows with few labels or none, from sums over bins of expected error.
 
 Expected errors are corrected in three steps. Reweighting the training rows to look like the new ones
-shows how much the module would miss by, and how unsure it should be. Unsureness beyond that means
+shows the module's bias on them, and how uncertain it should be. Uncertainty beyond that means
 unfamiliar rows, on which modules are too sure, so their log odds are shrunk. What remains unknown is
-one offset on the log odds, whose prior is the module's own uncertainty and whose data are the labels.
+one offset on the log odds, whose prior is the spread of the module's calibration and whose data are the labels.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from diffident.monitor.diffuse import DiffuseTest
+from diffident.monitor.faults import FaultSummary
 from diffident.monitor.harm import Harm
 from diffident.monitor.observed import Observed
 from diffident.monitor.reference_profile import (
-    BINS_PER_STRETCH,
+    BINS_PER_GROUP,
     N_BINS,
     SHIFT_LEVEL,
+    DiffuseTest,
     ReferenceProfile,
     Scale,
+    Shift,
     are_unlike,
-    unsureness,
+    uncertainty,
 )
 from diffident.table.encoder import Layout
 
 # What is summed in each bin. The labelled rows are among the rows.
-ROWS, EXPECTED, UNSURE, LABELLED, LABELLED_EXPECTED, ERRORS, SQUARED_MISSES = SUMS = range(7)
+ROWS, EXPECTED, UNCERTAINTY, LABELLED, LABELLED_EXPECTED, ERRORS, SQUARED_RESIDUALS = SUMS = range(7)
 
 BAND = 0.95
 _OFFSETS = 0.2 * np.sinh(np.linspace(-5, 5, 3001))
@@ -37,12 +39,12 @@ _TAIL = 4  # degrees of freedom: labels can overrule a prior that proves far off
 # From shifts made by holding writers and clusters out of training rows, and by perturbing them.
 _SHRINK = 0.55  # of the log odds, at most
 _SHIFT_UP, _SHIFT_DOWN = 0.3, 0.1  # spreads of the offset where columns have moved
-_SURPRISE_UP, _SURPRISE_DOWN = 0.55, 0.4  # and for each e-fold of unexplained unsureness
+_SURPRISE_UP, _SURPRISE_DOWN = 0.55, 0.4  # and for each e-fold of unexplained uncertainty
 _LEAST_SPREAD = 0.08
-_LEAST_WORTH = 0.25  # of a stretch of sizes: its rows may be off by a factor of about e squared
+_FEWEST_EFFECTIVE_ERRORS = 0.25  # of a group of bins, for sizes: its rows may be off by a factor of about e squared
 _HIGHEST = np.array([0.99, 0.99, 1 - 1e-5])  # mean chances of error: the lowest, the likeliest and the highest
 _FARTHEST = 9.0  # a reach that stays within the offsets
-_LARGE_MOVE = 0.15  # in a cell's share
+_LARGE_MOVE = 0.15  # in a bin's share
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Estimate:
     ----------
     shift : whether the rows differ from the training rows
     shifts : for each column that has moved, the largest first: its name, the size of the move as a
-        share of rows, its cells, and their shares `before` and `now`
+        share of rows, its `cells` (ranges, categories or words), and their shares `before` and `now`
     unfamiliar : whether the module is less sure than the moves of the columns explain
     accepted : the same for the accepted rows alone; None if there are none
     periods : with a time column, an estimate for each period, by the name of its start
@@ -71,11 +73,11 @@ class Estimate:
     n_labelled: int
     shift: bool = False
     unfamiliar: bool = field(default=False, repr=False)
-    shifts: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    shifts: list[Shift] = field(default_factory=list, repr=False)
     accepted: Estimate | None = field(default=None, repr=False)
     periods: dict[str, Estimate] = field(default_factory=dict, repr=False)
     drifts: list[Drift] = field(default_factory=list, repr=False)
-    faults: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    faults: list[FaultSummary] = field(default_factory=list, repr=False)
 
     @property
     def shifted_columns(self) -> list[str]:
@@ -105,8 +107,8 @@ class Drift:
 
 
 class Sums(NamedTuple):
-    bins: np.ndarray  # handed off or accepted, by bins, by SUMS
-    cells: np.ndarray  # rows with no label or with one, by cells
+    bins: np.ndarray  # handed off or accepted, by bins of expected error, by SUMS
+    counts: np.ndarray  # rows with no label or with one, by the columns' bins
 
     @classmethod
     def of(cls, flat: np.ndarray) -> Sums:
@@ -117,9 +119,9 @@ class Sums(NamedTuple):
 class _Prior(NamedTuple):
     shrink: float = 0.0
     center: float = 0.0
-    down: float = 0.0  # spreads beyond the module's uncertainty on familiar rows
+    down: float = 0.0  # spreads beyond that on familiar rows
     up: float = 0.0
-    inflation: float = 1.0  # of that uncertainty's variance
+    inflation: float = 1.0  # of the variance on familiar rows
     gap: float = 0.0  # from 0 to 1: how unlike the rest the labelled rows are
     is_shifted: bool = False
 
@@ -146,23 +148,23 @@ class PerformanceEstimator:
         if self.baseline is None:
             return bins
         members = self.baseline.members(batch.table, self.layout, batch.answers)
-        n_cells = members.shape[1]
-        places = members.indices + np.repeat((2 * codes + batch.is_labelled) * n_cells, np.diff(members.indptr))
-        return np.hstack([bins, np.bincount(places, minlength=n_codes * 2 * n_cells).reshape(n_codes, -1)])
+        n_bins = members.shape[1]
+        places = members.indices + np.repeat((2 * codes + batch.is_labelled) * n_bins, np.diff(members.indptr))
+        return np.hstack([bins, np.bincount(places, minlength=n_codes * 2 * n_bins).reshape(n_codes, -1)])
 
     def bins(self, batch: Observed, codes: np.ndarray, n_codes: int) -> np.ndarray:
         """The first part of `sums`."""
         known, expected = batch.is_labelled, batch.expected
         errors = np.where(known, batch.errors, 0)
-        misses = known * (errors - expected) / self.scale.unit
+        residuals = known * (errors - expected) / self.scale.unit
         terms = (
             None,
             expected,
-            unsureness(expected, self.scale.is_probability),
+            uncertainty(expected, self.scale.is_probability),
             known,
             known * expected,
             errors,
-            misses**2,
+            residuals**2,
         )
         places = (2 * codes + (0 if batch.accepted is None else batch.accepted)) * N_BINS + self.scale.bins(expected)
         return np.stack([np.bincount(places, term, n_codes * 2 * N_BINS) for term in terms], 1).reshape(n_codes, -1)
@@ -216,21 +218,21 @@ class PerformanceEstimator:
         means = np.minimum(means, _HIGHEST) if self.scale.is_probability else means
         low, middle, high = self.scale.scores(means)
         reaches = np.clip([middle - low, high - middle], 0, _FARTHEST) / special.ndtri(0.5 + BAND / 2)
-        down, up = np.hypot(reaches, self._own_uncertainty(binned(harm.sound), _Prior()))
+        down, up = np.hypot(reaches, self._familiar_spread(binned(harm.sound), _Prior()))
         return binned(np.full(rows.n_rows, means[1])), _Prior(down=down, up=up, inflation=0.0)
 
     def corrected(self, sums: Sums, expected: np.ndarray) -> np.ndarray:
         """Some rows' expected errors, with the corrections that `estimate` makes to all of `sums`."""
         prior = self._prior(sums, SHIFT_LEVEL)[0]
         offset = self._offsets(sums.bins.sum(axis=0), prior, np.array([0.5]))
-        return self._means(expected, np.ones(1), prior, offset)[0]
+        return np.asarray(self._means(expected, np.ones(1), prior, offset)[0])
 
-    def _prior(self, sums: Sums, level: float) -> tuple[_Prior, list[dict[str, Any]], bool]:
+    def _prior(self, sums: Sums, level: float) -> tuple[_Prior, list[Shift], bool]:
         baseline, totals = self.baseline, sums.bins.sum(axis=(0, 1))
         if baseline is None:
             return _Prior(gap=_gap(sums)), [], False
         n_independent = max(totals[ROWS] / self.design_effect, 1)
-        moves = baseline.moves(self.layout, sums.cells.sum(axis=0), totals[ROWS])
+        moves = baseline.moves(self.layout, sums.counts.sum(axis=0), totals[ROWS])
         shifts = baseline.shifts(self.layout, moves, n_independent, level / 3)
         moved = min(shifts[0]["size"] / _LARGE_MOVE, 1) if shifts else 0.0
         if self.diffuse and not shifts:
@@ -242,16 +244,16 @@ class PerformanceEstimator:
             return mean + (0.0 if effects is None else float(moves @ effects))
 
         surprise, unfamiliar, center = 0.0, False, 0.0
-        if baseline.unsureness > 0:
-            unsure = totals[UNSURE] / totals[ROWS]
-            usual = max(reweighted(baseline.unsureness, baseline.unsureness_effects), baseline.unsureness)
-            noise = baseline.unsureness_spread / np.sqrt(baseline.unsureness) / np.sqrt(usual)
+        if baseline.uncertainty > 0:
+            mean_uncertainty = totals[UNCERTAINTY] / totals[ROWS]
+            usual = max(reweighted(baseline.uncertainty, baseline.uncertainty_effects), baseline.uncertainty)
+            noise = baseline.uncertainty_spread / np.sqrt(baseline.uncertainty) / np.sqrt(usual)
             noise *= np.sqrt(1 / n_independent + inflation / baseline.n_rows)
-            excess = float(np.log(max(unsure / usual, 1)))
+            excess = float(np.log(max(mean_uncertainty / usual, 1)))
             surprise = min(max(excess - noise**2 / excess, 0), 2) if excess else 0.0
             unfamiliar = bool(excess > np.log(1.2) - special.ndtri(level / 3) * noise)
-            miss = baseline.miss + reweighted(0, baseline.miss_effects)
-            center = float(np.clip(miss / max(unsure, baseline.unsureness), -1, 1))
+            bias = baseline.bias + reweighted(0, baseline.bias_effects)
+            center = float(np.clip(bias / max(mean_uncertainty, baseline.uncertainty), -1, 1))
         down = np.hypot(_SHIFT_DOWN * moved, _SURPRISE_DOWN * surprise)
         up = np.hypot(_SHIFT_UP * moved, _SURPRISE_UP * surprise)
         if not self.scale.is_probability:  # an offset on the log odds moves a mean by about this share of itself
@@ -283,23 +285,23 @@ class PerformanceEstimator:
         some = bins[bins[:, LABELLED] > 0.5]
         squares = np.sum((some[:, LABELLED_EXPECTED] / self.scale.unit) ** 2 / some[:, LABELLED])
         usual = self.baseline.dispersion if self.baseline else 1.0
-        return max(usual, float(some[:, SQUARED_MISSES].sum() / squares) if squares else 0.0)
+        return max(usual, float(some[:, SQUARED_RESIDUALS].sum() / squares) if squares else 0.0)
 
-    def _own_uncertainty(self, bins: np.ndarray, prior: _Prior) -> float:
-        """The spread of the offset on familiar rows: it rests on the training errors in the same stretches."""
-        if self.baseline is None or self.baseline.worth is None:
+    def _familiar_spread(self, bins: np.ndarray, prior: _Prior) -> float:
+        """The spread of the offset on familiar rows: it rests on the training errors in the same groups of bins."""
+        if self.baseline is None or self.baseline.effective_errors is None:
             return 0.5
-        masses = bins[:, UNSURE].reshape(-1, BINS_PER_STRETCH).sum(axis=1) + 1e-300
+        masses = bins[:, UNCERTAINTY].reshape(-1, BINS_PER_GROUP).sum(axis=1) + 1e-300
         shares = masses / masses.sum()
-        worth = self.baseline.worth + 0.5 * shares + 1e-300
+        effective_errors = self.baseline.effective_errors + 0.5 * shares + 1e-300
         if not self.scale.is_probability:  # the gate raises a few rows above every training row's expected error
-            worth = np.maximum(worth, _LEAST_WORTH)
-        variance = np.sum(shares**2 / worth) * prior.inflation
+            effective_errors = np.maximum(effective_errors, _FEWEST_EFFECTIVE_ERRORS)
+        variance = np.sum(shares**2 / effective_errors) * prior.inflation
         return float(np.hypot(min(np.sqrt(variance), 1.5), _LEAST_SPREAD))
 
     def _offsets(self, bins: np.ndarray, prior: _Prior, quantiles: np.ndarray) -> np.ndarray:
         """Quantiles of the offset, given the labels."""
-        spreads = np.hypot(self._own_uncertainty(bins, prior), np.where(_OFFSETS < 0, prior.down, prior.up))
+        spreads = np.hypot(self._familiar_spread(bins, prior), np.where(_OFFSETS < 0, prior.down, prior.up))
         spreads *= special.ndtri(0.5 + BAND / 2) / special.stdtrit(_TAIL, 0.5 + BAND / 2)
         log_p = -(_TAIL + 1) / 2 * np.log1p((_OFFSETS / spreads) ** 2 / _TAIL) - np.log(spreads)
         offsets, some = _OFFSETS + prior.center, bins[bins[:, LABELLED] > 0.5]
@@ -315,7 +317,7 @@ class PerformanceEstimator:
             totals = means @ sizes / self.scale.unit
             log_p -= shape * (errors.sum() / self.scale.unit / totals + np.log(totals))
         masses = np.exp(log_p - log_p.max()) * np.gradient(offsets)
-        return np.interp(quantiles * masses.sum(), np.cumsum(masses) - masses / 2, offsets)
+        return np.asarray(np.interp(quantiles * masses.sum(), np.cumsum(masses) - masses / 2, offsets))
 
     def _band(self, whole: np.ndarray, *parts: tuple[np.ndarray, _Prior]) -> tuple[float, float, float, int, int]:
         """`parts` make up the rows of `whole`, or a random sample of them, and each has a prior of its own."""
@@ -336,8 +338,10 @@ class PerformanceEstimator:
         value, low, high = ((known + totals) / n_rows).tolist()
         return value, low, high, round(n_rows), round(n_labelled)
 
-    def _draw_totals(self, means: np.ndarray, sizes: np.ndarray, dispersion: float, rng: np.random.Generator) -> Any:
-        """The errors that these very rows might add up to, for each line of `means`."""
+    def _draw_totals(
+        self, means: np.ndarray, sizes: np.ndarray, dispersion: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The errors that these very rows might add up to, for each row of `means`."""
         design_effect = min(self.design_effect, sizes.sum())
         if self.scale.is_probability:
             totals = means @ sizes + 1e-300
@@ -346,25 +350,25 @@ class PerformanceEstimator:
             draws = design_effect * rng.binomial(
                 n_trials.astype(np.int64), np.minimum(totals / design_effect / n_trials, 1)
             )
-            return np.minimum(draws, sizes.sum())
+            return np.asarray(np.minimum(draws, sizes.sum()))
         relative = means / self.scale.unit
         shapes = (relative @ sizes) ** 2 / (relative**2 @ sizes) / dispersion / design_effect
-        return means @ sizes * rng.gamma(shapes) / shapes
+        return np.asarray(means @ sizes * rng.gamma(shapes) / shapes)
 
 
-def _weights_variance(shift: dict[str, Any], n_rows: int) -> float:
+def _weights_variance(shift: Shift, n_rows: int) -> float:
     """The mean square of the weights that would turn one column's old shares into its new ones."""
     before, now = np.array(shift["before"]), np.array(shift["now"])
     return 1.0 if shift["kind"] == "text" else float(np.clip(np.sum(now**2 / (before + 1 / n_rows)), 1, 4))
 
 
 def _gap(sums: Sums) -> float:
-    """The largest difference between labelled rows and the rest, in any cell or in how sure the module is."""
+    """The largest difference between labelled rows and the rest, in any bin or in how sure the module is."""
     bins = sums.bins.sum(axis=0)
     surest = np.cumsum([bins[:, ROWS] - bins[:, LABELLED], bins[:, LABELLED]], axis=1)
     sizes = surest[:, -1]
     if sizes.min() < 0.5:
         return 0.0
-    shares = np.hstack([surest, sums.cells]) / sizes[:, None]
+    shares = np.hstack([surest, sums.counts]) / sizes[:, None]
     differences = np.abs(shares[1] - shares[0])[are_unlike(shares, sizes, 0.01)]
     return float(min(differences.max(initial=0) / _LARGE_MOVE, 1))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -37,21 +37,21 @@ class Scaling(NamedTuple):
 
 
 @dataclass
-class Training:
+class ColumnProfile:
     """What is known of one column's training rows."""
 
     column: BinnedColumn
-    shares: np.ndarray  # of its cells
+    shares: np.ndarray  # of its bins
     n_rows: int
     scaling: Scaling | None = None
 
     @property
     def cumulative(self) -> np.ndarray:
         """Among the numbers, the share up to each cut."""
-        return np.cumsum(self.shares[:-2]) / max(self.shares[:-1].sum(), 1e-12)
+        return np.asarray(np.cumsum(self.shares[:-2]) / max(self.shares[:-1].sum(), 1e-12))
 
     def draw(self, quantiles: np.ndarray) -> np.ndarray | None:
-        """Values like those of training, or None where the cells do not show what they were."""
+        """Values like those of training, or None where the bins do not show what they were."""
         cuts, texts = self.column.cuts, self.column.texts
         if self.column.kind == CATEGORY and (known := self.shares[:-1]).any():
             values = np.array([text or None for text in texts], object)
@@ -65,11 +65,11 @@ class Training:
         is_never_negative = cuts[0] >= 0 and (len(cuts) > 1 or center - cuts[0] > 0.1 * scale)
         ends = max(cuts[0] - below, 0 if is_never_negative else -np.inf), cuts[-1] + above
         values = np.interp(quantiles, [0, *self.cumulative, 1], [ends[0], *cuts, ends[1]])
-        return np.ceil(values) if np.all(cuts == np.floor(cuts)) else values
+        return np.asarray(np.ceil(values) if np.all(cuts == np.floor(cuts)) else values)
 
 
 class Fault(NamedTuple):
-    training: Training
+    profile: ColumnProfile
     kind: str
     rows: np.ndarray
     chance: float  # that such a row's value is at fault, and not one that training had too
@@ -80,9 +80,15 @@ class Fault(NamedTuple):
     @property
     def could_be_real(self) -> np.ndarray | bool:
         """Whether each value is one that training had, so that the rows themselves may have changed."""
-        if self.values is None or not (scaling := self.training.scaling):
+        if self.values is None or not (scaling := self.profile.scaling):
             return self.kind not in (EMPTY, UNKNOWN)
-        return np.abs(self.values - scaling.center) <= min(_FAR) * scaling.scale
+        return np.asarray(np.abs(self.values - scaling.center) <= min(_FAR) * scaling.scale)
+
+
+class FaultSummary(TypedDict):
+    column: str
+    fault: str
+    share: float
 
 
 class _Sign(NamedTuple):
@@ -101,12 +107,12 @@ class _Sign(NamedTuple):
 class _Search:
     """In some rows of one column."""
 
-    training: Training
+    profile: ColumnProfile
     n_independent: float
     level: float
 
     def _is_more(self, now: float, usual: float, n_tests: int = 1) -> bool:
-        sizes = np.array([self.training.n_rows, self.n_independent])
+        sizes = np.array([self.profile.n_rows, self.n_independent])
         return now > usual and bool(are_unlike(np.array([[usual], [now]]), sizes, self.level / n_tests)[0])
 
     def _risen(self, kind: str, rows: np.ndarray, usual: float) -> Iterator[_Sign]:
@@ -118,19 +124,19 @@ class _Search:
         return 1 - share < _MOST_LEFT * (1 - usual) and self._is_more(share, usual)
 
     def of_words(self, is_empty: np.ndarray) -> Iterator[_Sign]:
-        yield from self._risen(EMPTY, is_empty, 1 - self.training.shares.max(initial=0))
+        yield from self._risen(EMPTY, is_empty, 1 - self.profile.shares.max(initial=0))
 
-    def of_categories(self, is_empty: np.ndarray, cells: np.ndarray) -> Iterator[_Sign]:
-        shares, texts = self.training.shares, self.training.column.texts
+    def of_categories(self, is_empty: np.ndarray, bins: np.ndarray) -> Iterator[_Sign]:
+        shares, texts = self.profile.shares, self.profile.column.texts
         yield from self._risen(EMPTY, is_empty, shares[texts.index("")] if "" in texts else shares.min())
-        yield from self._risen(UNKNOWN, ~is_empty & (cells == len(texts)), shares[-1])
-        commonest = np.bincount(cells).argmax()
-        if self._is_nearly_all(share := float(np.mean(rows := ~is_empty & (cells == commonest))), shares[commonest]):
+        yield from self._risen(UNKNOWN, ~is_empty & (bins == len(texts)), shares[-1])
+        commonest = np.bincount(bins).argmax()
+        if self._is_nearly_all(share := float(np.mean(rows := ~is_empty & (bins == commonest))), shares[commonest]):
             yield _Sign(STUCK, rows, shares[commonest], share > _ALL)
 
     def of_numbers(self, values: np.ndarray) -> Iterator[_Sign]:
-        is_finite, scaling = np.isfinite(values), self.training.scaling
-        yield from self._risen(EMPTY, ~is_finite, self.training.shares[-1])
+        is_finite, scaling = np.isfinite(values), self.profile.scaling
+        yield from self._risen(EMPTY, ~is_finite, self.profile.shares[-1])
         if not is_finite.any():
             return
         ordered = np.sort(values[is_finite])
@@ -142,19 +148,19 @@ class _Search:
             if far:
                 best = max(far, key=lambda sign: sign.rows.mean() - sign.usual)
                 yield best._replace(is_plain=any(sign.is_plain for sign in far))
-        if len(self.training.column.cuts) and self.training.shares[:-1].any():
+        if len(self.profile.column.cuts) and self.profile.shares[:-1].any():
             yield from self._piled(values, ordered)
 
     def _factor(self, ordered: np.ndarray) -> float | None:
         """If the numbers are unlike those of training, but like them after dividing by some factor."""
-        cuts, cumulative = self.training.column.cuts, self.training.cumulative
+        cuts, cumulative = self.profile.column.cuts, self.profile.cumulative
 
         def misfits(factors: np.ndarray) -> np.ndarray:
-            return np.abs(ordered.searchsorted(factors[:, None] * cuts, "right") / len(ordered) - cumulative).max(
-                axis=1
+            return np.asarray(
+                np.abs(ordered.searchsorted(factors[:, None] * cuts, "right") / len(ordered) - cumulative).max(axis=1)
             )
 
-        by_chance = 0.01 + np.sqrt(1 / self.n_independent + 1 / self.training.n_rows)
+        by_chance = 0.01 + np.sqrt(1 / self.n_independent + 1 / self.profile.n_rows)
         if len(cuts) < 3 or misfits(np.ones(1))[0] < max(2.5 * by_chance, 0.08) or by_chance > 0.1:
             return None
         factor = np.median(np.abs(np.quantile(ordered, cumulative.clip(0, 1)))) / np.median(np.abs(cuts))
@@ -164,8 +170,8 @@ class _Search:
 
     def _piled(self, values: np.ndarray, ordered: np.ndarray) -> Iterator[_Sign]:
         """Nearly all in one range or at one value; or a peak, where a change in the mix of rows gives a slope."""
-        cuts, scaling = self.training.column.cuts, self.training.scaling
-        before = self.training.shares[:-1] / self.training.shares[:-1].sum()
+        cuts, scaling = self.profile.column.cuts, self.profile.scaling
+        before = self.profile.shares[:-1] / self.profile.shares[:-1].sum()
         now = np.diff([0, *ordered.searchsorted(cuts, "right"), len(ordered)]) / len(ordered)
         points = ordered[:: len(ordered) // _POINTS + 1]
         spread = cuts[-1] - cuts[0] or (2 * scaling.scale if scaling else 0)
@@ -202,9 +208,9 @@ def find_faults(
 ) -> list[Fault]:
     """`scalings` are by position. `drifted` has, by name, masks of the rows in which a column is searched apart."""
     columns, found = baseline.cells.columns(layout) if layout.kinds else [], []
-    for column, cells in zip(columns, read_columns(table, layout, [each.position for each in columns]), strict=False):
-        shares = baseline.counts[column.cells] / baseline.n_rows
-        training = Training(column, shares, baseline.n_rows, scalings.get(column.position))
+    for column, given in zip(columns, read_columns(table, layout, [each.position for each in columns]), strict=False):
+        shares = baseline.counts[column.bins] / baseline.n_rows
+        profile = ColumnProfile(column, shares, baseline.n_rows, scalings.get(column.position))
         if column.kind != NUMBER:
             codes, texts = table.texts(int(layout.locate(table)[column.position]))
             is_empty = np.array([not text for text in texts])[codes]
@@ -212,23 +218,23 @@ def find_faults(
         for mask in [*masks, ~np.any([np.zeros(table.n_rows, bool), *masks], axis=0)]:
             if not len(rows := np.flatnonzero(mask)):
                 continue
-            search = _Search(training, max(len(rows) / design_effect, 1), _LEVEL / len(columns))
+            search = _Search(profile, max(len(rows) / design_effect, 1), _LEVEL / len(columns))
             if column.kind == NUMBER:
-                signs = list(search.of_numbers(cells[rows]))
+                signs = list(search.of_numbers(given[rows]))
             elif column.kind == TEXT:
                 signs = list(search.of_words(is_empty[rows]))
             else:
-                signs = list(search.of_categories(is_empty[rows], members[rows, column.cells].indices))
+                signs = list(search.of_categories(is_empty[rows], members[rows, column.bins].indices))
             is_open = np.ones(len(rows), bool)
             is_plain = any(sign.is_plain for sign in signs)
             for sign in signs:
                 if len(at := rows[sign.rows & is_open]):
-                    values = cells[at] if column.kind == NUMBER else None
-                    found.append(Fault(training, sign.kind, at, sign.chance, values, rows, is_plain))
+                    values = given[at] if column.kind == NUMBER else None
+                    found.append(Fault(profile, sign.kind, at, sign.chance, values, rows, is_plain))
                 is_open &= ~sign.rows
 
     # A fault moves its own column, and the answers. A change in the mix of rows moves the columns that go with it too.
-    faulty = {fault.training.column.name for fault in found} | {baseline.columns(layout)[-1].name}
+    faulty = {fault.profile.column.name for fault in found} | {baseline.columns(layout)[-1].name}
 
     def has_mix_changed(rows: np.ndarray) -> bool:
         moves = baseline.moves(layout, members[rows].sum(axis=0), len(rows))
@@ -236,6 +242,16 @@ def find_faults(
         return any(shift["column"] not in faulty for shift in shifts)
 
     return [fault for fault in found if fault.is_plain or not has_mix_changed(fault.searched)]
+
+
+def summarize_faults(faults: list[Fault], n_rows: int) -> list[FaultSummary]:
+    """One to a column, by its commonest fault; the widest first."""
+    found: dict[str, FaultSummary] = {}
+    for fault in sorted(faults, key=lambda fault: -fault.chance * len(fault.rows)):
+        name = fault.profile.column.name
+        found.setdefault(name, {"column": name, "fault": fault.kind, "share": 0.0})
+        found[name]["share"] += fault.chance * len(fault.rows) / n_rows
+    return list(found.values())
 
 
 def repaired(table: Table, layout: Layout, faults: list[Fault]) -> Table | None:
@@ -248,9 +264,9 @@ def repaired(table: Table, layout: Layout, faults: list[Fault]) -> Table | None:
     for fault in faults:
         keys = np.zeros(len(fault.rows)) if fault.values is None or fault.kind == EMPTY else fault.values
         ranks = np.argsort(np.lexsort([rng.random(len(keys)), keys]))
-        if (drawn := fault.training.draw((ranks + rng.random(len(keys))) / len(keys))) is None:
+        if (drawn := fault.profile.draw((ranks + rng.random(len(keys))) / len(keys))) is None:
             return None
-        if (position := int(positions[fault.training.column.position])) not in columns:
+        if (position := int(positions[fault.profile.column.position])) not in columns:
             if drawn.dtype == object:
                 codes, texts = table.texts(position)
                 columns[position] = np.array([text or None for text in texts], object)[codes]
@@ -260,7 +276,7 @@ def repaired(table: Table, layout: Layout, faults: list[Fault]) -> Table | None:
     return Table(_with_columns(table, columns))
 
 
-def _with_columns(table: Table, columns: dict[int, np.ndarray]) -> Any:
+def _with_columns(table: Table, columns: dict[int, np.ndarray]) -> object:
     if table.frame is None:
         matrix = Table(table.as_given()).matrix
         are_numbers = matrix.dtype.kind in "biuf" and all(values.dtype != object for values in columns.values())

@@ -1,7 +1,6 @@
 """What labelled rows show beyond their mean error, as plain data of a size that does not grow with the rows."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ _N_CONFUSIONS = 8
 _LONGEST_TEXT = 120
 
 
-def short(value: Any) -> str:
+def short(value: object) -> str:
     """A cell, or a row of outputs, as a bounded piece of text."""
     if isinstance(value, np.ndarray):
         text = ", ".join(map(short, value.ravel()[:20]))
@@ -42,18 +41,18 @@ def calibration(expected: np.ndarray, errors: np.ndarray) -> list[dict[str, floa
     bins = np.searchsorted(edges, expected)
     is_binary, found = np.isin(errors, [0, 1]).all(), []
     for at in np.unique(bins):
-        real, predictions = errors[bins == at], float(expected[bins == at].mean())
+        real, foreseen = errors[bins == at], float(expected[bins == at].mean())
         n_rows, mean, reach = len(real), real.mean(), 2 * real.std() / np.sqrt(len(real))
         low, high = max(mean - reach, 0), mean + reach
         if is_binary:
             low, high = 1 - upper_bound(n_rows - real.sum(), n_rows, 0.025), upper_bound(real.sum(), n_rows, 0.025)
         found.append(
-            {"n_rows": n_rows, "expected": predictions, "error": float(mean), "low": float(low), "high": float(high)}
+            {"n_rows": n_rows, "expected": foreseen, "error": float(mean), "low": float(low), "high": float(high)}
         )
     return found
 
 
-def confusions(rows: Observed) -> list[dict[str, Any]]:
+def confusions(rows: Observed) -> list[dict[str, float | str]]:
     """The commonest pairs of a true class and a wrong answer."""
     if rows.truth is None or rows.answers is None or rows.truth.size != rows.n_rows:
         return []
@@ -61,8 +60,12 @@ def confusions(rows: Observed) -> list[dict[str, Any]]:
     wrong, sizes = rows.errors > 0, np.bincount(truths)
     pairs = Counter(zip(truths[wrong].tolist(), answers[wrong].tolist(), strict=True))
     return [
-        {"truth": short(truth_texts[truth]), "prediction": short(answer_texts[answer]), "n_rows": count}
-        | {"share": float(count / sizes[truth])}
+        {
+            "truth": short(truth_texts[truth]),
+            "prediction": short(answer_texts[answer]),
+            "n_rows": count,
+            "share": float(count / sizes[truth]),
+        }
         for (truth, answer), count in pairs.most_common(_N_CONFUSIONS)
     ]
 
@@ -73,19 +76,24 @@ def unexpectedness(rows: Observed) -> np.ndarray:
     return np.where(is_mistake, rows.expected / np.where(is_mistake, rows.errors, 1), np.inf)
 
 
-def mistakes(rows: Observed) -> list[dict[str, Any]]:
+def mistakes(rows: Observed) -> list[dict[str, float | str]]:
     keys = unexpectedness(rows)
     if rows.truth is None or rows.prediction is None:
         return []
     return [
-        {"row": int(rows.positions[at]), "truth": short(rows.truth[at]), "prediction": short(rows.prediction[at])}
-        | {"expected": float(rows.expected[at]), "error": float(rows.errors[at])}
+        {
+            "row": int(rows.positions[at]),
+            "truth": short(rows.truth[at]),
+            "prediction": short(rows.prediction[at]),
+            "expected": float(rows.expected[at]),
+            "error": float(rows.errors[at]),
+        }
         for at in np.argsort(keys, kind="stable")[:N_MISTAKES]
         if keys[at] < np.inf
     ]
 
 
-def findings(rows: Observed, has_classes: bool) -> dict[str, Any]:
+def findings(rows: Observed, has_classes: bool) -> dict[str, object]:
     """For rows that all have a label."""
     return {
         "curve": curve(rows.expected, rows.errors),

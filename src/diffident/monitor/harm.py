@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from diffident.monitor.faults import Fault, Scaling, Training, repaired
+from diffident.monitor.faults import ColumnProfile, Fault, Scaling, repaired
 from diffident.monitor.observed import Observed
 from diffident.monitor.reference_profile import ReferenceProfile, reliance_of
 from diffident.table.encoder import Layout
@@ -71,7 +71,7 @@ class Prober:
         return Harm(chances > 0, by_row(expected), by_row(sound), lowest, highest)
 
     def _at_most_as_in_training(self, expected: np.ndarray) -> np.ndarray:
-        return expected * min(self.training_error / (expected.mean() + 1e-300), 1)
+        return np.asarray(expected * min(self.training_error / (expected.mean() + 1e-300), 1))
 
     def _losses(
         self, sound: np.ndarray, given: np.ndarray, baseline: ReferenceProfile
@@ -107,18 +107,18 @@ class Prober:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """From how closely the answers went with each column in training, or do so now."""
         *columns, answer = baseline.columns(layout)
-        usual, reliance = baseline.counts[answer.cells] / baseline.n_rows, np.zeros(rows.n_rows)
+        usual, reliance = baseline.counts[answer.bins] / baseline.n_rows, np.zeros(rows.n_rows)
         for fault in faults:
-            column, some = fault.training.column, members[fault.rows]
+            column, some = fault.profile.column, members[fault.rows]
             place = [each.position for each in columns].index(column.position)
             trained = (1 - usual @ usual) / _MARGIN if baseline.reliance is None else baseline.reliance[place]
-            predictions = some[:, answer.cells]
-            tables = (some[:, column.cells].T @ predictions).toarray(), predictions.sum(axis=0)[None]
+            answers = some[:, answer.bins]
+            tables = (some[:, column.bins].T @ answers).toarray(), answers.sum(axis=0)[None]
             reliance[fault.rows] += max(trained, *(reliance_of(table, usual, baseline.n_rows) for table in tables))
         sound, reliance = self._at_most_as_in_training(rows.expected[at]), reliance[at]
-        drawn = Training(answer, usual, baseline.n_rows).draw(np.random.default_rng(0).random(len(at)))
+        drawn = ColumnProfile(answer, usual, baseline.n_rows).draw(np.random.default_rng(0).random(len(at)))
         if rows.answers is not None and self.error == "failure" and answer.kind != NUMBER:
-            chance = 1 - members[at][:, answer.cells] @ np.append(usual[:-1], 0)  # that a random answer differs
+            chance = 1 - members[at][:, answer.bins] @ np.append(usual[:-1], 0)  # that a random answer differs
             losses = chance * np.minimum(reliance / (chance.mean() + 1e-300), 1)
         elif rows.answers is not None and self.error and drawn is not None:
             given = rows.answers[at].astype(np.float64)

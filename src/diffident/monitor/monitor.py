@@ -1,7 +1,6 @@
 """Everything that an audit keeps of the rows that pass through it: sums, and samples of a fixed size."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -10,14 +9,14 @@ from diffident.monitor.estimate import (
     ERRORS,
     LABELLED,
     ROWS,
-    SQUARED_MISSES,
-    UNSURE,
+    SQUARED_RESIDUALS,
+    UNCERTAINTY,
     Drift,
     Estimate,
     PerformanceEstimator,
     Sums,
 )
-from diffident.monitor.faults import Fault, find_faults
+from diffident.monitor.faults import Fault, find_faults, summarize_faults
 from diffident.monitor.harm import Harm, Prober
 from diffident.monitor.observed import Observed, Reservoir
 from diffident.monitor.periods import Blocks, Periods, Timeline
@@ -85,7 +84,7 @@ class Monitor:
         drifts = [self._drift(span, spans, shown) for span in spans]
         if shown is None:  # all of the rows are no span among them
             drifts = [drift for drift in drifts if not drift.is_from_first or drift.end is not None]
-        return replace(estimate, periods=periods, drifts=drifts, faults=_plain(faults, sample.n_rows))
+        return replace(estimate, periods=periods, drifts=drifts, faults=summarize_faults(faults, sample.n_rows))
 
     def _estimate(self, flat: np.ndarray, among: np.ndarray, n_looks: int | None = None) -> Estimate:
         """`among` marks these rows in the sample. `n_looks` is given where they are one part of many."""
@@ -103,7 +102,7 @@ class Monitor:
         if baseline is None or len(flats) < 2:
             return []
         totals = _totals(self._scanned).sum(axis=1)
-        counts, sizes = np.array([Sums.of(flat).cells.sum(axis=0) for flat in flats]), totals[:, ROWS]
+        counts, sizes = np.array([Sums.of(flat).counts.sum(axis=0) for flat in flats]), totals[:, ROWS]
         spans = ColumnScan(baseline, baseline.columns(estimator.layout), counts, sizes, estimator.design_effect).spans()
 
         def has_moved(periods: range, n_candidates: int) -> bool:
@@ -114,9 +113,11 @@ class Monitor:
         features = []
         if (diffuse := estimator.diffuse) and not spans:
             moves = counts - sizes[:, None] * baseline.counts / baseline.n_rows
-            features.append(moves[:, diffuse.cells] @ diffuse.whitening.T)
-        if baseline.unsureness_spread and not spans:
-            features.append((totals[:, [UNSURE]] - sizes[:, None] * baseline.unsureness) / baseline.unsureness_spread)
+            features.append(moves[:, diffuse.bins] @ diffuse.whitening.T)
+        if baseline.uncertainty_spread and not spans:
+            features.append(
+                (totals[:, [UNCERTAINTY]] - sizes[:, None] * baseline.uncertainty) / baseline.uncertainty_spread
+            )
         for sums in features:
             if not spans and (span := likeliest_span(sums, sizes, baseline.n_rows, estimator.design_effect, has_moved)):
                 spans = [span]
@@ -160,7 +161,7 @@ class Monitor:
             return self._harm.expected
         return self.estimator.corrected(Sums.of(np.asarray(self._total)), self.sample.rows.expected)
 
-    def error_rise(self, is_of_accepted: bool, design_effect: float) -> dict[str, Any] | None:
+    def error_rise(self, is_of_accepted: bool, design_effect: float) -> dict[str, object] | None:
         """The period from which labels show more error than before. Rows with no time may be merely sorted."""
         scale = self.estimator.scale
         if not self.periods.sums or len(self._scanned.sums) < 2:
@@ -168,19 +169,9 @@ class Monitor:
         totals = _totals(self._scanned)[:, int(is_of_accepted) :].sum(axis=1)
         errors, dispersions = totals[:, ERRORS] / scale.unit, np.ones(len(totals))
         if not scale.is_probability:
-            later = np.cumsum([totals[::-1, SQUARED_MISSES], errors[::-1]], axis=1)[:, ::-1]
+            later = np.cumsum([totals[::-1, SQUARED_RESIDUALS], errors[::-1]], axis=1)[:, ::-1]
             dispersions = later[0] / (later[1] + 1e-300) + 1e-9
         if (rise := error_rise(errors, totals[:, LABELLED], dispersions, design_effect)) is None:
             return None
-        found = {"start": self._scanned.names[rise.period], "n_labelled": rise.n_labelled}
+        found: dict[str, object] = {"start": self._scanned.names[rise.period], "n_labelled": rise.n_labelled}
         return found | {"error": rise.error * scale.unit, "error_before": rise.error_before * scale.unit}
-
-
-def _plain(faults: list[Fault], n_rows: int) -> list[dict[str, Any]]:
-    """One to a column, by its commonest fault; the widest first."""
-    found: dict[str, dict[str, Any]] = {}
-    for fault in sorted(faults, key=lambda fault: -fault.chance * len(fault.rows)):
-        name = fault.training.column.name
-        found.setdefault(name, {"column": name, "fault": fault.kind, "share": 0.0})
-        found[name]["share"] += fault.chance * len(fault.rows) / n_rows
-    return list(found.values())

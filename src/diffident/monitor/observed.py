@@ -1,4 +1,4 @@
-"""Rows with what a model said about them, and bounded samples of any number of such rows."""
+"""Rows with a model's predictions for them, and bounded samples of any number of such rows."""
 
 from dataclasses import dataclass, fields, replace
 
@@ -66,11 +66,13 @@ class Observed:
     def design_effect(self, layout: Layout, n_all: int, *, by_group: bool) -> float:
         """Rows per independent row, among the `n_all` rows of which these are a random sample."""
         copies = find_copies(self.table, layout, row_keys(self.table, layout))
-        units = join_units(copies, group_codes(self.groups, self.n_rows) if by_group else None)
-        if units is None:
+        cluster_ids = join_units(copies, group_codes(self.groups, self.n_rows) if by_group else None)
+        if cluster_ids is None:
             return 1.0
-        # The size of the average row's unit: the variance of a mean is that much larger if a unit's rows agree.
-        return 1 + (float(np.sum(np.bincount(units) ** 2.0)) / self.n_rows - 1) * (n_all - 1) / max(self.n_rows - 1, 1)
+        # The size of the average row's cluster: the variance of a mean is that much larger if its rows agree.
+        return 1 + (float(np.sum(np.bincount(cluster_ids) ** 2.0)) / self.n_rows - 1) * (n_all - 1) / max(
+            self.n_rows - 1, 1
+        )
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:

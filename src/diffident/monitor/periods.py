@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,15 @@ class Timeline(NamedTuple):
     place_of: dict[int, int]  # the period of each key
 
 
+def _merged[Key](sums: dict[int, np.ndarray], wider: Callable[[int], Key]) -> dict[Key, np.ndarray]:
+    """The sums of the rows that have a time, by wider periods."""
+    merged: dict[Key, np.ndarray] = {}
+    for key in sorted(sums.keys() - {_NO_TIME}):
+        new = wider(key)
+        merged[new] = merged.get(new, 0) + sums[key]
+    return merged
+
+
 class Blocks:
     """Sums by blocks of rows, which stand in for periods where there is no time. They merge as they grow many."""
 
@@ -35,10 +44,8 @@ class Blocks:
 
     def keys(self, positions: np.ndarray) -> np.ndarray:
         while positions.max() // self._width >= _MOST_BLOCKS:
-            narrow, self.sums, self._width = self.sums, {}, 2 * self._width
-            for key, sums in narrow.items():
-                self.sums[key // 2] = self.sums.get(key // 2, 0) + sums
-        return positions // self._width
+            self.sums, self._width = _merged(self.sums, lambda key: key // 2), 2 * self._width
+        return np.asarray(positions // self._width)
 
     def timeline(self, positions: np.ndarray) -> Timeline:
         keys = sorted(self.sums)
@@ -67,12 +74,14 @@ class Periods:
     def _read(self, table: Table, position: int) -> np.ndarray:
         if self._unit == "":
             codes, texts = table.texts(position)
-            return np.array([self._names.setdefault(t, len(self._names)) if t else np.nan for t in texts], float)[codes]
+            return np.asarray(
+                np.array([self._names.setdefault(t, len(self._names)) if t else np.nan for t in texts], float)[codes]
+            )
         if not isinstance(self._unit, str):
             return table.numbers(position)
         moments, day_first = read_dates(table, position, self._day_first, AS_WRITTEN)
         self._day_first = self._day_first if day_first is None else day_first
-        return (moments.astype("M8[m]") - np.datetime64(0, "m")) / np.timedelta64(1, "m")
+        return np.asarray((moments.astype("M8[m]") - np.datetime64(0, "m")) / np.timedelta64(1, "m"))
 
     def keys(self, times: np.ndarray) -> np.ndarray:
         """Of `sums`."""
@@ -89,16 +98,9 @@ class Periods:
             raise ValueError(f"The time column {column!r} holds neither dates, numbers nor a few named periods.")
         if isinstance(unit := self._unit, str):
             self._unit = wider = _UNITS[_UNITS.index(unit) + 1]
-            self.sums = self._merged(lambda key: int(np.datetime64(key, unit).astype(f"M8[{wider}]").view(np.int64)))  # type: ignore[call-overload]
+            self.sums = _merged(self.sums, lambda key: int(_moment(key, unit).astype(f"M8[{wider}]").view(np.int64)))
         else:
-            self._unit, self.sums = (unit or 0) + 1, self._merged(lambda key: key // 10)
-
-    def _merged(self, wider: Callable[[int], Any]) -> dict[Any, np.ndarray]:
-        merged: dict[Any, np.ndarray] = {}
-        for key in sorted(self.sums):
-            new = key if key == _NO_TIME else wider(key)
-            merged[new] = merged.get(new, 0) + self.sums[key]
-        return merged
+            self._unit, self.sums = (unit or 0) + 1, _merged(self.sums, lambda key: key // 10)
 
     def timelines(self, fewest: float, size: Callable[[np.ndarray], float], times: np.ndarray) -> list[Timeline]:
         """The periods to show, and those to scan for a drift: days where those are longer, and numbers as they are.
@@ -112,13 +114,12 @@ class Periods:
         return [self._timeline(namings[at], self.keys(times)) for at in (shown, min(shown, finest))]
 
     def _timeline(self, naming: Callable[[int], str], keys: np.ndarray) -> Timeline:
-        periods = self._merged(naming)
-        periods.pop(_NO_TIME, None)
+        periods = _merged(self.sums, naming)
         names = sorted(periods) if self._unit == "" else list(periods)
         places = {name: place for place, name in enumerate(names)}
-        place_of = {key: -1 if key == _NO_TIME else places[naming(key)] for key in self.sums}
+        place_of = {key: places[naming(key)] for key in self.sums if key != _NO_TIME}
         distinct, codes = np.unique(keys, return_inverse=True)
-        rows = np.array([place_of[key] for key in distinct.tolist()])[codes]
+        rows = np.array([place_of.get(key, -1) for key in distinct.tolist()])[codes]
         return Timeline(list(names), np.array([periods[name] for name in names]), rows, place_of)
 
     def _namings(self) -> list[Callable[[int], str]]:
@@ -126,12 +127,15 @@ class Periods:
         if unit == "":
             return [list(self._names).__getitem__]
         if not isinstance(unit, str):
-            steps = [digit * 10**power for power in range(19) for digit in (1, 2, 5)]
-            return [lambda key, step=step: f"{key // step * step * 10.0 ** (unit or 0):.12g}" for step in steps]  # type: ignore[misc]
+
+            def by_step(step: int) -> Callable[[int], str]:
+                return lambda key: f"{key // step * step * 10.0 ** (unit or 0):.12g}"
+
+            return [by_step(digit * 10**power) for power in range(19) for digit in (1, 2, 5)]
 
         def by_date(wider: str) -> Callable[[int], str]:
             def name(key: int) -> str:
-                moment = np.datetime64(key, unit)  # type: ignore[call-overload]
+                moment = _moment(key, unit)
                 if wider == "W":  # NumPy's weeks begin on Thursdays
                     return str(np.busday_offset(moment.astype("M8[D]"), 0, "backward", "Mon"))
                 text = str(moment.astype(f"M8[{wider}]")).replace("T", " ")
@@ -143,6 +147,10 @@ class Periods:
         is_daily = bool(np.all(keys == keys.astype("M8[D]")))
         units = _UNITS[_UNITS.index(unit) :]
         return [by_date(wider) for each in units for wider in (["D", "W"] if each == "D" else [each])]
+
+
+def _moment(key: int, unit: str) -> np.ndarray:
+    return np.array(key, f"M8[{unit}]")
 
 
 def _first_unit(table: Table, position: int) -> str | int | None:

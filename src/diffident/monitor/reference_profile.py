@@ -1,13 +1,13 @@
-"""What the training rows looked like, in a few kB: shares of cells, and how error varied over them."""
+"""What the training rows looked like, in a few kB: shares of bins, and how error varied over them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 
 from diffident.core.stored_types import stored
-from diffident.monitor.bins import BinnedColumn, Bins, cell_effects, usable_columns
+from diffident.monitor.bins import BinnedColumn, Bins, bin_effects, usable_columns
 from diffident.monitor.choosing import NoiseMap
 from diffident.monitor.observed import Observed
 from diffident.table.encoder import Layout
@@ -15,23 +15,36 @@ from diffident.table.kinds import CATEGORY, NUMBER, TEXT
 from diffident.table.source import Table
 
 _MOST_COLUMNS = 1000
-_CELLS = 400  # about; more only where the columns are many
+_BINS = 400  # about; more only where the columns are many
 _SAMPLE_CELLS = _SAMPLE_CHARACTERS = 500_000
 _RIDGE = 30.0  # in rows
 _NONE = np.empty(0)
 
-N_STRETCHES, BINS_PER_STRETCH = 11, 4
-N_BINS = N_STRETCHES * BINS_PER_STRETCH
+N_GROUPS, BINS_PER_GROUP = 11, 4
+N_BINS = N_GROUPS * BINS_PER_GROUP
 
 SHIFT_LEVEL = 0.002  # the chance of calling rows from the same source shifted
 MATERIAL_SHARE = 0.05
+_MATERIAL_DISTANCE = 0.05  # squared standard deviations along the direction of a diffuse move
+_MOST_DIFFUSE_BINS, _FEWEST_DIFFUSE_ROWS = 400, 200
+
+
+class Shift(TypedDict):
+    """A column that has moved, as `Estimate.shifts` describes it."""
+
+    column: str
+    kind: str
+    size: float
+    cells: list[str]
+    before: list[float]
+    now: list[float]
 
 
 def _answer_layout(kind: str) -> Layout:
     return Layout(["prediction"], [kind], 1)
 
 
-def unsureness(expected: np.ndarray, is_probability: bool) -> np.ndarray:
+def uncertainty(expected: np.ndarray, is_probability: bool) -> np.ndarray:
     """An answer known to be wrong is no sign of unfamiliar rows, so a probability counts as p (1 - p)."""
     return expected * (1 - expected) if is_probability else expected
 
@@ -45,39 +58,41 @@ class Scale:
 
     def scores(self, expected: np.ndarray) -> np.ndarray:
         if self.is_probability:
-            return special.logit(np.clip(expected, 1e-12, 1 - 1e-12))
-        return np.log(np.maximum(expected / self.unit, 1e-12))
+            return np.asarray(special.logit(np.clip(expected, 1e-12, 1 - 1e-12)))
+        return np.asarray(np.log(np.maximum(expected / self.unit, 1e-12)))
 
     def expected(self, scores: np.ndarray) -> np.ndarray:
         return special.expit(scores) if self.is_probability else self.unit * np.exp(scores)
 
     def bins(self, expected: np.ndarray) -> np.ndarray:
-        return np.clip(2 * self.scores(expected) + 26, 0, N_BINS - 1).astype(np.intp)
+        return np.asarray(np.clip(2 * self.scores(expected) + 26, 0, N_BINS - 1), np.intp)
 
 
 @stored(
     "ReferenceProfile",
-    "bins=cells output_bins=answer_cells output_kind=answer_kind n_rows counts effective_errors=worth "
-    "dispersion uncertainty=unsureness uncertainty_spread=unsureness_spread "
-    "uncertainty_effects=unsureness_effects bias=miss bias_effects=miss_effects noise reliance",
+    "bins=cells output_bins output_kind=answer_kind n_rows counts effective_errors "
+    "dispersion uncertainty uncertainty_spread "
+    "uncertainty_effects bias bias_effects noise reliance",
 )
 @dataclass
 class ReferenceProfile:
     """The columns that a model reads, then its answer. Dates are left out: they are expected to move on."""
 
     cells: Bins
-    answer_cells: Bins
+    output_bins: Bins
     answer_kind: str
     n_rows: int
-    counts: np.ndarray  # of rows in each cell
+    counts: np.ndarray  # of rows in each bin
     # The rest is known only where the module could be tried on rows left out.
-    worth: np.ndarray | None = None  # per bin of expected error: how many errors its calibration rests on
+    effective_errors: np.ndarray | None = (
+        None  # per group of bins of expected error: how many errors its calibration rests on
+    )
     dispersion: float = 1.0  # for sizes: a row's variance over its expected error squared
-    unsureness: float = 0.0
-    unsureness_spread: float = 0.0
-    unsureness_effects: np.ndarray | None = None  # what each cell adds to it
-    miss: float = 0.0  # real error less expected error
-    miss_effects: np.ndarray | None = None
+    uncertainty: float = 0.0
+    uncertainty_spread: float = 0.0
+    uncertainty_effects: np.ndarray | None = None  # what each bin adds to it
+    bias: float = 0.0  # real error less expected error
+    bias_effects: np.ndarray | None = None
     noise: NoiseMap | None = None
     reliance: np.ndarray | None = None  # per column: about the share of answers that would change without it
 
@@ -85,7 +100,7 @@ class ReferenceProfile:
     def fit(
         cls, batch: Observed, layout: Layout, answer_kind: str, scale: Scale, is_held_out: bool
     ) -> tuple[ReferenceProfile, Observed, sparse.csr_array]:
-        """Also return the sample that the cells were counted on, and its `members`."""
+        """Also return the sample that the bins were counted on, and its `members`."""
         columns = usable_columns(batch.table, layout, NUMBER, CATEGORY, TEXT)
         columns = columns[:: len(columns) // _MOST_COLUMNS + 1]
         most_rows = int(np.clip(_SAMPLE_CELLS // (len(columns) + 1), 2000, 20_000))
@@ -94,13 +109,13 @@ class ReferenceProfile:
             length = sum(len(text) for column in texts for text in few.texts(column)[1]) / few.n_rows
             most_rows = int(np.clip(_SAMPLE_CHARACTERS / (length + 1), 150, min(most_rows, 6000)))
         some = batch.sample(most_rows)
-        each = _CELLS // (len(columns) + 1)
+        each = _BINS // (len(columns) + 1)
 
         def cut_by(rows: Observed) -> tuple[ReferenceProfile, sparse.csr_array]:
-            cells = Bins.fit(rows.table, layout, columns, int(np.clip(each - 1, 2, 8)), int(np.clip(each, 3, 40)))
-            predictions = Table(np.zeros((1, 1)) if rows.answers is None else rows.answers[:, None])
+            bins = Bins.fit(rows.table, layout, columns, int(np.clip(each - 1, 2, 8)), int(np.clip(each, 3, 40)))
+            answers = Table(np.zeros((1, 1)) if rows.answers is None else rows.answers[:, None])
             found = cls(
-                cells, Bins.fit(predictions, _answer_layout(answer_kind), [0], 8, 30), answer_kind, some.n_rows, _NONE
+                bins, Bins.fit(answers, _answer_layout(answer_kind), [0], 8, 30), answer_kind, some.n_rows, _NONE
             )
             members = found.members(some.table, layout, some.answers)
             found.counts = members.sum(axis=0, dtype=np.int64)
@@ -113,7 +128,7 @@ class ReferenceProfile:
             baseline, members = cut_by(some.take(np.flatnonzero(picking)))
             baseline.counts, baseline.n_rows = members[~picking].sum(axis=0, dtype=np.int64), int(np.sum(~picking))
         baseline._learn_reliance(
-            layout, members, unsureness(some.expected, scale.is_probability) if is_held_out else None
+            layout, members, uncertainty(some.expected, scale.is_probability) if is_held_out else None
         )
         if is_held_out:
             baseline._learn_errors(batch, some, members, scale)
@@ -121,61 +136,65 @@ class ReferenceProfile:
 
     def _has_long_tail(self, layout: Layout) -> bool:
         columns = self.columns(layout)
-        others = [self.counts[column.cells][-1] for column in columns if column.kind == CATEGORY and column.texts]
+        others = [self.counts[column.bins][-1] for column in columns if column.kind == CATEGORY and column.texts]
         return TEXT in layout.kinds or max(others, default=0) > 0.1 * self.n_rows
 
-    def _learn_reliance(self, layout: Layout, members: sparse.csr_array, unsure: np.ndarray | None) -> None:
+    def _learn_reliance(self, layout: Layout, members: sparse.csr_array, uncertainties: np.ndarray | None) -> None:
         """A column that acts only together with another shows in how sure the answers are, and not in what they are."""
         *columns, answer = self.columns(layout)
-        outcomes = [members[:, answer.cells].toarray()]
-        if unsure is not None:
-            outcomes.append(np.eye(2, dtype=np.float32)[(unsure > np.median(unsure)).astype(np.intp)])
+        outcomes = [members[:, answer.bins].toarray()]
+        if uncertainties is not None:
+            outcomes.append(np.eye(2, dtype=np.float32)[(uncertainties > np.median(uncertainties)).astype(np.intp)])
         found = np.zeros(len(columns))
         for outcome in outcomes:
             table, shares = members.T @ outcome, outcome.mean(axis=0)
-            found = np.maximum(found, [reliance_of(table[column.cells], shares) for column in columns])
+            found = np.maximum(found, [reliance_of(table[column.bins], shares) for column in columns])
         self.reliance = np.rint(64 * found) / 64
 
     def _learn_errors(self, batch: Observed, some: Observed, members: sparse.csr_array, scale: Scale) -> None:
-        misses, relative = batch.errors - batch.expected, batch.expected / scale.unit
-        self.miss = float(misses.mean())
+        residuals, relative = batch.errors - batch.expected, batch.expected / scale.unit
+        self.bias = float(residuals.mean())
         if scale.is_probability:
-            worth = unsureness(batch.expected, True)
+            effective_errors = uncertainty(batch.expected, True)
         else:
-            self.dispersion = float(np.sum((misses / scale.unit) ** 2) / (relative @ relative + 1e-300)) + 1e-6
-            worth = np.full(batch.n_rows, 1 / self.dispersion)
-        self.worth = np.bincount(scale.bins(batch.expected) // BINS_PER_STRETCH, worth, N_STRETCHES).astype(np.float32)
-        unsure, misses = unsureness(some.expected, scale.is_probability), some.errors - some.expected
-        self.unsureness, self.unsureness_spread = float(unsure.mean()), float(unsure.std())
-        self.unsureness_effects = cell_effects(members, unsure, _RIDGE)
-        self.miss_effects = cell_effects(members, misses, _miss_ridge(members, misses / scale.unit))
+            self.dispersion = float(np.sum((residuals / scale.unit) ** 2) / (relative @ relative + 1e-300)) + 1e-6
+            effective_errors = np.full(batch.n_rows, 1 / self.dispersion)
+        self.effective_errors = np.bincount(
+            scale.bins(batch.expected) // BINS_PER_GROUP, effective_errors, N_GROUPS
+        ).astype(np.float32)
+        uncertainties, residuals = uncertainty(some.expected, scale.is_probability), some.errors - some.expected
+        self.uncertainty, self.uncertainty_spread = float(uncertainties.mean()), float(uncertainties.std())
+        self.uncertainty_effects = bin_effects(members, uncertainties, _RIDGE)
+        self.bias_effects = bin_effects(members, residuals, _bias_ridge(members, residuals / scale.unit))
 
     def members(self, table: Table, layout: Layout, answers: np.ndarray | None) -> sparse.csr_array:
-        """Rows by cells. With no answers, their cells are empty."""
+        """Rows by bins. With no answers, their bins are empty."""
         answer_layout = _answer_layout(self.answer_kind)
         if answers is None:
-            predictions = sparse.csr_array((table.n_rows, self.answer_cells.columns(answer_layout)[0].cells.stop))
+            of_answers = sparse.csr_array((table.n_rows, self.output_bins.columns(answer_layout)[0].bins.stop))
         else:
-            predictions = self.answer_cells.members(Table(answers[:, None]), answer_layout)
-        return sparse.hstack([self.cells.members(table, layout), predictions], format="csr")
+            of_answers = self.output_bins.members(Table(answers[:, None]), answer_layout)
+        return sparse.hstack([self.cells.members(table, layout), of_answers], format="csr")
 
     def columns(self, layout: Layout) -> list[BinnedColumn]:
         own = self.cells.columns(layout)
-        answer = self.answer_cells.columns(_answer_layout(self.answer_kind))[0]
-        return [*own, answer._replace(cells=slice(len(self.counts) - answer.cells.stop, len(self.counts)))]
+        answer = self.output_bins.columns(_answer_layout(self.answer_kind))[0]
+        return [*own, answer._replace(bins=slice(len(self.counts) - answer.bins.stop, len(self.counts)))]
 
     def moves(self, layout: Layout, counts: np.ndarray, n_rows: float) -> np.ndarray:
-        """How far each cell's share has moved in `n_rows` new rows, of which `counts` fall in each."""
-        moves, answers = counts / n_rows - self.counts / self.n_rows, self.columns(layout)[-1].cells
+        """How far each bin's share has moved in `n_rows` new rows, of which `counts` fall in each."""
+        moves: np.ndarray = counts / n_rows - self.counts / self.n_rows
+        answers = self.columns(layout)[-1].bins
         moves[answers] *= counts[answers].any()
         return moves
 
-    def shifts(self, layout: Layout, moves: np.ndarray, n_independent: float, level: float) -> list[dict[str, Any]]:
+    def shifts(self, layout: Layout, moves: np.ndarray, n_independent: float, level: float) -> list[Shift]:
         """The columns that have moved by more than chance, and by enough to matter; the largest move first."""
         before = self.counts / self.n_rows
-        now, found = np.clip(before + moves, 0, 1), []
+        now = np.clip(before + moves, 0, 1)
+        found: list[Shift] = []
         for column in (columns := self.columns(layout)):
-            pair = np.stack([before[column.cells], now[column.cells]])
+            pair = np.stack([before[column.bins], now[column.bins]])
             if column.kind == NUMBER:  # also every run of ranges from the lowest up
                 pair = np.hstack([pair, np.cumsum(pair[:, :-2], axis=1)])
             sizes = np.abs(pair[1] - pair[0])
@@ -183,9 +202,9 @@ class ReferenceProfile:
                 continue
             is_sure = are_unlike(pair, np.array([self.n_rows, n_independent]), level / len(columns))
             if (size := float(sizes[is_sure].max(initial=0))) >= MATERIAL_SHARE:
-                shares = {"before": before[column.cells].tolist(), "now": now[column.cells].tolist()}
+                old, new = before[column.bins].tolist(), now[column.bins].tolist()
                 found.append(
-                    {"column": column.name, "kind": column.kind, "size": size, "cells": column.labels()} | shares
+                    Shift(column=column.name, kind=column.kind, size=size, cells=column.labels(), before=old, now=new)
                 )
         return sorted(found, key=lambda shift: -shift["size"])
 
@@ -193,9 +212,11 @@ class ReferenceProfile:
 def are_unlike(shares: np.ndarray, sizes: np.ndarray, level: float) -> np.ndarray:
     """Which pairs of shares differ between two samples, all tested within `level`.
 
-    The test is by likelihood ratio, which is sounder than z for rare cells.
+    The test is by likelihood ratio, which is sounder than z for rare bins.
     """
-    return likelihood_ratios(shares[0], sizes[0], shares[1], sizes[1]) > special.chdtri(1, level / shares.shape[1])
+    return np.asarray(
+        likelihood_ratios(shares[0], sizes[0], shares[1], sizes[1]) > special.chdtri(1, level / shares.shape[1])
+    )
 
 
 def likelihood_ratios(
@@ -206,15 +227,15 @@ def likelihood_ratios(
 
     def divergence(shares: np.ndarray) -> np.ndarray:
         shares = np.clip(shares, 0, 1)
-        return special.rel_entr(shares, pooled) + special.rel_entr(1 - shares, 1 - pooled)
+        return np.asarray(special.rel_entr(shares, pooled) + special.rel_entr(1 - shares, 1 - pooled))
 
-    return 2 * (n_first * divergence(first) + n_second * divergence(second))
+    return np.asarray(2 * (n_first * divergence(first) + n_second * divergence(second)))
 
 
 def reliance_of(table: np.ndarray, shares: np.ndarray, n_rows: float = np.inf) -> float:
-    """The share of rows whose outcome would have to change for every cell to show `shares`; 0 if chance explains it.
+    """The share of rows whose outcome would have to change for every bin to show `shares`; 0 if chance explains it.
 
-    `table` counts rows by cell and outcome, and `shares` rest on `n_rows` other rows.
+    `table` counts rows by bin and outcome, and `shares` rest on `n_rows` other rows.
     """
     sizes = table.sum(axis=1, keepdims=True)
     found = np.abs(table - sizes * shares).sum()
@@ -225,12 +246,52 @@ def reliance_of(table: np.ndarray, shares: np.ndarray, n_rows: float = np.inf) -
     return float(np.sqrt(found**2 - by_chance**2) / 2 / sizes.sum())
 
 
-def _miss_ridge(members: sparse.csr_array, misses: np.ndarray) -> float:
-    """Noise over signal, from how much more the cells' mean misses vary than chance would have them."""
-    misses = misses - misses.mean()
+def _bias_ridge(members: sparse.csr_array, residuals: np.ndarray) -> float:
+    """Noise over signal, from how much more the bins' mean residuals vary than chance would have them."""
+    residuals = residuals - residuals.mean()
     sizes = members.sum(axis=0)
-    spare = 1 - sizes / len(misses)
-    noise = (members.T @ misses**2) * spare
-    excess = np.sum((members.T @ misses) ** 2 - noise) - 2 * np.sqrt(2 * noise @ noise)
-    n_columns = members.nnz / len(misses)  # related columns each show the same miss
-    return float(misses.var() * np.sum((sizes * spare) ** 2) * n_columns / excess) if excess > 0 else np.inf
+    spare = 1 - sizes / len(residuals)
+    noise = (members.T @ residuals**2) * spare
+    excess = np.sum((members.T @ residuals) ** 2 - noise) - 2 * np.sqrt(2 * noise @ noise)
+    n_columns = members.nnz / len(residuals)  # related columns each show the same bias
+    return float(residuals.var() * np.sum((sizes * spare) ** 2) * n_columns / excess) if excess > 0 else np.inf
+
+
+@dataclass
+class DiffuseTest:
+    """Notices a shift that moves many columns, each by too little to show.
+
+    It measures the length of the bins' moves against how the bins vary together. Half of the rows give
+    that measure, and the other half show what it comes to by chance.
+    """
+
+    bins: np.ndarray
+    whitening: np.ndarray
+    mean: float
+    degrees: float
+
+    @classmethod
+    def of(cls, members: sparse.csr_array, shares: np.ndarray) -> DiffuseTest | None:
+        """`members` are a sample of the new rows, and `shares` those of the training rows."""
+        now = members.mean(axis=0)
+        bins = np.flatnonzero((np.minimum(shares, now) > 0.03) & (np.maximum(shares, now) < 0.97))
+        if members.shape[0] < _FEWEST_DIFFUSE_ROWS or len(bins) < 2:
+            return None
+        bins = bins[:: len(bins) // _MOST_DIFFUSE_BINS + 1]
+        rows = np.random.default_rng(0).permutation(members[:, bins].toarray())
+        first, second = (half - half.mean(axis=0) for half in np.array_split(rows, 2))
+        doubt = np.diag((now * (1 - now))[bins]) * (0.1 + len(bins) / len(first))
+        whitening = linalg.inv(linalg.cholesky(first.T @ first / len(first) + doubt, lower=True))
+        white = second @ whitening.T.astype(np.float32)
+        covariance = white.T @ white / (len(white) - 1)
+        mean = float(np.trace(covariance))
+        return cls(bins, whitening, mean, mean**2 / float(np.sum(covariance**2))) if mean else None
+
+    def distance(self, moves: np.ndarray, variance: float, level: float) -> float:
+        """0 unless the move is beyond chance and large enough to matter. `variance` is 1 / n, summed over both sets."""
+        squared = float(np.sum((self.whitening @ moves[self.bins]) ** 2))
+        by_chance = self.mean * variance
+        is_shift = squared > max(
+            by_chance * special.chdtri(self.degrees, level) / self.degrees, by_chance + _MATERIAL_DISTANCE
+        )
+        return float(np.sqrt(squared - by_chance)) if is_shift else 0.0

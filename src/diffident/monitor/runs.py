@@ -39,7 +39,7 @@ class Runs:
             if len(rates) >= _FEWEST_WINDOWS * window:
                 running = np.cumsum(np.pad(rates - means, 2 * window))
                 steps = running[2 * window :] - 2 * running[window:-window] + running[: -2 * window]
-                inflation = float(steps @ steps / (2 * window) / variance)
-                if np.log(max(inflation, 1)) > _SURE_ENOUGH * np.sqrt(4 / 3 * window / len(rates)):
-                    found = max(found, inflation)
+                design_effect = float(steps @ steps / (2 * window) / variance)
+                if np.log(max(design_effect, 1)) > _SURE_ENOUGH * np.sqrt(4 / 3 * window / len(rates)):
+                    found = max(found, design_effect)
         return found

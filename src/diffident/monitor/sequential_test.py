@@ -6,7 +6,7 @@ chance that it ever reaches 1 / level, however often it is looked at, is at most
 That is so for any loss in [0, 1], and for labels that arrive late.
 """
 
-from typing import Any
+from typing import Literal, TypedDict
 
 import numpy as np
 from scipy import optimize, special
@@ -22,7 +22,7 @@ _FIRST_BLOCK, _GROWTH = 50, 1.02
 
 def blocks_of(positions: np.ndarray) -> np.ndarray:
     """Runs of rows that lengthen as they go. A row's block does not depend on the rows after it."""
-    return (np.log1p(positions * (_GROWTH - 1) / _FIRST_BLOCK) / np.log(_GROWTH)).astype(np.intp)
+    return np.asarray((np.log1p(positions * (_GROWTH - 1) / _FIRST_BLOCK) / np.log(_GROWTH)), np.intp)
 
 
 def first_row_of(block: int) -> int:
@@ -33,7 +33,7 @@ def _log_ratios(errors: np.ndarray, sizes: np.ndarray, rate: float, direction: i
     """For each count, the mean likelihood ratio of rates above `rate` (direction 1) or below it (-1)."""
     tilts = direction * _LOG_ODDS_RATIOS[:, None]
     each = tilts * errors - sizes * np.log1p(rate * np.expm1(tilts))
-    return special.logsumexp(each, axis=0) - np.log(len(tilts))
+    return np.asarray(special.logsumexp(each, axis=0) - np.log(len(tilts)))
 
 
 def evidence_against(errors: np.ndarray, sizes: np.ndarray, rate: float) -> tuple[float, int]:
@@ -56,6 +56,24 @@ def rate_bounds(errors: float, size: float, level: float) -> tuple[float, float]
     return float(bound(1, 1e-12)), float(bound(-1, 1 - 1e-12))
 
 
+class Result(TypedDict, total=False):
+    """Of all accepted rows, or of a part. Rates are given only where there are labels."""
+
+    status: Literal["broken", "holds", "open", "untested"]  # "open" while the labels allow either
+    n_labelled: int
+    n_errors: float
+    error: float
+    low: float
+    high: float
+    p_value: float
+    is_above: bool
+    since: dict[str, float] | None  # of a broken promise
+    value: str  # that names a part
+    parts: list[Result]
+    is_random_sample: bool
+    rows_per_independent_row: float
+
+
 class SequentialTest:
     """Sums of the labelled, accepted rows, by block: for all of them, then for each part with a promise of its own."""
 
@@ -74,9 +92,9 @@ class SequentialTest:
         blocks, losses = blocks_of(rows.positions[counted]), np.minimum(rows.errors[counted] / self.unit, 1)
         self._runs.add(losses)
         self._sums = np.pad(self._sums, [(0, 0), (0, 0), (0, max(blocks.max(initial=0) + 1 - self._sums.shape[2], 0))])
-        for line in [0 * blocks] if parts is None else [0 * blocks, parts[counted] + 1]:
-            np.add.at(self._sums[0], (line, blocks), losses)
-            np.add.at(self._sums[1], (line, blocks), 1)
+        for part in [0 * blocks] if parts is None else [0 * blocks, parts[counted] + 1]:
+            np.add.at(self._sums[0], (part, blocks), losses)
+            np.add.at(self._sums[1], (part, blocks), 1)
 
     def _selection(self) -> float:
         """The expected error of the labelled rows over that of all, or 1 if they could be a random sample."""
@@ -86,8 +104,7 @@ class SequentialTest:
         ratio, variance = labelled_total / n_labelled * n_rows / total, max(squares * n_rows / total**2 - 1, 0)
         return float(ratio) if abs(ratio - 1) > max(4 * np.sqrt(variance / n_labelled), 0.2) else 1.0
 
-    def result(self, design_effect: float, can_hold: bool = True) -> dict[str, Any]:
-        """The status is "broken", "holds", "open" while the labels allow either, or "untested"."""
+    def result(self, design_effect: float, can_hold: bool = True) -> Result:
         certificate, selection = self.certificate, self._selection()
         # Until a run of errors has ended it looks like a break, unless the certifying rows had runs too.
         design_effect = max(design_effect, self._runs.rows_per_independent_row(), certificate.run_length)
@@ -95,17 +112,17 @@ class SequentialTest:
         level, promised = (1 - certificate.confidence_level) / n_tests, certificate.max_error / self.unit
         rate = min(promised * max(selection, 1), 0.999)  # rows picked for being doubtful may well do worse
 
-        def test(errors: np.ndarray, sizes: np.ndarray) -> dict[str, Any]:
-            counts = {"n_labelled": round(sizes.sum()), "n_errors": float(errors.sum() * self.unit)}
+        def test(errors: np.ndarray, sizes: np.ndarray) -> Result:
+            found = Result(status="untested", n_labelled=round(sizes.sum()), n_errors=float(errors.sum() * self.unit))
             if not sizes.any():
-                return {"status": "untested", **counts}
+                return found
             evidence, block = evidence_against(errors / design_effect, sizes / design_effect, rate)
-            low, high = rate_bounds(errors.sum() / design_effect, sizes.sum() / design_effect, level)
-            status = "holds" if high <= promised and selection == 1 and can_hold else "open"
-            found = {"status": status, **counts, "error": float(errors.sum() / sizes.sum() * self.unit)}
+            n_errors, n_rows = errors.sum() / design_effect, sizes.sum() / design_effect
+            low, high = rate_bounds(n_errors, n_rows, level)
+            found["status"] = "holds" if high <= promised and selection == 1 and can_hold else "open"
+            found["error"] = float(errors.sum() / sizes.sum() * self.unit)
             found |= {"low": low * self.unit, "high": high * self.unit, "p_value": float(np.exp(min(-evidence, 0)))}
             # The same rows in one ordinary test: a reason for doubt, but no alarm that can be repeated daily.
-            n_errors, n_rows = errors.sum() / design_effect, sizes.sum() / design_effect
             found["is_above"] = bool(n_errors and special.betainc(n_errors, n_rows - n_errors + 1, rate) < level)
             if evidence >= -np.log(level):
                 since = {"row": first_row_of(block), "n_labelled": round(sizes[block:].sum())}
@@ -114,7 +131,7 @@ class SequentialTest:
             return found
 
         whole, *each = map(test, *self._sums, strict=True)
-        parts = [{"value": name, **part} for name, part in zip(self.names, each, strict=True) if part["n_labelled"]]
+        parts = [Result(value=name) | part for name, part in zip(self.names, each, strict=True) if part["n_labelled"]]
         statuses = {part["status"] for part in parts}
         if "broken" in statuses:
             whole["status"] = "broken"

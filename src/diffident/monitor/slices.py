@@ -9,8 +9,7 @@ from scipy import special
 from diffident.core.arguments import Seed, is_count
 from diffident.guarantee.bounds import check_confidence_level
 from diffident.monitor.bins import Bins, usable_columns
-from diffident.monitor.rules import Condition, in_words, rows_meeting
-from diffident.monitor.search import FEWEST_ROWS, Search
+from diffident.monitor.rules import FEWEST_ROWS, Condition, Search, in_words, rows_meeting
 from diffident.table.copies import find_copies, row_keys
 from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT, ColumnKinds, find_kinds
@@ -42,9 +41,9 @@ class Slice:
         return rows_meeting(Table.of(X), self.layout, self.conditions)
 
 
-def _crowding(terms: np.ndarray, units: np.ndarray) -> float:
-    """How many times the variance of a sum of centred terms grows because those of a unit agree."""
-    return max(float(np.sum(np.bincount(units, terms) ** 2) / (terms @ terms + 1e-300)), 1.0)
+def _design_effect(terms: np.ndarray, cluster_ids: np.ndarray) -> float:
+    """How many times the variance of a sum of centred terms grows because those of a cluster agree."""
+    return max(float(np.sum(np.bincount(cluster_ids, terms) ** 2) / (terms @ terms + 1e-300)), 1.0)
 
 
 def _p_value(inside: np.ndarray, outside: np.ndarray, design_effect: float) -> float:
@@ -118,20 +117,23 @@ def slices_of(
         return []
     used = np.sort(rng.permutation(known)[: int(np.clip(_MOST_CELLS // len(columns), 6000, 100_000))])
     some, losses = table.take(used), errors[used]
-    units = join_units(find_copies(some, layout, row_keys(some, layout)), None if codes is None else codes[used])
+    cluster_ids = join_units(find_copies(some, layout, row_keys(some, layout)), None if codes is None else codes[used])
     # One wild error must not make a slice.
     losses = np.minimum(losses / (np.quantile(losses[losses > 0], 0.99, method="lower") if losses.any() else 1), 1)
-    finding = shuffled_places(len(used), units, None, rng) < 0.5
+    finding = shuffled_places(len(used), cluster_ids, None, rng) < 0.5
     if min(finding.sum(), (~finding).sum()) < 2 * FEWEST_ROWS:
         return []
-    units = np.arange(len(used)) if units is None else units
+    cluster_ids = np.arange(len(used)) if cluster_ids is None else cluster_ids
 
     first, mean = some.take(np.flatnonzero(finding)), losses[finding].mean()
-    cells = Bins.fit(first, layout, columns, int(np.clip(4000 // len(columns), 4, 40)), 500)
+    bins = Bins.fit(first, layout, columns, int(np.clip(4000 // len(columns), 4, 40)), 500)
     dispersion = (
-        _crowding(losses[finding] - mean, units[finding]) * losses[finding].var() / (mean * (1 - mean) + 1e-300) + 1e-12
+        _design_effect(losses[finding] - mean, cluster_ids[finding])
+        * losses[finding].var()
+        / (mean * (1 - mean) + 1e-300)
+        + 1e-12
     )
-    search = Search(cells.members(first, layout), cells.columns(layout), losses[finding], dispersion)
+    search = Search(bins.members(first, layout), bins.columns(layout), losses[finding], dispersion)
 
     found: list[Slice] = []
     confirming, truth, unclaimed = used[~finding], losses[~finding], np.ones((~finding).sum(), bool)
@@ -140,14 +142,14 @@ def slices_of(
         mask = rows_meeting(table, layout, conditions)
         inside, outside = truth[mask[confirming] & unclaimed], truth[~mask[confirming] & unclaimed]
         terms = (mask[confirming] - mask[confirming].mean()) * (truth - truth.mean()) * unclaimed
-        design_effect = _crowding(terms, units[~finding])
+        design_effect = _design_effect(terms, cluster_ids[~finding])
         if _p_value(inside, outside, design_effect) > level or inside.mean() < _MATERIAL * outside.mean():
             break
         own, others = errors[known[mask[known]]], errors[known[~mask[known]]]
         # A rule that mostly repeats the earlier ones, or is no worse than average, tells nothing new.
         if len(inside) >= mask[confirming].sum() / 2 and own.mean() > others.mean():
-            means = own.mean(), errors[confirming[mask[confirming]]].mean(), others.mean()
-            found.append(Slice(in_words(conditions), len(own), *map(float, means), conditions, layout))  # type: ignore[call-arg, arg-type]
+            means = float(own.mean()), float(errors[confirming[mask[confirming]]].mean()), float(others.mean())
+            found.append(Slice(in_words(conditions), len(own), *means, conditions, layout))
         search.open &= ~search.rows(rule)
         unclaimed &= ~mask[confirming]
     return sorted(found, key=lambda each: -each.error)
