@@ -29,7 +29,8 @@ def bounded_tail(total: ArrayLike, n_rows: ArrayLike, rate: float) -> np.ndarray
     total, n_rows = np.asarray(total, float), np.asarray(n_rows, float)
     mean = np.minimum(total / np.maximum(n_rows, 1e-9), rate)
     hoeffding = np.exp(-n_rows * (special.rel_entr(mean, rate) + special.rel_entr(1 - mean, 1 - rate)))
-    return np.minimum(hoeffding, math.e * binomial_tail(np.ceil(total), n_rows, rate))
+    tail: np.ndarray = np.minimum(hoeffding, math.e * binomial_tail(np.ceil(total), n_rows, rate))
+    return tail
 
 
 def upper_bound(n_errors: ArrayLike, n_rows: ArrayLike, level: float) -> np.ndarray:

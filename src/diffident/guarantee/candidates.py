@@ -57,11 +57,13 @@ class Candidates(NamedTuple):
     tested: Sample
 
 
-def by_rank(sample: Sample, rate: float, level: float, plan: RiskCoverageCurve | None) -> Candidates | None:
-    """At set numbers of accepted rows. None if scores tie there, which the proof does not cover."""
-    scores, inflation = np.sort(sample.scores[sample.is_counted]), sample.dependence.inflation
-    sizes, levels = candidate_sizes(max(len(scores) / inflation, 1), rate, level, plan)
-    thresholds = thresholds_below(scores, np.ceil(sizes * inflation - 1e-6).astype(int))
+def by_rank(
+    sample: Sample, order: np.ndarray, rate: float, level: float, plan: RiskCoverageCurve | None
+) -> Candidates | None:
+    """At set numbers of rows in `order` of score. None if scores tie there, which the proof does not cover."""
+    scores, design_effect = sample.scores[order[sample.is_counted[order]]], sample.dependence.inflation
+    sizes, levels = candidate_sizes(max(len(scores) / design_effect, 1), rate, level, plan)
+    thresholds = thresholds_below(scores, np.ceil(sizes * design_effect - 1e-6).astype(int))
     return None if thresholds is None else Candidates(thresholds, levels, sample)
 
 
@@ -77,10 +79,10 @@ def by_reference(
         reference, variance = sample.scores[aside], 1 / max(len(aside), 1)
         sample = sample.take(np.delete(np.arange(len(order)), aside))
     n_counted = max(int(sample.is_counted.sum()), 1)
-    worth = max(n_counted / sample.dependence.inflation, 1)
-    sizes, levels = candidate_sizes(worth, rate, level * (1 - _SHARE_FOR_ALL_ROWS), plan)
+    n_independent = max(n_counted / sample.dependence.inflation, 1)
+    sizes, levels = candidate_sizes(n_independent, rate, level * (1 - _SHARE_FOR_ALL_ROWS), plan)
     # A start with too few rows cannot pass, so each is widened by a standard error.
-    shares = sizes / worth
+    shares = sizes / n_independent
     shares += (levels > 0) * np.sqrt(shares * (1 - shares).clip(0) * (1 / n_counted + variance))
     thresholds = thresholds_for(reference, np.append(shares, [1 - 1e-9, 1]))
     return Candidates(thresholds, np.append(levels, [0, level * _SHARE_FOR_ALL_ROWS]), sample)

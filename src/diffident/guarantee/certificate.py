@@ -36,8 +36,8 @@ class Certificate:
     """With probability `confidence_level`, rows with `expected_error <= threshold` have a mean error of
     at most `max_error`, if they are independent draws from the source of the certifying rows.
 
-    The counts are of the certifying rows as given; `n_independent` is what the accepted ones were
-    worth after allowing for copies, groups and order. A threshold of -inf accepts nothing, and
+    The counts are of the certifying rows as given; `n_independent` is the effective sample size of
+    the accepted ones, allowing for copies, groups and order. A threshold of -inf accepts nothing, and
     `reason` then says why. A model also hands off unfamiliar rows below the threshold; its counts
     leave those out, and the promise holds with or without them.
 
@@ -75,7 +75,8 @@ class Certificate:
         """The position of each value among the keys of `thresholds`, or -1."""
         known = {as_answer(as_text(key)): at for at, key in enumerate(self.thresholds or ())}
         codes, names = _parts(by)
-        return np.array([known.get(name, -1) for name in names])[codes]
+        positions: np.ndarray = np.array([known.get(name, -1) for name in names])[codes]
+        return positions
 
 
 def _parts(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -170,6 +171,10 @@ class Promise(NamedTuple):
         looks = earlier.after(checksum, (1 - self.rate) ** n_units / self.level)
         return self._replace(level=self.level * looks.share, next_level=self.level * looks.next_share), looks
 
+    def tally(self, sample: Sample) -> Tally:
+        losses, is_binary = sample.losses / self.unit, self.bound is None
+        return Tally(sample.scores, losses, sample.dependence, is_binary, sample.is_familiar)
+
     def unmet(self, n_rows: int, dependence: Dependence) -> Certificate:
         """A certificate that accepts nothing."""
         empty = Certificate(-math.inf, 0.0, self.max_error, self.confidence_level, n_rows, 0, 0, 0, None, self.bound)
@@ -187,11 +192,12 @@ def certify_sample(
     """`certify`, for callers that know more about the rows. Scores that are calibrated can plan their own tests."""
     rate, level, n_rows = promise.rate, promise.level, len(sample.scores)
     sample = sample.with_draw(fewest_rows(rate, level))
-    plan = RiskCoverageCurve.of(sample.scores, sample.scores) if is_calibrated else plan
-    wanted, levels, tested = by_rank(sample, rate, level, plan) or by_reference(sample, rate, level, plan, reference)
+    whole = promise.tally(sample)
+    plan = RiskCoverageCurve.of(whole.scores, whole.scores) if is_calibrated else plan
+    candidates = by_rank(sample, whole.order, rate, level, plan)
+    wanted, levels, tested = candidates or by_reference(sample, rate, level, plan, reference)
     thresholds, candidate = np.unique(wanted, return_inverse=True)
-    losses, is_binary = tested.losses / promise.unit, promise.bound is None
-    tally = Tally(tested.scores, losses, tested.dependence, is_binary, tested.is_familiar)
+    tally = whole if tested is sample else promise.tally(tested)
     n_within = tally.n_within(thresholds)
     passed = passing(tally.p_values(n_within, rate), np.bincount(candidate, levels))
 
@@ -199,8 +205,7 @@ def certify_sample(
     if not passed:
         return replace(unmet, reason=refusal(tally, n_rows, rate, level, promise.next_level, promise.unit))
     # Of those that accept as many rows, the lowest strays least from what was seen.
-    ordered = tally.scores if tested is sample else np.sort(sample.scores)
-    best = passed[np.searchsorted(ordered, thresholds[passed], side="right").argmax()]
+    best = passed[whole.n_within(thresholds[passed]).argmax()]
     accepted = (sample.scores <= thresholds[best]) & (True if sample.is_familiar is None else sample.is_familiar)
     n_accepted, total = int(accepted.sum()), float(sample.losses[accepted].sum())
     return replace(

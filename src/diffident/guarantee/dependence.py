@@ -13,9 +13,15 @@ def _autocovariances(values: np.ndarray) -> np.ndarray:
     return np.fft.irfft(np.abs(spectrum) ** 2)[: len(values)] / len(values)
 
 
+def running_sum(values: np.ndarray) -> np.ndarray:
+    """Of the first 0, 1, 2... values."""
+    return np.cumulative_sum(values, dtype=np.float64, include_initial=True)
+
+
 def _sums_before(values: np.ndarray, window: int) -> np.ndarray:
-    running, each = np.concatenate([[0], np.cumsum(values)]), np.arange(len(values))
-    return running[each] - running[np.maximum(each - window, 0)]
+    totals = running_sum(values)[:-1]
+    sums: np.ndarray = totals - totals[np.maximum(np.arange(len(values)) - window, 0)]
+    return sums
 
 
 def _are_correlated(residuals: np.ndarray) -> bool:
@@ -52,9 +58,9 @@ def rows_per_independent_row(errors: np.ndarray, *explanations: np.ndarray) -> f
     covariances = _autocovariances(residuals)
     pairs = covariances[: n_rows // 2 * 2].reshape(-1, 2).sum(axis=1)
     end = int(np.argmax(np.append(pairs, 0) <= 0))
-    inflation = float(2 * pairs[:end].sum() / covariances[0] - 1)
-    if inflation <= _MATERIAL:
+    design_effect = float(2 * pairs[:end].sum() / covariances[0] - 1)
+    if design_effect <= _MATERIAL:
         return 1.0
     # The fewer the runs, the likelier it is that the long ones were missed.
-    n_runs = errors.sum() ** 2 / (errors @ errors) / inflation
-    return inflation * float(1 + 6 / n_runs)
+    n_runs = errors.sum() ** 2 / (errors @ errors) / design_effect
+    return design_effect * float(1 + 6 / n_runs)

@@ -23,7 +23,8 @@ class ResidualForecast(NamedTuple):
 
     def reach_needed(self, residuals: np.ndarray) -> np.ndarray:
         """The least reach whose interval holds the truth."""
-        return np.maximum(np.sign(residuals) * (residuals - self.bias), 0) / self.spread
+        reach: np.ndarray = np.maximum(np.sign(residuals) * (residuals - self.bias), 0) / self.spread
+        return reach
 
 
 @stored("Conformal", "coverages quantiles=reaches")

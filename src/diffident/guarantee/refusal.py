@@ -26,17 +26,17 @@ def refusal(tally: Tally, n_rows: int, rate: float, level: float, next_level: fl
         return f"{100 * share:.3g}%" if unit == 1 else f"{share * unit:.3g}"
 
     n_tested = len(tally.scores)
-    worth = round(tally.n_independent[-1] * n_rows / n_tested)
-    rows, is_related = f"{n_rows:,} certifying rows", worth < 0.9 * n_rows
+    n_independent = round(tally.n_independent[-1] * n_rows / n_tested)
+    rows, is_related = f"{n_rows:,} certifying rows", n_independent < 0.9 * n_rows
     if is_related:
-        rows += f", worth {worth:,} independent ones after allowing for copies, groups and order"
+        rows += f", worth {n_independent:,} independent ones after allowing for copies, groups and order"
     needed = fewest_rows(rate, level)
-    if worth < needed:
+    if n_independent < needed:
         reason = f"Promising {shown(rate)} takes at least {needed:,} accepted rows with no error; there are {rows}."
     else:
         reason = f"No threshold can be shown to keep the error within {shown(rate)} on {rows}."
     n_surest = tally.n_within(thresholds_at(tally.scores, np.geomspace(1, n_tested, 200)))
-    if not len(n_surest) or not worth:
+    if not len(n_surest) or not n_independent:
         return reason
     bounds = tally.upper_bounds(n_surest, next_level / 4)
     best = int(bounds.argmin())
@@ -46,9 +46,13 @@ def refusal(tally: Tally, n_rows: int, rate: float, level: float, next_level: fl
     elif bounds[best] < 0.5:
         reason += f" About {shown(bounds[best])} is within reach."
     enough = rows_to_show(tally.error(size), rate, next_level)
-    if enough is not None and (sample := enough * n_tested / size) > worth:
+    if enough is not None and (sample := enough * n_tested / size) > n_independent:
         reason += f" For {shown(rate)}, certify on a fresh random sample of about {_rounded(sample)} labelled rows"
-        reason += f" if they are independent, or {_rounded(sample * n_rows / worth)} like these." if is_related else "."
+        reason += (
+            f" if they are independent, or {_rounded(sample * n_rows / n_independent)} like these."
+            if is_related
+            else "."
+        )
     return reason
 
 

@@ -33,7 +33,7 @@ class Forecast:
         n_each = min(_MOST_THRESHOLDS, max(int(_MOST_PREFIXES ** (1 / max(n_stages - 1, 1))) - 1, 1))
         self._grids = [_grid(row, n_each) for row in self.expected[:-1]] + [_grid(self.expected[-1], _MOST_THRESHOLDS)]
         self._ranks = [np.searchsorted(*both) for both in zip(self._grids, self.expected, strict=True)]
-        # As in a `Plan`, expected errors steady the real ones.
+        # As in a `RiskCoverageCurve`, expected errors steady the real ones.
         self._losses = np.where(np.isfinite(self.expected), (self.expected + self.errors) / 2, 0)
 
     def _outcomes(self, rows: np.ndarray, chosen: list[float], cost: float, loss: float) -> Iterator[np.ndarray]:

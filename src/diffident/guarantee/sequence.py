@@ -77,7 +77,8 @@ class RiskCoverageCurve:
 
 def _rows_allowing(n_errors: np.ndarray, rate: float, level: float | np.ndarray) -> np.ndarray:
     """The fewest rows among which that many errors still pass."""
-    return np.ceil(special.nbdtrik(1 - level, n_errors + 1.0, rate) + n_errors + 1 - 1e-9)
+    sizes: np.ndarray = np.ceil(special.nbdtrik(1 - level, n_errors + 1.0, rate) + n_errors + 1 - 1e-9)
+    return sizes
 
 
 def _steps(n_rows: float, rate: float, level: float) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from diffident.guarantee.bounds import binomial_tail, bounded_tail, upper_bound
+from diffident.guarantee.dependence import running_sum
 
 _ROWS_TO_SPARE = 8  # times the fewest that a promise takes; with fewer, a higher cap would leave it no chance
 
@@ -69,7 +70,7 @@ class Tally:
         is_familiar: np.ndarray | None = None,
     ) -> None:
         """Rows that are not familiar are handed off, but a threshold must hold for those who apply it alone too."""
-        order = np.argsort(scores)
+        self.order = order = np.argsort(scores)
         self.scores, losses, dependence = scores[order], losses[order], dependence.take(order)
         self._tail = binomial_tail if is_binary else bounded_tail
         self._ways: list[tuple[np.ndarray, np.ndarray]] = []  # running losses and sizes
@@ -81,15 +82,16 @@ class Tally:
             ways = [(counted, np.maximum(repeats, _usual_size(dependence.groups)) * dependence.inflation)]
             if dependence.independent is not None:
                 ways.append((counted & dependence.independent, dependence.inflation))
-            self._ways += [(_running(losses * rows) / each, _running(rows) / each) for rows, each in ways]
+            self._ways += [(running_sum(losses * rows) / each, running_sum(rows) / each) for rows, each in ways]
 
     def n_within(self, thresholds: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.scores, thresholds, side="right")
 
     @cached_property
     def n_independent(self) -> np.ndarray:
-        """What the 0, 1, 2... surest rows are worth in independent rows."""
-        return np.minimum.reduce([sizes for _, sizes in self._ways])
+        """The effective sample size of the 0, 1, 2... surest rows."""
+        p_values: np.ndarray = np.minimum.reduce([sizes for _, sizes in self._ways])
+        return p_values
 
     def error(self, n_surest: int) -> float:
         return max(float(losses[n_surest] / max(sizes[n_surest], 1e-9)) for losses, sizes in self._ways)
@@ -101,14 +103,10 @@ class Tally:
         return np.max([upper_bound(losses[n_surest], sizes[n_surest], level) for losses, sizes in self._ways], axis=0)
 
 
-def _running(values: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0.0], np.cumsum(values)])
-
-
 def _running_within(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
     """For each row, the sum of the values of its code up to and including its own."""
     order = np.argsort(codes, kind="stable")
-    totals, sums = _running(values[order]), np.empty(len(values))
+    totals, sums = running_sum(values[order]), np.empty(len(values))
     sums[order] = totals[1:] - totals[np.searchsorted(codes[order], codes[order])]
     return sums
 
@@ -127,4 +125,5 @@ def _repeats(values: np.ndarray, codes: np.ndarray | None) -> np.ndarray | float
     if codes is None:
         return 1.0
     pairs = values * (2 * _running_within(codes, values) - values)
-    return np.maximum(_running(pairs) / np.maximum(_running(values**2), 1e-300), 1)
+    design_effects: np.ndarray = np.maximum(running_sum(pairs) / np.maximum(running_sum(values**2), 1e-300), 1)
+    return design_effects

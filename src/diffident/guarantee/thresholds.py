@@ -13,7 +13,8 @@ _N_QUANTILES = 256
 
 def quantiles_of(scores: np.ndarray, most: int = _N_QUANTILES) -> np.ndarray:
     """Evenly spaced ones, which stand for all the scores as a reference in a model file."""
-    return np.quantile(scores, np.linspace(0, 1, min(most, len(scores)))).astype(np.float32)
+    quantiles: np.ndarray = np.quantile(scores, np.linspace(0, 1, min(most, len(scores)))).astype(np.float32)
+    return quantiles
 
 
 def thresholds_at(ordered_scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -28,7 +29,8 @@ def thresholds_at(ordered_scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     ends = ends[np.minimum(np.searchsorted(ends + 1, sizes), len(ends) - 1)]
     # Halfway to the next score, but never far into a gap that no row has vouched for.
     reach = np.maximum((scores[ends] - scores[0]) * 0.05, 2 * clearance[ends])
-    return scores[ends] + np.minimum((following[ends] - scores[ends]) / 2, reach)
+    thresholds: np.ndarray = scores[ends] + np.minimum((following[ends] - scores[ends]) / 2, reach)
+    return thresholds
 
 
 def thresholds_for(reference: np.ndarray, shares: np.ndarray) -> np.ndarray:
