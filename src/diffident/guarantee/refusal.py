@@ -48,11 +48,8 @@ def refusal(tally: Tally, n_rows: int, rate: float, level: float, next_level: fl
     enough = rows_to_show(tally.error(size), rate, next_level)
     if enough is not None and (sample := enough * n_tested / size) > n_independent:
         reason += f" For {shown(rate)}, certify on a fresh random sample of about {_rounded(sample)} labelled rows"
-        reason += (
-            f" if they are independent, or {_rounded(sample * n_rows / n_independent)} like these."
-            if is_related
-            else "."
-        )
+        related = _rounded(sample * n_rows / n_independent)
+        reason += f" if they are independent, or {related} like these." if is_related else "."
     return reason
 
 

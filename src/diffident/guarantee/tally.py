@@ -90,8 +90,8 @@ class Tally:
     @cached_property
     def n_independent(self) -> np.ndarray:
         """The effective sample size of the 0, 1, 2... surest rows."""
-        p_values: np.ndarray = np.minimum.reduce([sizes for _, sizes in self._ways])
-        return p_values
+        least: np.ndarray = np.min([sizes for _, sizes in self._ways], axis=0)
+        return least
 
     def error(self, n_surest: int) -> float:
         return max(float(losses[n_surest] / max(sizes[n_surest], 1e-9)) for losses, sizes in self._ways)
