@@ -3,8 +3,22 @@ from pathlib import Path
 
 import diffident
 
-LAYERS = ["__version__", "core", "metrics", "table", "differential", "guarantee", "monitor", "confidence", "models"]
-LAYERS += ["stream", "persist", "onnx", "io", "out_of_core", "report", "dask", "cli", "torch", "__main__", "__init__"]
+LAYERS = ["__version__", "core", "metrics", "table", "differential", "trees", "guarantee", "monitor"]
+LAYERS += [
+    "confidence",
+    "models",
+    "stream",
+    "persist",
+    "onnx",
+    "io",
+    "out_of_core",
+    "report",
+    "dask",
+    "cli",
+    "torch",
+    "__main__",
+    "__init__",
+]
 
 
 def test_a_layer_imports_only_from_those_before_it():

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from diffident.guarantee.certificate import Certificate as Certificate
     from diffident.guarantee.certificate import certify as certify
     from diffident.guarantee.certificate import rows_needed as rows_needed
-    from diffident.models.cascade import Cascade as Cascade
+    from diffident.models.cascade.estimator import Cascade as Cascade
     from diffident.models.classifier import ConfidentClassifier as ConfidentClassifier
     from diffident.models.regressor import ConfidentRegressor as ConfidentRegressor
     from diffident.monitor.estimate import Estimate as Estimate
@@ -30,7 +30,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `diffident --help` loads no numerical library.
 _HOMES = {
-    "Cascade": "models.cascade",
+    "Cascade": "models.cascade.estimator",
     "Certificate": "guarantee.certificate",
     "ConfidenceModule": "confidence.module",
     "ConfidentClassifier": "models.classifier",

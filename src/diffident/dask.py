@@ -5,6 +5,7 @@ from typing import Any
 
 from sklearn.base import clone, is_classifier
 
+from diffident.core.arguments import generator_of
 from diffident.core.writing import PathLike
 from diffident.io.cell_formats import CellFormats
 from diffident.io.data_files import DataFile
@@ -55,18 +56,18 @@ def fit[Model: ConfidentModel](model: Model, data: Any, target: str, *, client: 
         )
     fitted, table = clone(model), _table(data)
     fitted.n_jobs = model.n_jobs or -1  # for the work that is done here, while the cluster waits
-    fitted._parts()  # refuses bad parameters before any time is spent
+    fitted.unfitted_parts()  # refuses bad parameters before any time is spent
     workers = Cluster(_client(client), table)
     target = workers.names[find_column(target, workers.names)]
     kinds = input_kinds(fitted, [name for name in workers.names if name != target])
-    survey = Survey.of(workers, target, int(fitted._generator().integers(1 << 62)))
+    survey = Survey.of(workers, target, int(generator_of(fitted.random_state).integers(1 << 62)))
     reading = survey.reading(CellFormats(table if isinstance(table, DataFile) else None), kinds, is_classifier(fitted))
     fit_by_passes(fitted, workers, survey, reading)
     return fitted
 
 
 def predict(
-    model: Any,
+    model: object,
     data: Any,
     output: PathLike | None = None,
     *,
@@ -93,4 +94,7 @@ def predict(
     if output is None:
         return answer_frame(table_predictor, table, prefix)
     totals = write_answers(table_predictor, Cluster(_client(client), table), table, output, prefix)
-    return {"n_rows": totals.n_rows, "n_accepted": totals.n_accepted if table_predictor.certificate else None}
+    return {
+        "n_rows": totals.n_rows,
+        "n_accepted": totals.n_accepted if table_predictor.deployment.certificate else None,
+    }

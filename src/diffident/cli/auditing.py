@@ -50,10 +50,10 @@ def audit_files(
     model: Path, data: Sequence[PathLike], target: str | None, time: str | None, quiet: bool
 ) -> dict[str, Any]:
     table_predictor = load_table_predictor(model)
-    auditor, times, n_rows, has_target = Auditor(table_predictor.model), _Times(), 0, False
+    auditor, times, n_rows, has_target = Auditor(table_predictor.deployment), _Times(), 0, False
     sources: list[dict[str, Any]] = []
     notes: list[str] = []
-    n_batches, group_column = itertools.count(), getattr(table_predictor.model, "group_column", None)
+    n_batches, group_column = itertools.count(), table_predictor.deployment.group_column
     with ExitStack() as bars:
         for source in data:
             file, first_row = ObservedFile(table_predictor, source, target, time), n_rows

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
-from sklearn.frozen import FrozenEstimator
 
 from diffident.cli.output import messages, print_json
 from diffident.cli.reporting import add_report, check_report
 from diffident.cli.scheduling import cluster_at
-from diffident.confidence.module import PREDICTION, ConfidenceModule
+from diffident.confidence.certifying import PREDICTION
+from diffident.confidence.module import ConfidenceModule
 from diffident.core.progress import progress_bar
 from diffident.core.writing import PathLike, check_destination
 from diffident.differential.classifier import DifferentialClassifier
@@ -22,9 +22,10 @@ from diffident.differential.regressor import NetRegressor
 from diffident.io.cell_formats import CellFormats
 from diffident.io.data_files import DataFile, joined
 from diffident.io.targets import is_regression
-from diffident.models.base import ConfidentModel, unwrapped
+from diffident.models.base import ConfidentModel
 from diffident.models.classifier import ConfidentClassifier
-from diffident.models.log import ConfidentLog, LogReader
+from diffident.models.confident_log import ConfidentLog
+from diffident.models.log import LogReader
 from diffident.models.regressor import ConfidentRegressor
 from diffident.out_of_core.fitting import fit_by_passes, input_kinds
 from diffident.out_of_core.samples import bytes_of
@@ -95,9 +96,7 @@ def run(request: FitRequest) -> dict[str, Any]:
         logged = {columns.score: NUMBER, columns.prediction: NUMBER if regression else CATEGORY}
         kinds = {name: logged.get(name, kind) for name, kind in input_kinds(model, columns.inputs).items()}
         frame = fit_by_passes(model, workers, survey, survey.reading(CellFormats(data), kinds, not regression))
-    if columns.prediction:
-        model.module_.log_columns_ = unwrapped(model.estimator).get_params()
-    save(model.module_ if request.prediction else model, request.output)
+    save(model.saved, request.output)
     summary: dict[str, Any] = summarize(model, frame if request.report else None) | {
         "file": {"path": str(request.output), "bytes": request.output.stat().st_size}
     }
@@ -203,7 +202,7 @@ def _model(request: FitRequest, columns: _Columns, regression: bool) -> Confiden
             error=error, tolerance=request.tolerance or 0.0, rows_are_new=request.rows_are_new, column_kinds=kinds
         )
         reader = LogReader(columns.prediction, columns.score, regression)
-        return ConfidentLog(FrozenEstimator(reader), module=module, **settings)
+        return ConfidentLog(reader, module=module, **settings)
     if regression:
         return ConfidentRegressor(NetRegressor(column_kinds=columns.kinds), tolerance=request.tolerance, **settings)
     return ConfidentClassifier(DifferentialClassifier(column_kinds=columns.kinds), **settings)

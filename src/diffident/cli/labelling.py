@@ -36,11 +36,9 @@ def run(
     check_table_destination(output, model, data)
     table_predictor = load_table_predictor(model)
     file, n_rows = ObservedFile(table_predictor, data, target), 0
-    chooser = Chooser(
-        file.module, n, purpose, max_error, getattr(table_predictor.model, "confidence_level", None), seed
-    )
+    chooser = Chooser(file.module, n, purpose, max_error, table_predictor.deployment.confidence_level, seed)
     for rows, seen in file.batches():
-        chooser.offer(seen, rows.scores)
+        chooser.offer(seen, rows.decided.predictions.scores)
         n_rows += seen.n_rows
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # said below
         chosen = chooser.chosen()

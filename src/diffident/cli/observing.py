@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from diffident.confidence.auditing import observed
-from diffident.confidence.stacked_learner import StackedLearner
 from diffident.core.writing import PathLike
 from diffident.io.data_files import naming_lines
 from diffident.io.predicting import FilePredictor, MatchedPredictor, PredictedBatch, TablePredictor
@@ -21,9 +20,9 @@ from diffident.table.source import Table, find_column
 
 
 def load_table_predictor(path: Path) -> TablePredictor:
-    model = load(path)
-    module_of(model)
-    return TablePredictor(model)
+    table_predictor = TablePredictor(load(path))
+    module_of(table_predictor.deployment)
+    return table_predictor
 
 
 class ObservedFile:
@@ -31,7 +30,7 @@ class ObservedFile:
         self, table_predictor: TablePredictor, data: PathLike, target: str | None, time: str | None = None
     ) -> None:
         """`target` must be there if it is given. That of training may be absent."""
-        self.module, self.answered = module_of(table_predictor.model), FilePredictor(table_predictor, data)
+        self.module, self.answered = module_of(table_predictor.deployment), FilePredictor(table_predictor, data)
         self.names = self.answered.file.names
         self.wanted_target = target or getattr(self.module, "target_", None)
         self.target = self.names[find_column(target, self.names)] if target else self.find(self.wanted_target)
@@ -49,15 +48,9 @@ class ObservedFile:
 
     def batches(self, first_row: int = 0) -> Iterator[tuple[PredictedBatch, Observed]]:
         for rows in self._answering.answer(self.answered.file.batches()):
-            assert rows.expected_error is not None
             with naming_lines(rows.batch):
-                predictions = rows.prediction, rows.expected_error, rows.accept
-                yield (
-                    rows,
-                    observed(
-                        self.module, Table(rows.typed), *predictions, self._truth(rows), first_row + rows.first_row
-                    ),
-                )
+                table, at = Table(rows.typed), first_row + rows.first_row
+                yield rows, observed(self.module, table, rows.decided, self._truth(rows), at)
 
     def _truth(self, rows: PredictedBatch) -> np.ndarray:
         if self.target is None:
@@ -67,16 +60,13 @@ class ObservedFile:
             return read_amounts(column, self.answered.formats)
         if column.dtype != pl.String:
             return read_labels(column)
-        known = getattr(self.answered.table_predictor.model, "classes_", rows.prediction)
+        deployment = self.answered.table_predictor.deployment
+        known = rows.decided.predictions.answers if deployment.classes is None else deployment.classes
         classes = [label for label in dict.fromkeys(np.ravel(known).tolist()) if isinstance(label, str) and label]
         strays = sorted(set(column.drop_nulls().unique()) - set(classes))
-        if (
-            strays
-            and self.answered.table_predictor.is_log
-            and isinstance(learner := self.module.learner_, StackedLearner)
-        ):
+        if strays and deployment.is_log and (schema := self.module.learner_.output_schema):
             # A log's classes are stored as digests, and some of them may never be predicted.
-            is_class = learner.answers.codes(np.array(strays, object)) >= 0
+            is_class = schema.codes(np.array(strays, object)) >= 0
             classes, strays = classes + list(compress(strays, is_class)), list(compress(strays, ~is_class))
         # NA and its like are labels still to come, and "Yes" is "yes", unless the model has such a class.
         meant = dict.fromkeys(MISSING_WORDS) | {spelling: classes[at] for spelling, at in loose_index(classes).items()}

@@ -65,9 +65,8 @@ def run(
     lines = [f"Wrote {n_rows:,} rows to {'standard output' if os.fspath(output) == STANDARD else output}."]
     if "expected_error" in table_predictor.outputs:
         summary["mean_expected_error"] = totals.expected_errors / n_rows
-    if certificate := table_predictor.certificate:
-        tolerance = getattr(table_predictor.module or table_predictor.model.module, "tolerance", 0.0)
-        summary |= {"n_accepted": n_accepted, "promise": promise(certificate, tolerance)}
+    if certificate := table_predictor.deployment.certificate:
+        summary |= {"n_accepted": n_accepted, "promise": promise(certificate, table_predictor.deployment.tolerance)}
         lines[0] += f" Accepted {n_accepted:,} ({percent(n_accepted / n_rows)}), handed off {n_rows - n_accepted:,}."
         lines += [] if certificate.n_accepted else [summary["promise"]]
     summary["unfamiliar"] = dict(totals.unfamiliar.most_common())

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from diffident.confidence.class_distance import ClassDistance
-from diffident.confidence.fit_data import FitData
+from diffident.confidence.learners import FitData
 from diffident.confidence.novelty import Novelty
-from diffident.confidence.predictions import CLASSES, OutputSchema
+from diffident.confidence.output_schema import OutputSchema
+from diffident.confidence.predictions import CLASSES
 from diffident.confidence.support import FAR_FROM_CLASS, LEAST_IMPORTANCE, UNLIKE_ALL, Support
 from diffident.core.compiled import kernel
 from diffident.core.stored_types import stored
@@ -68,18 +69,17 @@ class Gate:
     class_distance: ClassDistance | None
 
     @classmethod
-    def fit(
-        cls, fit_data: FitData, prediction: np.ndarray, held_out: np.ndarray | None, answers: OutputSchema | None
-    ) -> Gate:
-        rows, encoder, inputs, errors, is_probability, fitter, _ = fit_data
+    def fit(cls, data: FitData, held_out: np.ndarray | None, schema: OutputSchema | None) -> Gate:
+        rows, encoder, errors, fitter = data.rows, data.encoder, data.errors, data.fitter
+        inputs, prediction = data.given.inputs, data.given.predictions.answers
         support = Support.fit(rows.table, encoder, inputs, prediction, held_out, fitter.rng)
-        if answers is None or answers.kind != CLASSES or held_out is None or not is_probability:
+        if schema is None or schema.kind != CLASSES or held_out is None or not data.is_probability:
             return cls(support, None)
         some = np.sort(fitter.rng.permutation(rows.n_rows)[:_MOST_ROWS])
         numbers, is_sure = fitter.fold_of_row[some], (held_out[some, 0] <= _SURE) & (errors[some, 0] == 0)
         folds = [Fold(np.flatnonzero(numbers != at), np.flatnonzero(numbers == at)) for at in np.unique(numbers)]
-        columns, labels = encoder.timeless_columns(inputs), answers.truth_codes(rows.y[some])
-        known = labels, answers.codes(prediction[some]), is_sure
+        columns, labels = encoder.timeless_columns(inputs), schema.truth_codes(rows.y[some])
+        known = labels, schema.codes(prediction[some]), is_sure
         return cls(support, ClassDistance.fit(inputs.dense[some], columns, *known, folds, fitter.rng))
 
     def causes(self, familiarity: Familiarity, codes: np.ndarray | None) -> np.ndarray:

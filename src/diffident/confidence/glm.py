@@ -42,7 +42,7 @@ class GLM:
 
 
 class GLMFit(NamedTuple):
-    line: GLM
+    glm: GLM
     held_out_scores: np.ndarray
     losses: np.ndarray  # of those scores, weighted
 
@@ -87,5 +87,5 @@ def fit_glm(
     leverage = np.sum(design * (inverse @ design), axis=0)
     held_out = w @ design + leverage * first / np.maximum(1 - leverage * second, 0.05)
     slopes = w[:-1] / spread
-    line = GLM(slopes, float(w[-1] - center @ slopes))
-    return GLMFit(line, held_out, weights * _loss(held_out, errors, is_probability)[0])
+    glm = GLM(slopes, float(w[-1] - center @ slopes))
+    return GLMFit(glm, held_out, weights * _loss(held_out, errors, is_probability)[0])

@@ -1,13 +1,18 @@
 """The few lines that a fitted model shows in a notebook, above scikit-learn's diagram."""
 
 import html
-from typing import Any
+from typing import TYPE_CHECKING
 
 from diffident.guarantee.certificate import Certificate
 from diffident.guarantee.wording import amount, percent, promise, wrong
 
+if TYPE_CHECKING:
+    from diffident.confidence.module import ConfidenceModule
 
-def with_summary(bundle: dict[str, str], module: Any, certificate: Certificate | None, error: float) -> dict[str, str]:
+
+def with_summary(
+    bundle: dict[str, str], module: ConfidenceModule, certificate: Certificate | None, error: float
+) -> dict[str, str]:
     kind = wrong(module.tolerance) if module.is_probability_ else "on average"
     lines = {"Error": f"{amount(error, module.is_probability_)} {kind}, on rows that the predictor had not seen"}
     if module.evidence_:

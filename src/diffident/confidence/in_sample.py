@@ -31,6 +31,13 @@ def are_too_few(n_errors: float, n_expected: float, share: float = 0.2) -> bool:
     return bool(special.pdtr(n_errors, share * n_expected) < 1e-3)
 
 
+def check_against_expected(errors: np.ndarray, expected: np.ndarray, usual_error: float) -> None:
+    """A predictor that was fitted elsewhere may have seen rows that its module has not."""
+    n_errors, n_expected = errors.sum(), min(expected.sum(), len(expected) * usual_error)
+    if are_too_few(n_errors, n_expected):
+        raise refusal(f"it makes {n_errors:,.0f} errors where {n_expected:,.0f} are expected")
+
+
 def go_together(sureness: np.ndarray, support: np.ndarray) -> bool:
     """Whether a log's scores follow a second opinion's, which shows that its predictor works from these inputs."""
     products = (sureness - sureness.mean()) * (support - support.mean())

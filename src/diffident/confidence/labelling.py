@@ -1,14 +1,13 @@
 """Choosing the rows to label, by what a module knows of them."""
 
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from diffident.confidence.dependence import first_unseen
 from diffident.confidence.predictions import CLASSES, Predictions
-from diffident.confidence.stacked_learner import StackedLearner
 from diffident.core.arguments import Seed, check_choice, is_count
 from diffident.monitor.choosing import CANDIDATES_PER_ROW, NoiseMap, closeness, rank_chance, spread_out
 from diffident.monitor.observed import Observed, Reservoir
@@ -16,30 +15,34 @@ from diffident.table.copies import row_keys
 from diffident.table.prototypes import squared_distances
 from diffident.table.source import Table
 
+if TYPE_CHECKING:
+    from diffident.confidence.module import ConfidenceModule
+
 _DEFAULT_ROWS = 100
 _ROWS_PER_STEP = 5_000
 _STALE = 1e-100  # of a row's worth, if it is a copy or was fitted on: it is taken only when no other is left
 
 
 def fit_noise_map(
-    module: Any, rows: Observed, scores: np.ndarray | None, members: sparse.csr_array, is_amount: bool
+    module: ConfidenceModule, rows: Observed, scores: np.ndarray | None, members: sparse.csr_array, is_amount: bool
 ) -> NoiseMap | None:
     n_regions = len(module.novelty_.centers) if module.novelty_ else 1
     chance = _chance(module, rows, _class_scores(module, scores))
     return NoiseMap.fit(chance, members, _regions(module, rows.table)[0], n_regions, is_amount)
 
 
-def _class_scores(module: Any, scores: np.ndarray | None) -> np.ndarray | None:
+def _class_scores(module: ConfidenceModule, scores: np.ndarray | None) -> np.ndarray | None:
     """The scores, if they are known to have a column for each class."""
-    has_classes = isinstance(module.learner_, StackedLearner) and module.learner_.answers.kind == CLASSES
+    schema = module.learner_.output_schema
+    has_classes = schema is not None and schema.kind == CLASSES
     return scores if has_classes and scores is not None and scores.shape[1] > 1 else None
 
 
-def _chance(module: Any, rows: Observed, scores: np.ndarray | None) -> np.ndarray:
+def _chance(module: ConfidenceModule, rows: Observed, scores: np.ndarray | None) -> np.ndarray:
     """Each row's loss, over the mean loss of shuffled labels."""
     assert rows.truth is not None
-    if scores is not None:
-        labels = module.learner_.answers.codes(rows.truth)  # a class with no score comes last
+    if scores is not None and (schema := module.learner_.output_schema):
+        labels = schema.codes(rows.truth)  # a class with no score comes last
         return rank_chance(
             np.column_stack([scores, np.full(len(scores), -np.inf)]), np.minimum(labels, scores.shape[1])
         )
@@ -49,12 +52,12 @@ def _chance(module: Any, rows: Observed, scores: np.ndarray | None) -> np.ndarra
     return np.minimum(rows.errors / (shuffled.mean() + 1e-300), 3)
 
 
-def _regions(module: Any, table: Table) -> tuple[np.ndarray, np.ndarray]:
+def _regions(module: ConfidenceModule, table: Table) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest prototype, and its distance as a share of the largest in training."""
-    novelty = module.novelty_
-    if novelty is None or not len(novelty.columns):
+    novelty, encoder = module.novelty_, module.encoder_
+    if novelty is None or encoder is None or not len(novelty.columns):
         return np.zeros(table.n_rows, np.intp), np.full(table.n_rows, 0.5)
-    distances = squared_distances(module.encoder_.encode(table).dense[:, novelty.columns], novelty.centers)
+    distances = squared_distances(encoder.encode(table).dense[:, novelty.columns], novelty.centers)
     return distances.argmin(axis=1), np.sqrt(distances.min(axis=1)) / (novelty.limits[0] + 1e-9)
 
 
@@ -62,7 +65,13 @@ class Chooser:
     """Chooses rows to label from any number of batches. A row that has a label is passed over."""
 
     def __init__(
-        self, module: Any, n: int | None, purpose: str, max_error: float | None, level: float | None, random_state: Seed
+        self,
+        module: ConfidenceModule,
+        n: int | None,
+        purpose: str,
+        max_error: float | None,
+        level: float | None,
+        random_state: Seed,
     ) -> None:
         check_choice("purpose", purpose, ("improve", "certify"))
         if n is not None and not is_count(n):
@@ -78,11 +87,11 @@ class Chooser:
         module, unknown = self.module, np.full(table.n_rows, np.nan)
         if self.is_random or _class_scores(module, predictions.scores) is not None:
             module.layout_.locate(table, type(module).__name__)
-            if isinstance(module.learner_, StackedLearner):
-                module.learner_.answers.check(predictions)
+            if schema := module.learner_.output_schema:
+                schema.check(predictions)
             expected = unknown
         else:
-            expected = module.predict_rows(table, predictions).reshape(table.n_rows, -1).mean(axis=1)
+            expected = module.expected_errors(table, predictions).reshape(table.n_rows, -1).mean(axis=1)
         self.offer(
             Observed(table, np.arange(table.n_rows), expected, unknown, predictions.prediction), predictions.scores
         )
@@ -97,7 +106,7 @@ class Chooser:
         """Each row's appeal, less a discount for where it lies; 0 for rows that cannot make the shortlist."""
         by_size = scores is None and not self.module.is_probability_
         if by_size:  # the largest errors are the noisiest rows, so sample widely
-            relative = np.minimum(rows.expected / (float(np.mean(self.module.mean_error_)) or 1.0), 2)
+            relative = np.minimum(rows.expected / (self.module.usual_error or 1.0), 2)
             appeal = np.sqrt(relative) / (luck + 1e-3) ** 0.25
         else:
             appeal = np.minimum(rows.expected, 0.5) if scores is None else closeness(scores)
@@ -112,7 +121,7 @@ class Chooser:
 
     def _discount(self, rows: Observed, favours_far_rows: bool) -> np.ndarray:
         """From 0 to 1: low where labels have looked random."""
-        module, baseline = self.module, getattr(self.module, "baseline_", None)
+        module, baseline = self.module, self.module.baseline_
         regions, distances = _regions(module, rows.table)
         discount = np.minimum(distances, 1) if favours_far_rows else np.ones(rows.n_rows)
         if baseline is None or baseline.noise is None:
@@ -145,7 +154,7 @@ class Chooser:
         return rows.positions[best[spread_out(points, worth[best], min(self.n, rows.n_rows))]]
 
 
-def _rows_to_certify(module: Any, max_error: float | None, level: float | None) -> int:
+def _rows_to_certify(module: ConfidenceModule, max_error: float | None, level: float | None) -> int:
     certificate = module.certificate_
     if certificate is not None and max_error is None:
         max_error = certificate.max_error

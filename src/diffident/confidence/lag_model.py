@@ -4,15 +4,19 @@ A second module is fitted to each row's inputs and to what `recall` gives for it
 certificate, are just as they would be without. The first answers wherever no recent label is known.
 """
 
-import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
+from diffident.confidence.certifying import PromiseRequest
+from diffident.confidence.error_model import FitOptions
 from diffident.confidence.in_sample import Source
+from diffident.confidence.intervals import residuals_of
 from diffident.confidence.memory import (
     INPUT_CHANNELS,
     Memory,
@@ -23,15 +27,20 @@ from diffident.confidence.memory import (
     recall,
     recall_width,
 )
-from diffident.confidence.predictions import CLASSES, LABELS, NUMBERS, OutputSchema, Predictions, as_rows
+from diffident.confidence.output_schema import OutputSchema
+from diffident.confidence.predictions import CLASSES, LABELS, NUMBERS, DetailedDecisions, Predictions, read_log
 from diffident.core.arguments import is_count
 from diffident.core.compiled import kernel
 from diffident.core.stored_types import stored
 from diffident.guarantee.certificate import Certificate
 from diffident.table.labelled import Labelled
-from diffident.table.labels import as_numbers, as_values, is_present
+from diffident.table.labels import as_values, is_present
+from diffident.table.related import find_error_groups
 from diffident.table.row_order import in_stretches
 from diffident.table.source import Table
+
+if TYPE_CHECKING:
+    from diffident.confidence.module import ConfidenceModule
 
 _WARM_UP = 32  # rows, before the recurrent state says much
 _FEWEST_ROWS, _MOST_ROWS = 100, 50_000
@@ -63,6 +72,21 @@ def _recall_rows(
             note_label(memory, due + 1, errors[due], codes[due], residuals[due])
 
 
+class RowsInOrder(NamedTuple):
+    """Consecutive rows, oldest first."""
+
+    table: Table
+    y: np.ndarray  # None or NaN where the label is not known
+    predictions: Predictions
+
+    @classmethod
+    def of(cls, X: Any, y: Any, prediction: Any, scores: Any) -> RowsInOrder:
+        if prediction is None:
+            raise ValueError("prediction= is needed: past errors are found from the answers and the labels.")
+        table, predictions = read_log(X, prediction, scores)
+        return cls(table, np.full(table.n_rows, np.nan) if y is None else as_values(y, "y", table.n_rows), predictions)
+
+
 @stored(
     "LagModel",
     "n_lags label_delay longest_silence output_schema=answers error_scale=error_unit "
@@ -76,7 +100,7 @@ class LagModel:
     answers: OutputSchema
     error_unit: float
     residual_units: np.ndarray
-    module: Any
+    module: BaseEstimator  # a `ConfidenceModule`, which this file cannot import
 
     def __post_init__(self) -> None:
         check_lags("memory", self.n_lags)
@@ -85,29 +109,101 @@ class LagModel:
         if not (self.residual_units.ndim == 1 and self.residual_units.dtype == np.float64):
             raise ValueError("The units of the residuals are not a row of numbers: the model is damaged.")
 
-    def silences(self, is_labelled: np.ndarray) -> np.ndarray:
+    @classmethod
+    def unfitted(
+        cls, first: ConfidenceModule, rows: RowsInOrder, classes: ArrayLike | None, n_lags: int, label_delay: int
+    ) -> LagModel:
+        """Refuses what memory cannot be learned from, before any time is spent."""
+        if first.learner == "counts":
+            raise ValueError('learner="counts" knows an input by itself alone. For memory, use "auto" or "net".')
+        if not is_count(n_lags):
+            raise ValueError(f"memory={n_lags!r} is not a number of past rows, 1 or more. For no memory, use fit.")
+        if not (known := is_present(rows.y)).any():
+            raise ValueError("No row has a label: y is NaN or empty in every row.")
+        answers = Predictions(rows.predictions.answers[known], None)
+        schema = OutputSchema.fit(rows.y[known], answers, classes, first.measure.is_for_amounts)
+        second = type(first)(**first.get_params(deep=False) | {"column_kinds": None})
+        model = cls(n_lags, label_delay, 0, schema, 1.0, np.empty(0), second)
+        if (n_usable := len(model._usable(known))) < _FEWEST_ROWS:
+            raise ValueError(
+                f"Memory takes {_FEWEST_ROWS} labelled rows after the first {_WARM_UP + label_delay + 1}, and there "
+                f"are {n_usable}. Give more rows, or use fit."
+            )
+        return model
+
+    def fit(self, first: ConfidenceModule, rows: RowsInOrder, classes: ArrayLike | None) -> None:
+        """`first` is fitted to the same rows."""
+        y, known = rows.y, is_present(rows.y)
+        usable = self._usable(known)
+        self.longest_silence = int(np.quantile(self._silences(known)[usable], 0.99))
+        if not first.is_probability_:
+            self.error_unit = first.usual_error or 1.0
+        if self.answers.kind in (NUMBERS, LABELS):
+            self.residual_units = np.abs(residuals_of(y[known], rows.predictions.answers[known])).mean(axis=0) + 1e-300
+        blocks = [block for _, block in self._tables(first, rows, np.isin(np.arange(len(y)), usable))]
+        recalled = Labelled.gather((sparse.vstack if sparse.issparse(blocks[0]) else np.vstack)(blocks), y[usable])
+        options = FitOptions(classes, Source.UNSEEN)  # the first has checked
+        self.module.fit_rows(in_stretches(recalled), rows.predictions.take(usable), options)
+        self.module.gate_ = self.module.sketch_ = None  # they would describe what is recalled, and not the rows
+
+    def judge(self, first: ConfidenceModule, rows: RowsInOrder) -> tuple[DetailedDecisions, np.ndarray]:
+        """`first.judge`, with memory. Also return which rows had a recent label to remember."""
+        judged = first.judge(rows.table, rows.predictions)
+        remembers = self._silences(is_present(rows.y)) <= self.longest_silence
+        for at, block in self._tables(first, rows, remembers) if remembers.any() else ():
+            judged.expected_error[at] = self.module.expected_errors(Table(block), rows.predictions.take(at))
+        return judged, remembers
+
+    def certify(self, first: ConfidenceModule, in_order: RowsInOrder, request: PromiseRequest) -> Certificate:
+        judged, remembers = self.judge(first, in_order)
+        if not np.any(remembers & is_present(in_order.y)):
+            raise ValueError("No labelled row has a past to remember. Certify on a longer run of labelled rows.")
+        rows = Labelled.gather(in_order.table, in_order.y, remembers * 1.0, None, first.column_kinds, first.layout_)
+        rows, at = first.fresh_sample(rows), rows.positions
+        judged = DetailedDecisions(judged.predictions.take(at), judged.expected_error[at], judged.causes[at])
+        sample, second = first.sample_of(rows, judged), self.module
+        rows = find_error_groups(rows, request.losses(sample.losses), first.column_kinds)
+        certifier = replace(second.certifier_, design_effect=first.certifier_.design_effect)
+        certificate, second.looks_ = certifier.certify(
+            rows, judged.predictions, sample, request, first.seen_keys, second.looks_
+        )
+        second.certificate_ = certificate
+        return certificate
+
+    def accept(self, first: ConfidenceModule, rows: RowsInOrder) -> np.ndarray:
+        if self.module.certificate_ is None:
+            raise ValueError("There is no certificate for expected errors with memory. Call certify_in_order first.")
+        judged, remembers = self.judge(first, rows)
+        accepted: np.ndarray = self.module.certificate_.accepts(judged.expected_error.ravel()) & (judged.causes < 0)
+        return accepted & remembers
+
+    def _usable(self, is_labelled: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(is_labelled & np.isfinite(self._silences(is_labelled)))[-_MOST_ROWS:]
+
+    def _silences(self, is_labelled: np.ndarray) -> np.ndarray:
         """For each row, the rows that have passed since a label came; infinite while the memory warms up."""
         each = np.arange(len(is_labelled))
         latest = np.maximum.accumulate(np.where(is_labelled, each, -np.inf))
         known = each - 1 - min(self.label_delay, len(each))
         return np.where(known >= _WARM_UP, known - latest[np.maximum(known, 0)], np.inf)
 
-    def tables(
-        self, first: Any, table: Table, y: np.ndarray, predictions: Predictions, wanted: np.ndarray
-    ) -> Iterator[tuple]:
+    def _tables(
+        self, first: ConfidenceModule, in_order: RowsInOrder, wanted: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray | sparse.csr_array]]:
         """Chunks of the `wanted` rows: their positions, and what the second module reads."""
-        assert predictions.prediction is not None
-        inputs, n_rows, known = first.encoder_.encode(table), table.n_rows, np.flatnonzero(is_present(y))
-        dense = np.ascontiguousarray(inputs.dense[:, first.encoder_.timeless_columns(inputs)])
+        (table, y, predictions), encoder = in_order, first.error_model_.encoder
+        assert encoder
+        inputs, n_rows, known = encoder.encode(table), table.n_rows, np.flatnonzero(is_present(y))
+        dense = np.ascontiguousarray(inputs.dense[:, encoder.timeless_columns(inputs)])
         errors, residuals = np.full(n_rows, np.nan), np.zeros((n_rows, len(self.residual_units)))
         answers, codes = np.full((2, n_rows), -1, np.int64)
-        real = first.measure_errors(y[known], predictions.prediction[known])
+        real = first.measure_errors(y[known], predictions.answers[known])
         errors[known] = np.minimum(real.reshape(len(known), -1).mean(axis=1) / self.error_unit, 30)
         if self.answers.kind == CLASSES:
             codes[known] = self.answers.codes(y[known])
-            answers[:] = self.answers.codes(predictions.prediction) if first.learner == "auto" else -1
+            answers[:] = self.answers.codes(predictions.answers) if first.learner == "auto" else -1
         elif len(self.residual_units):
-            residuals[known] = _residuals(y[known], predictions.prediction[known]) / self.residual_units
+            residuals[known] = residuals_of(y[known], predictions.answers[known]) / self.residual_units
 
         memory, width = Memory.empty(self.n_lags), recall_width(self.n_lags, min(dense.shape[1], INPUT_CHANNELS))
         for start in range(0, n_rows, _ROWS_PER_CHUNK):
@@ -116,143 +212,3 @@ class LagModel:
             if len(rows := start + np.flatnonzero(wanted[start : start + _ROWS_PER_CHUNK])):
                 block = np.hstack([dense[rows], recalled[rows - start]])
                 yield rows, sparse.hstack([block, inputs.matrix[rows]], format="csr") if inputs.sparse_width else block
-
-
-def _residuals(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
-    return as_numbers(y, "y").reshape(len(y), -1) - as_numbers(prediction, "prediction").reshape(len(y), -1)
-
-
-class InOrder:
-    """The methods of `ConfidenceModule` for consecutive rows, oldest first.
-
-    `y` holds the labels that are known, and None or NaN for the others. Whatever `y` holds, a row's expected error
-    uses only the labels of rows more than `label_delay` before it.
-    """
-
-    lag_model_: LagModel | None
-
-    def fit_in_order(
-        self: Any,
-        X: Any,
-        y: Any,
-        *,
-        prediction: Any,
-        scores: Any = None,
-        classes: Any = None,
-        label_delay: int = 0,
-        memory: int = 12,
-    ) -> Any:
-        """`fit`, and also learn from the past: `memory` inputs, errors and labels, and a recurrent state.
-
-        With `label_delay=0`, each label is known before the next row is asked about.
-        """
-        if self.learner == "counts":
-            raise ValueError('learner="counts" knows an input by itself alone. For memory, use "auto" or "net".')
-        if not is_count(memory):
-            raise ValueError(f"memory={memory!r} is not a number of past rows, 1 or more. For no memory, use fit.")
-        table, y, predictions = self._in_order(X, y, prediction, scores)
-        is_labelled = is_present(y)
-        if not is_labelled.any():
-            raise ValueError("No row has a label: y is NaN or empty in every row.")
-        truths, told = y[is_labelled], predictions.take(is_labelled)
-        answers = OutputSchema.fit(truths, Predictions(told.prediction, None), classes, self._measure().is_for_amounts)
-        second = type(self)(**self.get_params(deep=False) | {"column_kinds": None})
-        past = LagModel(memory, label_delay, 0, answers, 1.0, np.empty(0), second)
-        silences = past.silences(is_labelled)
-        usable = np.flatnonzero(is_labelled & np.isfinite(silences))[-_MOST_ROWS:]
-        if len(usable) < _FEWEST_ROWS:
-            raise ValueError(
-                f"Memory takes {_FEWEST_ROWS} labelled rows after the first {_WARM_UP + label_delay + 1}, and there "
-                f"are {len(usable)}. Give more rows, or use fit."
-            )
-        self.fit(X, y, prediction=prediction, scores=scores, classes=classes)
-
-        past.longest_silence = int(np.quantile(silences[usable], 0.99))
-        if not self.is_probability_:
-            past.error_unit = float(np.mean(self.mean_error_)) or 1.0
-        if past.answers.kind in (NUMBERS, LABELS):
-            past.residual_units = np.abs(_residuals(truths, told.prediction)).mean(axis=0) + 1e-300
-        blocks = [block for _, block in past.tables(self, table, y, predictions, np.isin(np.arange(len(y)), usable))]
-        rows = Labelled.gather((sparse.vstack if sparse.issparse(blocks[0]) else np.vstack)(blocks), y[usable])
-        second.fit_rows(
-            in_stretches(rows), predictions.take(usable), classes, source=Source.UNSEEN
-        )  # the first has been checked
-        second.gate_ = second.sketch_ = None  # they would describe what is recalled, and not the rows
-        self.lag_model_ = past
-        return self
-
-    @staticmethod
-    def _in_order(X: Any, y: Any, prediction: Any, scores: Any) -> tuple[Table, np.ndarray, Predictions]:
-        if prediction is None:
-            raise ValueError("prediction= is needed: past errors are found from the answers and the labels.")
-        table = Table.of(as_rows(X, prediction))
-        y = np.full(table.n_rows, np.nan) if y is None else as_values(y, "y", table.n_rows)
-        return table, y, Predictions.of(prediction, scores, table.n_rows)
-
-    def _recollection(self: Any) -> LagModel:
-        self._check_fitted()
-        if getattr(self, "lag_model_", None) is None:
-            raise ValueError("This module has no memory. Fit it with fit_in_order, on rows in time order.")
-        return self.lag_model_
-
-    def _expected_in_order(
-        self: Any, table: Table, y: np.ndarray, predictions: Predictions
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Also return which rows had a recent label to remember."""
-        past = self._recollection()
-        expected, remembers = (
-            self.predict_rows(table, predictions),
-            past.silences(is_present(y)) <= past.longest_silence,
-        )
-        if remembers.any():
-            for rows, block in past.tables(self, table, y, predictions, remembers):
-                expected[rows] = past.module.predict_rows(Table(block), predictions.take(rows))
-        return expected, remembers
-
-    def predict_in_order(self, X: Any, y: Any, *, prediction: Any, scores: Any = None) -> np.ndarray:
-        """`predict`, with memory. It starts empty in each call, so lead in with a few hundred earlier rows."""
-        return self._expected_in_order(*self._in_order(X, y, prediction, scores))[0]
-
-    def certify_in_order(
-        self: Any,
-        X: Any,
-        y: Any,
-        max_error: float = 0.02,
-        confidence_level: float = 0.95,
-        *,
-        prediction: Any,
-        scores: Any = None,
-        bound: float | None = None,
-    ) -> Certificate:
-        """`certify` for `predict_in_order`, on later rows that have a past. Runs of errors count as fewer rows."""
-        second = self._recollection().module
-        table, y, predictions = self._in_order(X, y, prediction, scores)
-        expected, remembers = self._expected_in_order(table, y, predictions)
-        if not np.any(remembers & is_present(y)):
-            raise ValueError("No labelled row has a past to remember. Certify on a longer run of labelled rows.")
-        rows = Labelled.gather(table, y, remembers * 1.0, None, self.column_kinds, self.layout_)
-        rows = self.fresh_sample(rows)
-        expected, predictions = expected.reshape(table.n_rows, -1)[rows.positions], predictions.take(rows.positions)
-        judge = copy.copy(self)  # it knows which rows were fitted on; its own certificate must stay
-        judge.risk_coverage_, judge.reference_quantiles_, judge.looks_ = (
-            second.risk_coverage_,
-            second.reference_quantiles_,
-            second.looks_,
-        )
-        sample = self.judge_rows(rows, predictions)._replace(scores=expected[:, 0])
-        second.certificate_ = judge.certify_rows(rows, predictions, sample, max_error, confidence_level, bound, None)
-        second.looks_ = judge.looks_
-        return second.certificate_
-
-    def accept_in_order(self: Any, X: Any, y: Any, *, prediction: Any, scores: Any = None) -> np.ndarray:
-        """True where the promise of `certify_in_order` covers the answer. Rows with no recent label are refused."""
-        past = self._recollection()
-        if past.module.certificate_ is None:
-            raise ValueError("There is no certificate for expected errors with memory. Call certify_in_order first.")
-        table, y, predictions = self._in_order(X, y, prediction, scores)
-        expected, remembers = self._expected_in_order(table, y, predictions)
-        return (
-            past.module.certificate_.accepts(expected.ravel())
-            & remembers
-            & (self.causes(table, predictions.prediction) < 0)
-        )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from diffident.table.cells import as_answer, factorize_texts
 from diffident.table.labels import as_numbers, as_values
@@ -15,10 +16,12 @@ from diffident.table.source import quoted
 ERRORS = ("failure", "absolute", "squared", "half_squared")
 _MOST_COMPARED = 2000
 
+type ErrorFunction = Callable[[Any, Any], Any]  # of truths and answers: whole arrays, or one row's
+
 
 @dataclass
 class Measure:
-    error: str | Callable[[Any, Any], Any]
+    error: str | ErrorFunction
     per_output: bool
     tolerance: float
 
@@ -33,6 +36,10 @@ class Measure:
     @property
     def is_for_amounts(self) -> bool:
         return not callable(self.error) and (self.error != "failure" or self.tolerance > 0)
+
+    def gives_failures(self, errors: np.ndarray) -> bool:
+        """Whether errors are 0 or 1, so that their mean is a probability. A function is judged by `errors`."""
+        return self.error == "failure" or (callable(self.error) and bool(np.isin(errors, [0, 1]).all()))
 
     def __call__(self, y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
         """Errors as rows by outputs, with one column unless `per_output`."""
@@ -51,7 +58,9 @@ class Measure:
             return np.asarray(wrong if self.per_output else wrong.any(axis=1, keepdims=True), np.float64)
         return self.of_differences(as_numbers(y, "y") - as_numbers(prediction, "prediction"))
 
-    def check_coding(self, y: np.ndarray, prediction: np.ndarray, errors: np.ndarray, classes: Any) -> None:
+    def check_coding(
+        self, y: np.ndarray, prediction: np.ndarray, errors: np.ndarray, classes: ArrayLike | None
+    ) -> None:
         """Refuse to learn from answers of which none is a class: a predictor that is always wrong still names one."""
         if self.error != "failure" or self.tolerance or not errors.all():
             return
@@ -117,7 +126,7 @@ def _fractions(values: np.ndarray) -> list[float]:
     return numbers[codes[is_fraction[codes]]].tolist()
 
 
-def _call(function: Callable[[Any, Any], Any], y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+def _call(function: ErrorFunction, y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
     """Call it on whole arrays; a function that only takes one row is then called on each."""
     try:
         errors = np.asarray(function(y, prediction), dtype=np.float64)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from diffident.confidence.predictions import CLASSES, LABELS, EvidenceInput
+from diffident.confidence.output_schema import OutputSchema
+from diffident.confidence.predictions import CLASSES, LABELS, Predictions
 from diffident.core.compiled import kernel
 from diffident.core.stored_types import stored
 from diffident.differential.elementary import exp, largest, log
+from diffident.table.labels import as_numbers
 from diffident.table.rounding import rounded
 
 LEAST_LOG = -700.0
@@ -167,31 +169,31 @@ class ScoreReader:
     def _odds(self, scores: np.ndarray) -> np.ndarray:
         return self._logs(scores) - self._logs(1 - scores) if self.is_probability else self._logs(scores)
 
-    def read(self, cases: EvidenceInput) -> EvidenceFeatures:
+    def read(self, predictions: Predictions, schema: OutputSchema, codes: np.ndarray) -> EvidenceFeatures:
         """The first feature is the predictor's own sureness of its answer; others are further views of it."""
-        assert cases.predictions.scores is not None
-        scores, answers = cases.predictions.scores, cases.answers
-        if answers.kind == CLASSES and scores.shape[1] > 1:
-            columns, log_p = np.empty((len(scores), 1, 3)), np.empty((len(scores), len(answers.classes)))
-            _read_class_scores(self._logs(scores), cases.codes, self.is_probability, columns, log_p)
+        scores = predictions.scores
+        assert scores is not None
+        if schema.kind == CLASSES and scores.shape[1] > 1:
+            columns, log_p = np.empty((len(scores), 1, 3)), np.empty((len(scores), len(schema.classes)))
+            _read_class_scores(self._logs(scores), codes, self.is_probability, columns, log_p)
             return EvidenceFeatures(columns, log_p)
 
         scores = np.nan_to_num(scores, nan=self.if_missing, posinf=_HUGE, neginf=-_HUGE)
         odds = self._odds(scores)
-        if answers.kind == LABELS and scores.shape[1] == answers.n_outputs:
+        if schema.kind == LABELS and scores.shape[1] == schema.n_outputs:
             signed = odds if self.is_probability else scores / self.scale
-            toward_answer = signed * (2 * cases.numbers - 1)
+            toward_answer = signed * (2 * as_numbers(predictions.answers, "prediction").reshape(scores.shape) - 1)
             if not self.per_output:
                 toward_answer, odds = all_right_odds(toward_answer), all_right_odds(odds)
             return EvidenceFeatures(
                 np.stack([compress(toward_answer), np.arcsinh(toward_answer), compress(odds)], axis=2)
             )
 
-        if not (self.per_output and scores.shape[1] == answers.n_outputs):
+        if not (self.per_output and scores.shape[1] == schema.n_outputs):
             odds = odds.mean(axis=1, keepdims=True)
         views = [compress(odds), np.arcsinh(odds)]
-        if answers.kind == CLASSES and len(answers.classes) == 2:
+        if schema.kind == CLASSES and len(schema.classes) == 2:
             # One column for two classes is often the score of one class, and not of the answer.
-            side = np.where(cases.codes == 0, 1.0, -1.0)[:, None]
+            side = np.where(codes == 0, 1.0, -1.0)[:, None]
             views += [side * views[0], side]
         return EvidenceFeatures(np.stack(views, axis=2))

@@ -17,14 +17,14 @@ _POOL_CELLS = 300_000
 _BYTES_PER_NUMBER, _BYTES_PER_MODEL = 3, 1200
 
 
-def _features(
-    readings: list[EvidenceFeatures], pool: np.ndarray, codes: np.ndarray | None, n_rows: int, n_outputs: int
+def _design(
+    pieces: list[EvidenceFeatures], pool: np.ndarray, codes: np.ndarray | None, n_rows: int, n_outputs: int
 ) -> np.ndarray:
     """Rows by outputs by features. The last is the answer's odds when all opinions on the class are pooled."""
-    blocks = [reading.columns for reading in readings]
+    blocks = [piece.columns for piece in pieces]
     if len(pool):
         assert codes is not None
-        blocks.append(pooled_odds(np.array([each.log_p for each in readings if each.log_p is not None]), pool, codes))
+        blocks.append(pooled_odds(np.array([each.log_p for each in pieces if each.log_p is not None]), pool, codes))
     if n_outputs > 1:
         blocks = [np.broadcast_to(block, (n_rows, n_outputs, block.shape[2])) for block in blocks]
     return np.concatenate(blocks or [np.empty((n_rows, n_outputs, 0))], axis=2)
@@ -42,36 +42,36 @@ def _read_head(
     slopes: np.ndarray,
     intercept: float,
     knots: np.ndarray,
-    bend_slopes: np.ndarray,
-    bend_intercept: float,
+    spline_slopes: np.ndarray,
+    spline_intercept: float,
     scores: np.ndarray,
 ) -> None:
-    """Fill `scores` with bend(_hinges(line(features), knots)), in one call and without the hinges' memory."""
+    """Fill `scores` with spline(_hinges(glm(features), knots)), in one call and without the hinges' memory."""
     for i in range(len(features)):
-        score, scores[i] = intercept, bend_intercept
+        score, scores[i] = intercept, spline_intercept
         for j in range(len(slopes)):
             score += features[i, j] * slopes[j]
         for k in range(len(knots) + 1):
             low, high = knots[k - 1] if k else -np.inf, knots[k] if k < len(knots) else np.inf
-            scores[i] += bend_slopes[k] * min(max(score, low), high)
+            scores[i] += spline_slopes[k] * min(max(score, low), high)
 
 
-@stored("Head", "glm=line knots spline=bend factor")
+@stored("Head", "glm knots spline factor")
 @dataclass
 class Head:
     """From features to one output's expected error."""
 
-    line: GLM
+    glm: GLM
     knots: np.ndarray
-    bend: GLM  # a rising piecewise-linear map of the line's score
+    spline: GLM  # a rising piecewise-linear map of the GLM's score
     factor: float  # for sizes: their unit, corrected so that the means agree
 
     def __call__(self, features: np.ndarray, is_probability: bool) -> np.ndarray:
-        line, bend, scores = self.line, self.bend, np.empty(len(features))
-        if features.shape[1] != len(line.slopes) or len(bend.slopes) != len(self.knots) + 1:
+        glm, spline, scores = self.glm, self.spline, np.empty(len(features))
+        if features.shape[1] != len(glm.slopes) or len(spline.slopes) != len(self.knots) + 1:
             raise ValueError("The weights of the evidence do not fit it: the model is damaged.")
         features = np.ascontiguousarray(features)
-        _read_head(features, line.slopes, line.intercept, self.knots, bend.slopes, bend.intercept, scores)
+        _read_head(features, glm.slopes, glm.intercept, self.knots, spline.slopes, spline.intercept, scores)
         means = mean_of(scores, is_probability)
         return means if self.factor == 1 else self.factor * means
 
@@ -83,8 +83,8 @@ class Stack:
     heads: list[Head]
     is_probability: bool
 
-    def __call__(self, readings: list[EvidenceFeatures], codes: np.ndarray | None, n_rows: int) -> np.ndarray:
-        features = _features(readings, self.pool, codes, n_rows, len(self.heads))
+    def __call__(self, pieces: list[EvidenceFeatures], codes: np.ndarray | None, n_rows: int) -> np.ndarray:
+        features = _design(pieces, self.pool, codes, n_rows, len(self.heads))
         if len(self.heads) == 1:
             return self.heads[0](features[:, 0], self.is_probability)[:, None]
         return np.column_stack([head(features[:, at], self.is_probability) for at, head in enumerate(self.heads)])
@@ -102,19 +102,19 @@ class Attempt(NamedTuple):
 class ForwardSelector:
     """Starts from the predictor's own score, and adds evidence only while held-out rows show a gain."""
 
-    readings: dict[str, EvidenceFeatures]
+    pieces: dict[str, EvidenceFeatures]
     sizes: dict[str, int]  # the numbers that each piece would add to the file
     errors: np.ndarray
     weights: np.ndarray
-    units: np.ndarray | None
+    cluster_ids: np.ndarray | None
     is_probability: bool
     codes: np.ndarray | None
     labels: np.ndarray | None
     n_jobs: int | None
 
     def _attempt(self, names: list[str]) -> Attempt:
-        readings = [self.readings[name] for name in names]
-        opinions = [reading.log_p for reading in readings if reading.log_p is not None]
+        pieces = [self.pieces[name] for name in names]
+        opinions = [piece.log_p for piece in pieces if piece.log_p is not None]
         pool = np.empty(0)
         if len(opinions) > 1 and self.labels is not None:
             some = slice(max(_POOL_CELLS // opinions[0].shape[1], 2000))
@@ -122,7 +122,7 @@ class ForwardSelector:
             pool = fit_softmax_weights(
                 stacked, self.labels[some], self.weights[some], np.full(len(stacked), 1 / len(stacked))
             )
-        features = _features(readings, pool, self.codes, *self.errors.shape).transpose(1, 0, 2)
+        features = _design(pieces, pool, self.codes, *self.errors.shape).transpose(1, 0, 2)
         prior = np.zeros(features.shape[2])
         if names[:1] == [SCORE]:
             prior[0] = -1.0  # until errors show otherwise, a surer answer is a safer one
@@ -141,7 +141,7 @@ class ForwardSelector:
         return sum(_BYTES_PER_NUMBER * size + (_BYTES_PER_MODEL if size else 0) for size in stored) <= room
 
     def _pays(self, before: np.ndarray, after: np.ndarray, least_share: float) -> bool:
-        gains = before - after if self.units is None else np.bincount(self.units, before - after)
+        gains = before - after if self.cluster_ids is None else np.bincount(self.cluster_ids, before - after)
         noise = np.sqrt(gains @ gains)
         # Of many candidates on few rows, one will look good by luck.
         doubt = 2.5 if len(before) < 400 else 1.5 if len(before) < 1000 else 1.0
@@ -165,9 +165,9 @@ class ForwardSelector:
         return Stack(chosen.pool, list(heads), self.is_probability), np.column_stack(held_out)
 
     def _head(self, features: np.ndarray, fit: GLMFit, errors: np.ndarray) -> tuple[Head, np.ndarray]:
-        """Bend the line's score where a straight one is miscalibrated."""
-        head, held_out = Head(fit.line, np.empty(0), GLM(np.ones(1), 0.0), 1.0), fit.held_out_scores
-        scores = fit.line(features)
+        """Bend the GLM's score where a straight one is miscalibrated."""
+        head, held_out = Head(fit.glm, np.empty(0), GLM(np.ones(1), 0.0), 1.0), fit.held_out_scores
+        scores = fit.glm(features)
         for n_knots in (4, 2, 1):
             # Knots go where the errors are, as well as where the rows are.
             order = np.argsort(scores)
@@ -178,11 +178,11 @@ class ForwardSelector:
             hinges = _hinges(scores, knots)
             bent = fit_glm(hinges, errors, self.weights, self.is_probability, hinges.std(axis=0))
             straight = fit_glm(scores[:, None], errors, self.weights, self.is_probability, scores.std(keepdims=True))
-            slopes = np.where(hinges.std(axis=0) > 1e-9, bent.line.slopes, 1.0)
+            slopes = np.where(hinges.std(axis=0) > 1e-9, bent.glm.slopes, 1.0)
             if slopes.min() > 0.02 and self._pays(straight.losses, bent.losses, 0.0):
-                idle = (slopes - bent.line.slopes) @ hinges[0]  # stretches that no row fell in keep slope 1
-                head.knots, head.bend = knots, GLM(slopes, bent.line.intercept - float(idle))
-                held_out = head.bend(_hinges(held_out, knots))
+                idle = (slopes - bent.glm.slopes) @ hinges[0]  # stretches that no row fell in keep slope 1
+                head.knots, head.spline = knots, GLM(slopes, bent.glm.intercept - float(idle))
+                held_out = head.spline(_hinges(held_out, knots))
                 break
         expected = mean_of(held_out, self.is_probability)
         if not self.is_probability and errors.any():

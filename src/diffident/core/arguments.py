@@ -1,8 +1,18 @@
 """Checking the arguments that many estimators take."""
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 type Seed = int | np.random.Generator | np.random.RandomState | None
+
+
+def generator_of(random_state: Seed) -> np.random.Generator:
+    """scikit-learn's meaning of `random_state`, with NumPy's newer generators accepted too."""
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    if isinstance(random_state, int | np.integer) and random_state >= 0:
+        return np.random.default_rng(random_state)
+    return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
 
 
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 # A file's module is imported only when it is opened. That declares the estimator, and all parts that it can hold.
 ESTIMATOR_MODULES = {
-    "Cascade": "models.cascade",
+    "Cascade": "models.cascade.estimator",
     "ConfidenceModule": "confidence.module",
     "ConfidentClassifier": "models.classifier",
     "ConfidentRegressor": "models.regressor",

@@ -10,7 +10,6 @@ from diffident.differential.fitting import NetworkEstimator
 from diffident.io.cell_formats import CellFormats
 from diffident.io.targets import labels_of, read_amounts
 from diffident.models.base import ConfidentModel
-from diffident.models.fingerprint import Fingerprint
 from diffident.table.cells import name_order
 from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, VECTOR
@@ -54,7 +53,7 @@ class FileSchema:
         for each in (model, *parts):
             each.feature_names_in_ = np.array(names, object)
         if len(parts) > 1:
-            model.fingerprint_ = Fingerprint.of(model.estimator_, model.fingerprint_.volatile)
+            model.renew_fingerprint()
 
 
 def _in_order(layout: Layout, names: Sequence[str]) -> Layout:

@@ -1,45 +1,49 @@
 """What the wrappers share: fitting a predictor and a module side by side, and certifying the pair."""
 
 import warnings
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 
+from diffident.confidence.auditing import estimate, observed
+from diffident.confidence.certifying import PREDICTION, PromiseRequest, check_parts, parts_by
+from diffident.confidence.html_repr import with_summary
 from diffident.confidence.in_sample import Source
 from diffident.confidence.intervals import LATEST_SHARE
-from diffident.confidence.module import PREDICTION, ConfidenceModule, check_parts, parts_by
-from diffident.confidence.predictions import Predictions
+from diffident.confidence.labelling import Chooser
+from diffident.confidence.module import ConfidenceModule
+from diffident.confidence.predictions import HeldOutResults
 from diffident.core.arguments import Seed, is_count
-from diffident.core.progress import progress_bar
-from diffident.core.threads import map_threads
-from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.fitting import NetworkEstimator
-from diffident.differential.regressor import NetRegressor
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
 from diffident.guarantee.certificate import Certificate, check_bound, check_max_error
 from diffident.guarantee.looks import Looks
-from diffident.models.assessment import HeldOutResults, assess
-from diffident.models.auditing import ModelAuditing
+from diffident.models.assessment import assess, facts_of
 from diffident.models.budget import Limits, Sizes, certificate_bytes, fit_within
+from diffident.models.deployment import Deployment, deployment_of
 from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
-from diffident.models.holdout import PILOT_HOLDOUT, Split, planned_holdout, split_and_fit, split_rows, time_order
-from diffident.table.encoder import Layout
-from diffident.table.estimator import TableEstimator, fit_weighted
-from diffident.table.kinds import CATEGORY, IDENTIFIER, IGNORE, ColumnKinds
+from diffident.models.fitting import Trainer, cross_fit, fit_module, fit_predictor
+from diffident.models.holdout import (
+    PILOT_HOLDOUT,
+    Split,
+    Splitter,
+    gather_rows,
+    in_time_order,
+    planned_holdout,
+    split_and_fit,
+    time_order,
+)
+from diffident.models.predictors import Predictor, as_predictor, unwrapped
+from diffident.monitor.estimate import Estimate
+from diffident.table.estimator import TableEstimator
+from diffident.table.kinds import CATEGORY, IGNORE, ColumnKinds
 from diffident.table.labelled import Labelled
-from diffident.table.labels import row_weights
-from diffident.table.leaks import leaking_columns
 from diffident.table.related import find_related, without_named_groups
 from diffident.table.source import Table, quoted
-from diffident.table.splits import join_units
-
-# From here on, one fit that leaves out the module's rows loses less than cross-fitting costs.
-_ROWS_FOR_ONE_FOLD = 200_000
-_ROWS_LEFT_OUT = 50_000
 
 
 class Decisions(NamedTuple):
@@ -48,16 +52,16 @@ class Decisions(NamedTuple):
     accept: np.ndarray | None  # None without a certificate
 
 
-class ConfidentModel(ModelAuditing, TableEstimator):
-    """Subclasses say what the default predictor and module are, and how to ask a predictor."""
+class ConfidentModel(TableEstimator):
+    """Subclasses say what the default predictor and module are, and what `y` may be."""
 
-    _has_classes = False
+    has_classes = False
     _frozen_source = Source.FROZEN
     _promise_parameters = "max_error", "confidence_level", "by", "bound", "tolerance"
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: BaseEstimator | None = None,
         *,
         module: ConfidenceModule | None = None,
         max_error: float | None = None,
@@ -97,10 +101,6 @@ class ConfidentModel(ModelAuditing, TableEstimator):
     def _checked_target(self, y: Any) -> Any:
         return y
 
-    def _ask(self, estimator: Any, table: Table, classes: np.ndarray | None) -> Predictions:
-        """The predictor's answers, and its scores with a column for each of `classes`."""
-        return Predictions(np.asarray(estimator.predict(input_for(estimator, table))), None)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         if hasattr(unwrapped(self.estimator), "__sklearn_tags__"):
@@ -116,64 +116,91 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         if self.__sklearn_is_fitted__():
             self.module_.certificate_ = None
 
+    @property
+    def is_frozen(self) -> bool:
+        return isinstance(self.estimator, FrozenEstimator)
+
+    @property
+    def saved(self) -> BaseEstimator:
+        """What a file of this model holds."""
+        return self
+
+    @property
+    def _predictor(self) -> Predictor:
+        return as_predictor(self.estimator_, self.has_classes)
+
+    def deployment(self) -> Deployment:
+        self._check_fitted()
+        predictor = self._predictor
+        outside = [] if predictor.network else [predictor.estimator, unwrapped(self.estimator)]
+        settings = self.confidence_level, self.group_column, getattr(self, "assessment_", {})
+        return Deployment(predictor, self.module_, self.fingerprint_, outside, *settings)
+
+    # Fitting
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the predictor and its module; with `max_error`, hold rows out and certify on them."""
-        module = self._parts()[1]
-        rows, n_given = self._gather(X, y, sample_weight, groups, module)
-        if self.by not in (None, PREDICTION):  # a wrong column is refused before any time is spent
+        module, table, declared = self.unfitted_parts()[1], Table(X), self.declared_kinds()
+        rows = gather_rows(table, self._checked_target(y), sample_weight, groups, self.group_column, module)
+        if self.by is not None and self.by != PREDICTION:  # a wrong column is refused before any time is spent
             check_parts(self.by, parts_by(self.by, rows.table, None))
-        order = None if self.time_column is None else time_order(rows.table, self.time_column)
-        keep_classes, seed = self._has_classes and not self._is_frozen, int(self._generator().integers(1 << 62))
-        holdout: Any = 0.0 if self.max_error is None else self.holdout
+        seed, order = int(self._generator().integers(1 << 62)), time_order(rows.table, self.time_column)
+        rows = without_named_groups(find_related(rows, self.has_classes, declared))
 
-        def split_by(share: float) -> Callable[[Labelled, np.ndarray | None], Split]:
-            return lambda rows, order: split_rows(rows, order, share, keep_classes, np.random.default_rng(seed))
-
-        declared = self.declared_kinds()
-        rows = without_named_groups(find_related(rows, self._has_classes, declared))
-        if holdout == "auto":  # the pilot's hold-out contains every smaller one, so no certifying row is looked at
-            pilot = clone(self)
-            rows, split, held_out_results = split_and_fit(
-                rows, order, split_by(PILOT_HOLDOUT), pilot.fit_split, declared
-            )
-            order = np.arange(rows.n_rows) if split.is_ordered and order is None else order
-            promise = self.max_error, (1 - self.confidence_level) * Looks().next_share
-            split = split_by(
-                planned_holdout(pilot.module_.risk_coverage_, rows, held_out_results, self._is_frozen, *promise)
-            )(rows, order)
-            held_out_results = self.fit_split(rows, split)
+        splitter = Splitter(0.0, self.has_classes and not self.is_frozen, seed, order)
+        if self.max_error is not None and self.holdout == "auto":
+            rows, splitter = self._plan_holdout(rows, splitter, self.max_error)
+            split = splitter.split(rows)
+            held_out = self.fit_split(rows, split)
         else:
-            rows, split, held_out_results = split_and_fit(rows, order, split_by(holdout), self.fit_split, declared)
+            splitter = splitter if self.max_error is None else replace(splitter, holdout=float(self.holdout))
+            rows, splitter, split, held_out = split_and_fit(rows, splitter, self.fit_split, declared)
         if split.is_ordered and self.max_error is None and self.module_.interval_model_:
-            self._conformalize_on_latest(
-                rows, split_by(LATEST_SHARE)(rows, np.arange(rows.n_rows) if order is None else order)
-            )
-        return self.conclude(rows, n_given, split, held_out_results)
+            self._conformalize_on_latest(rows, replace(splitter, holdout=LATEST_SHARE).split(rows))
+        return self.conclude(rows, table.n_rows, split, held_out)
 
-    def _conformalize_on_latest(self, rows: Labelled, split: Split) -> None:
-        """Cross-fitted rows have neighbours on both sides, which new rows will not. A copy is tried on the latest."""
-        pilot, latest = clone(self), rows.take(split.certifying)
-        pilot.fit_split(rows, split)
-        if self.module_.interval_model_ and pilot.module_.interval_model_:
-            pilot.module_.conformalize_rows(latest, pilot._predictions_for(latest.table))
-            self.module_.interval_model_.conformal = pilot.module_.interval_model_.conformal
+    def fit_split(self, rows: Labelled, split: Split, train: Trainer | None = None) -> HeldOutResults:
+        """Fit the pair to the split's fitting rows. Return those of them that judged the predictor."""
+        if not len(split.fitting):
+            raise ValueError("Every row with a sample_weight above zero was held out. Give more rows a weight.")
+        if self.max_bytes is None:
+            return self._fit_pair(rows, split, train, Limits())
+        parts = rows.y if self.by == PREDICTION else None if self.by is None else parts_by(self.by, rows.table, None)
 
-    def declared_kinds(self) -> ColumnKinds:
-        """A column with a promise for each of its values is a category, whatever it is called."""
-        return ({} if self.by in (None, PREDICTION) else {self.by: CATEGORY}) | dict(
-            self._parts()[1].column_kinds or {}
-        )
+        def attempt(limits: Limits) -> tuple[HeldOutResults, Sizes]:
+            held_out = self._fit_pair(rows, split, train, limits)
+            return held_out, Sizes.of(self.saved, self.deployment(), self.is_frozen, certificate_bytes(parts))
 
-    def conclude(self, rows: Labelled, n_given: int, split: Split, held_out_results: HeldOutResults) -> Self:
+        return fit_within(self.max_bytes, attempt)
+
+    def _fit_pair(self, rows: Labelled, split: Split, train: Trainer | None, limits: Limits) -> HeldOutResults:
+        estimator, module = self.unfitted_parts()
+        predictor = as_predictor(estimator, self.has_classes)
+        is_unseen, source = np.ones(len(split.fitting), bool), self._frozen_source
+        if not self.is_frozen:
+            is_unseen, source = fit_predictor(predictor, rows, split, limits, train), Source.UNSEEN
+
+        before = snapshot(predictor.estimator)
+        predictions = predictor.predict(rows.table.take(split.fitting[is_unseen if is_unseen.any() else slice(10)]))
+        volatile = changed_attributes(before, snapshot(predictor.estimator))
+        if not is_unseen.any():
+            running = self.has_classes, self.n_jobs, self.verbose
+            is_unseen, predictions = cross_fit(predictor, rows, split, self.cv, *running)
+        held_out = fit_module(module, predictor, rows, split, is_unseen, predictions, source, limits)
+
+        self._remember_columns(rows.layout)
+        self.estimator_, self.module_ = estimator, module
+        self.fingerprint_ = Fingerprint.of(predictor.estimator, volatile)
+        return held_out
+
+    def conclude(self, rows: Labelled, n_given: int, split: Split, held_out: HeldOutResults) -> Self:
         """After `fit_split`: certify on the split's other rows, and take stock."""
-        self.assessment_ = self._facts_of(rows, n_given, split)
+        self.assessment_ = facts_of(rows, n_given, len(split.fitting), split.is_ordered)
         if self.max_error is None:
-            self._assess(held_out_results)
+            self._assess(held_out)
         else:
-            held_out = rows.take(split.certifying)
-            self._certify_rows(held_out, self.max_error, self.confidence_level, self.by, split.also_in_train)
-            if self.module_.interval_model_:
-                self.module_.conformalize_rows(held_out, self._predictions_for(held_out.table))
+            request = PromiseRequest(self.max_error, self.confidence_level, self.bound, self.by)
+            self._certify_rows(rows.take(split.certifying), request, split.also_in_train)
         if leaks := self.assessment_["leaks"]:
             warnings.warn(
                 f"{quoted(leaks)} alone gives the target away. Will it be known at prediction time?", stacklevel=3
@@ -181,39 +208,25 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         self.module_.warn_of_second_opinion(stacklevel=4)
         return self
 
-    def fit_split(self, rows: Labelled, split: Split) -> HeldOutResults:
-        """Fit the pair to the split's fitting rows. Return those of them that judged the predictor."""
-        if not len(split.fitting):
-            raise ValueError("Every row with a sample_weight above zero was held out. Give more rows a weight.")
-        if self.max_bytes is None:
-            return self._fit_limited(rows, split, Limits())
-        parts = rows.y if self.by == PREDICTION else None if self.by is None else parts_by(self.by, rows.table, None)
-        reserve = certificate_bytes(parts)
+    def _plan_holdout(self, rows: Labelled, splitter: Splitter, max_error: float) -> tuple[Labelled, Splitter]:
+        """A pilot's hold-out contains every smaller one, so no certifying row is looked at."""
+        pilot, splitter = clone(self), replace(splitter, holdout=PILOT_HOLDOUT)
+        rows, splitter, _, held_out = split_and_fit(rows, splitter, pilot.fit_split, self.declared_kinds())
+        level, curve = (1 - self.confidence_level) * Looks().next_share, pilot.module_.certifier_.risk_coverage
+        return rows, replace(splitter, holdout=planned_holdout(curve, rows, held_out, self.is_frozen, max_error, level))
 
-        def attempt(limits: Limits) -> tuple[HeldOutResults, Sizes]:
-            held_out_results = self._fit_limited(rows, split, limits)
-            return held_out_results, Sizes.of(self, unwrapped(self.estimator_), unwrapped(self.estimator), reserve)
+    def _conformalize_on_latest(self, rows: Labelled, split: Split) -> None:
+        pilot, latest = clone(self), rows.take(split.certifying)
+        pilot.fit_split(rows, split)
+        self.module_.take_widths(pilot.module_, latest, pilot.deployment().predictions(latest.table))
 
-        return fit_within(self.max_bytes, attempt)
+    def _assess(self, held_out: HeldOutResults) -> None:
+        found = assess(held_out, self.module_.is_probability_, self.has_classes)
+        self.assessment_ = {**getattr(self, "assessment_", {}), **found}
 
-    def _fit_limited(self, rows: Labelled, split: Split, limits: Limits) -> HeldOutResults:
-        estimator, module = self._parts()
-        if limits.n_parameters is not None:
-            estimator.set_params(max_parameters=limits.n_parameters)
-        if isinstance(estimator, NetworkEstimator) and (column := rows.related.group_column) is not None:
-            is_left_out = rows.layout.kinds[rows.table.position(column)] == IGNORE
-            estimator.column_kinds = {**(estimator.column_kinds or {}), **({column: IGNORE} if is_left_out else {})}
-        fitted, held_out_results, volatile = self._fit_pair(estimator, module, rows, split, limits)
-        self._remember_columns(rows.layout)
-        self.estimator_, self.module_ = fitted, module
-        self.fingerprint_ = Fingerprint.of(unwrapped(fitted), volatile)
-        return held_out_results
+    # Parameters
 
-    @property
-    def _is_frozen(self) -> bool:
-        return isinstance(self.estimator, FrozenEstimator)
-
-    def _parts(self) -> tuple[Any, ConfidenceModule]:
+    def unfitted_parts(self) -> tuple[BaseEstimator, ConfidenceModule]:
         """Unfitted copies of the predictor and the module, after checking the parameters."""
         check_confidence_level(self.confidence_level)
         if self.holdout != "auto":
@@ -232,16 +245,21 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         if self.max_error is not None:
             self._check_promise(module, self.max_error)
 
+        network = None if self.is_frozen else as_predictor(estimator, self.has_classes).network
+        if network and module.column_kinds is None:
+            module.column_kinds = network.column_kinds
         ignored = {column: IGNORE for column in (self.group_column, self.time_column) if column is not None}
-        if isinstance(estimator, NetworkEstimator) and module.column_kinds is None:
-            module.column_kinds = estimator.column_kinds
         rng = self._generator()
-        for part in (estimator, module):
-            if isinstance(part, NetworkEstimator | ConfidenceModule):
-                part.column_kinds = {**ignored, **(part.column_kinds or {})} or None
-                part.random_state = int(rng.integers(1 << 31)) if part.random_state is None else part.random_state
-                part.n_jobs, part.verbose = part.n_jobs or self.n_jobs, part.verbose or self.verbose
+        for part in (network, module) if network else (module,):
+            part.column_kinds = {**ignored, **(part.column_kinds or {})} or None
+            part.random_state = int(rng.integers(1 << 31)) if part.random_state is None else part.random_state
+            part.n_jobs, part.verbose = part.n_jobs or self.n_jobs, part.verbose or self.verbose
         return estimator, module
+
+    def declared_kinds(self) -> ColumnKinds:
+        """A column with a promise for each of its values is a category, whatever it is called."""
+        promised = {} if self.by in (None, PREDICTION) else {self.by: CATEGORY}
+        return promised | dict(self.unfitted_parts()[1].column_kinds or {})
 
     def new_module(self) -> ConfidenceModule:
         return self._adapted(ConfidenceModule() if self.module is None else clone(self.module))
@@ -260,107 +278,7 @@ class ConfidentModel(ModelAuditing, TableEstimator):
             )
         check_max_error(max_error)
 
-    def _gather(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, module: ConfidenceModule
-    ) -> tuple[Labelled, int]:
-        table = Table(X)
-        layout = getattr(module, "layout_", None)
-        rows = gather_rows(table, self._checked_target(y), sample_weight, groups, self.group_column, module, layout)
-        return rows, table.n_rows
-
-    def _fit_pair(
-        self, estimator: Any, module: ConfidenceModule, rows: Labelled, split: Split, limits: Limits
-    ) -> tuple[Any, HeldOutResults, list[str]]:
-        """Fit `module` in place. Return the fitted predictor, the rows that judged it, and its volatile attributes."""
-        n_fitting = len(split.fitting)
-        is_large = n_fitting >= _ROWS_FOR_ONE_FOLD
-        left_out = split.places >= np.quantile(split.places, 1 - _ROWS_LEFT_OUT / n_fitting) if is_large else None
-        if self._is_frozen:
-            fitted, asked = estimator, np.ones(n_fitting, bool)
-        elif split.train:
-            fitted, asked = split.train(clone(estimator)), np.ones(n_fitting, bool)
-        elif left_out is not None and not left_out.all():
-            fitted, asked = _fit_on(clone(estimator), split.part(rows, ~left_out)), left_out
-        else:
-            fitted, asked = _fit_on(clone(estimator), split.part(rows, np.ones(n_fitting, bool))), None
-
-        classes = self._classes_of(fitted)
-        before = snapshot(unwrapped(fitted))
-        predictions = self._ask(fitted, rows.table.take(split.fitting[slice(10) if asked is None else asked]), classes)
-        volatile = changed_attributes(before, snapshot(unwrapped(fitted)))
-        if asked is None:
-            asked, predictions = self._cross_fit(estimator, fitted, rows, split)
-        shared = fitted.encoder_ if isinstance(fitted, NetworkEstimator) else None
-        source = self._frozen_source if self._is_frozen else Source.UNSEEN
-        judging, predictions, errors, held_out = module.fit_rows(
-            split.part(rows, asked).unweighted(),
-            predictions,
-            classes,
-            shared,
-            limits.evidence_bytes,
-            limits.is_lean,
-            source,
-            is_in_stretches=split.is_ordered and rows.groups is None,
-        )
-        module.note_seen(rows.keys[np.setdiff1d(split.fitting, split.certifying)])
-        if not asked.all():
-            module.sketch_rows(rows.take(split.fitting), limits.is_lean)
-        expected = None if held_out is None else held_out.mean(axis=1)
-        return fitted, HeldOutResults(judging, predictions, expected, errors.mean(axis=1)), volatile
-
-    def _classes_of(self, fitted: Any) -> np.ndarray | None:
-        return None
-
-    def _cross_fit(self, estimator: Any, fitted: Any, rows: Labelled, split: Split) -> tuple[np.ndarray, Predictions]:
-        """Which fitting rows got an answer from a predictor that did not see them, and those answers."""
-        classes, fold_of_row = self._classes_of(fitted), split.folds(self.cv)
-
-        def can_train(fold: int) -> bool:
-            others = split.fitting[fold_of_row != fold]
-            if rows.strata is None or not self._has_classes:
-                return len(others) > 0
-            return len(np.unique(rows.strata[others])) > 1
-
-        folds = list(filter(can_train, range(fold_of_row.max() + 1)))
-        if not folds:
-            raise ValueError(
-                f"{len(split.fitting)} sample(s) are too few to cross-fit: no row or group can be left out "
-                "with enough to train on remaining. Give more labelled rows, or more groups."
-            )
-        with progress_bar("Testing it on rows left out", len(folds), self.verbose) as advance:
-
-            def answer(fold: int) -> Predictions:
-                others = split.part(rows, fold_of_row != fold)
-                model = _fit_on(self._for_fold(estimator, fitted, others), others)
-                predictions = self._ask(model, rows.table.take(split.fitting[fold_of_row == fold]), classes)
-                advance()
-                return predictions
-
-            answers = map_threads(answer, folds, self.n_jobs)
-        positions = np.concatenate([np.flatnonzero(fold_of_row == fold) for fold in folds])
-        return np.isin(fold_of_row, folds), Predictions.join(answers).take(np.argsort(positions))
-
-    def _for_fold(self, estimator: Any, fitted: Any, rows: Labelled) -> Any:
-        """An unfitted copy."""
-        return fitted.replaying_copy() if isinstance(fitted, NetworkEstimator) else clone(estimator)
-
-    def _facts_of(self, rows: Labelled, n_given: int, split: Split) -> dict[str, Any]:
-        return {
-            "n_rows": n_given,
-            "n_unlabelled": n_given - rows.n_rows,
-            "n_fitting": len(split.fitting),
-            "n_copies": 0 if rows.exact_copies is None else rows.n_rows - int(rows.exact_copies.max()) - 1,
-            "ordered": split.is_ordered,
-            "identifiers": [rows.table.name(column) for column in rows.layout.of_kind(IDENTIFIER)],
-            "leaks": leaking_columns(rows) if rows.table.names else [],
-        }
-
-    def _assess(self, held_out_results: HeldOutResults) -> None:
-        found = assess(held_out_results, self.module_.is_probability_, self._has_classes)
-        self.assessment_ = {**getattr(self, "assessment_", {}), **found}
-
-    def _predictions_for(self, table: Table) -> Predictions:
-        return self._ask(self.estimator_, table, self._classes_of(self.estimator_))
+    # Predicting
 
     def predict(self, X: Any) -> np.ndarray:
         """The predictor's answer for every row, accepted or not."""
@@ -373,16 +291,29 @@ class ConfidentModel(ModelAuditing, TableEstimator):
 
     def predict_with_error(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """`predict` and `predict_error`, asking the predictor once."""
+        return self.deployment().predict_with_error(Table.of(X))
+
+    def accept(self, X: Any) -> np.ndarray:
+        """True where the promise covers the answer."""
         self._check_fitted()
-        table = Table.of(X)
-        predictions = self._predictions_for(table)
-        assert predictions.prediction is not None
-        return predictions.prediction, self.module_.predict_rows(table, predictions)
+        self.module_.require_certificate()
+        accepted = self.decide(X).accept
+        assert accepted is not None
+        return accepted
+
+    def decide(self, X: Any) -> Decisions:
+        """`predict`, `predict_error` and `accept`, asking the predictor once."""
+        deployment = self.deployment()
+        deployment.check_certificate()
+        decided = deployment.decide(Table.of(X))
+        return Decisions(decided.predictions.answers, decided.expected_error, decided.accept)
 
     def measure_errors(self, X: Any, y: Any) -> np.ndarray:
         """The real error of each answer, in the terms of `predict_error`."""
         prediction = self.predict(X)
         return self.module_.measure_errors(y, prediction)
+
+    # Certifying
 
     def certify(
         self,
@@ -403,116 +334,93 @@ class ConfidentModel(ModelAuditing, TableEstimator):
         if max_error is None:
             raise ValueError("certify needs max_error, here or in the constructor: 0.02 allows 2% errors.")
         self._check_promise(self.module_, max_error)
-        rows = self._fresh_sample(X, y, groups)
         level = self.confidence_level if confidence_level is None else confidence_level
-        return self._certify_rows(rows, max_error, level, self.by if by is None else by, None)
+        request = PromiseRequest(max_error, level, self.bound, self.by if by is None else by)
+        return self._certify_rows(self._fresh_sample(X, y, groups), request, None)
 
     def _fresh_sample(self, X: Any, y: Any, groups: Any) -> Labelled:
-        rows = self.module_.fresh_sample(self._gather(X, y, None, groups, self.module_)[0])
-        return rows if self.time_column is None else rows.take(time_order(rows.table, self.time_column))
+        module = self.module_
+        rows = gather_rows(Table(X), self._checked_target(y), None, groups, self.group_column, module, module.layout_)
+        return in_time_order(module.fresh_sample(rows), self.time_column)
+
+    def _certify_rows(self, rows: Labelled, request: PromiseRequest, also_in_train: np.ndarray | None) -> Certificate:
+        """`also_in_train` is None for rows that come after `fit`."""
+        module, pair = self.module_, self.deployment()
+        has_changed = also_in_train is None and not pair.is_unchanged
+        predictions = pair.predictions(rows.table)
+        judged = module.judge(rows.table, predictions)
+        sample = module.sample_of(rows, judged)
+        if also_in_train is not None:  # had these rows been kept from fitting, their class would be unknown
+            sample.losses[also_in_train] = self.bound or 1
+        elif has_changed:
+            module.looks_ = Looks()  # it is another model now
+        elif self.is_frozen:
+            module.check_not_too_good(sample)
+        if module.interval_model_ and (has_changed or also_in_train is not None):
+            module.conformalize_rows(rows, predictions)  # certifying vouches for the intervals too
+        certificate = module.certify_rows(rows, predictions, sample, request)
+        self.renew_fingerprint()
+        accepted = module.with_acceptance(rows.table, judged).accept
+        self._assess(HeldOutResults(rows, predictions, sample.scores, sample.losses, accepted))
+        return certificate
+
+    def renew_fingerprint(self) -> None:
+        """Take the predictor, as it is now, for the one that the module was made for."""
+        self.fingerprint_ = Fingerprint.of(self._predictor.estimator, self.fingerprint_.volatile)
+
+    @property
+    def certificate_(self) -> Certificate | None:
+        """None before certifying, and after any change to the predictor."""
+        return self.deployment().certificate
 
     def rows_needed(
         self, max_error: float | None = None, confidence_level: float | None = None, coverage: float | None = None
     ) -> int:
         """About how many fresh labelled rows `certify` needs; see `ConfidenceModule.rows_needed`."""
         self._check_fitted()
-        wanted: Any = self.max_error if max_error is None else max_error
+        if (wanted := self.max_error if max_error is None else max_error) is None:
+            raise ValueError("rows_needed needs max_error, here or in the constructor: 0.02 allows 2% errors.")
         return self.module_.rows_needed(wanted, confidence_level or self.confidence_level, coverage)
 
-    def _certify_rows(
-        self,
-        rows: Labelled,
-        max_error: float,
-        confidence_level: float,
-        by: str | int | None,
-        also_in_train: np.ndarray | None,
-    ) -> Certificate:
-        """`also_in_train` is None for rows that come after `fit`."""
-        module, predictions = self.module_, self._predictions_for(rows.table)
-        sample = module.judge_rows(rows, predictions)
-        if also_in_train is not None:
-            sample.losses[also_in_train] = (
-                self.bound or 1
-            )  # had these rows been kept from fitting, their class would be unknown
-        elif not self.fingerprint_.matches(unwrapped(self.estimator_)):
-            module.looks_ = Looks()  # it is another model now
-        elif self._is_frozen:
-            module.check_not_too_good(sample)
-        certificate = module.certify_rows(rows, predictions, sample, max_error, confidence_level, self.bound, by)
-        self.fingerprint_ = Fingerprint.of(unwrapped(self.estimator_), self.fingerprint_.volatile)
-        accepted = module.accepted(rows.table, sample.scores, predictions.prediction)
-        self._assess(HeldOutResults(rows, predictions, sample.scores, sample.losses, accepted))
-        return certificate
+    # In use
 
-    @property
-    def certificate_(self) -> Certificate | None:
-        """None before certifying, and after any change to the predictor."""
-        if self.module_.certificate_ is None or not self.fingerprint_.matches(unwrapped(self.estimator_)):
-            return None
-        return self.module_.certificate_
+    def estimate_mean_error(self, X: Any, y: Any = None, *, time: Any = None) -> Estimate:
+        """The mean error of these rows, with a band, and whether they differ from the training rows.
 
-    def accept(self, X: Any) -> np.ndarray:
-        """True where the promise covers the answer."""
-        self._check_fitted()
-        self.module_.require_certificate()
-        accepted = self.decide(X).accept
-        assert accepted is not None
-        return accepted
-
-    def decide(self, X: Any) -> Decisions:
-        """`predict`, `predict_error` and `accept`, asking the predictor once."""
-        self._check_fitted()
-        is_certified = self.module_.certificate_ is not None
-        if is_certified and self.certificate_ is None:
-            raise ValueError(
-                "The estimator has changed since it was certified, which voids the certificate. "
-                "Fit again, or certify it anew on fresh rows."
-            )
-        if not is_certified:
-            return Decisions(*self.predict_with_error(X), None)
-        table = Table.of(X)
-        prediction, expected, causes = self.predict_with_causes(table)
-        return Decisions(prediction, expected, self.module_.accepted(table, expected, prediction, causes))
-
-    def predict_with_causes(self, table: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """`predict_with_error`, and why each row is unfamiliar; see `ConfidenceModule.causes`."""
-        predictions = self._predictions_for(table)
-        assert predictions.prediction is not None
-        return predictions.prediction, *self.module_.predict_with_causes(table, predictions)
-
-
-def gather_rows(
-    table: Table,
-    y: Any,
-    sample_weight: Any,
-    groups: Any,
-    group_column: str | int | None,
-    module: ConfidenceModule,
-    layout: Layout | None,
-) -> Labelled:
-    if table.is_sparse and module.column_kinds:
-        raise ValueError(
-            "X is a sparse matrix, so group_column, time_column and column_kinds cannot be used. "
-            "Pass groups= to fit, put the rows in time order, or use a data frame."
+        `y` may hold labels for a random few, and None or NaN for the rest. `time` is a column of X,
+        or a value per row, for an estimate per period.
+        """
+        pair, table = self.deployment(), Table.of(X)
+        return estimate(
+            self.module_, observed(self.module_, table, pair.decide(table), y), time, pair.predict_with_error
         )
-    if group_column is not None:
-        if groups is not None:
-            raise ValueError("Both groups= and group_column are given. Use one.")
-        groups = table.values(table.position(group_column))
-    rows = Labelled.gather(table, y, None, groups, module.column_kinds, layout)
-    rows.weights = row_weights(sample_weight, table.n_rows)[rows.positions]  # a row with none can still certify
-    return rows
+
+    def choose_to_label(
+        self,
+        X: Any,
+        n: int | None = None,
+        purpose: str = "improve",
+        *,
+        max_error: float | None = None,
+        random_state: Seed = 0,
+    ) -> np.ndarray:
+        """Positions of the rows of X that are most worth labelling, the best first.
+
+        "improve" takes 100 by default: close calls that differ from each other, away from regions
+        where labels have looked random. "certify" draws at random, by default as many as a promise of
+        `max_error` needs.
+        """
+        self._check_fitted()
+        max_error = self.max_error if max_error is None else max_error
+        chooser, table = Chooser(self.module_, n, purpose, max_error, self.confidence_level, random_state), Table.of(X)
+        return chooser.choose(table, self._predictor.predict(table))
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        bundle: dict[str, str] = super()._repr_mimebundle_(**options)
+        if not self.__sklearn_is_fitted__():
+            return bundle
+        error = getattr(self, "assessment_", {}).get("error", self.module_.usual_error)
+        return with_summary(bundle, self.module_, self.certificate_, error)
 
 
-def unwrapped(estimator: Any) -> Any:
-    return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
-
-
-def input_for(estimator: Any, table: Table) -> Any:
-    """Our own estimators read the table that is already open; any other gets X as the user passed it."""
-    return table if type(unwrapped(estimator)) in (DifferentialClassifier, NetRegressor) else table.as_given()
-
-
-def _fit_on(estimator: Any, rows: Labelled) -> Any:
-    groups = join_units(rows.groups, rows.near_copies)
-    return fit_weighted(estimator, input_for(estimator, rows.table), rows.y, rows.weights, groups)
+deployment_of.register(ConfidentModel, ConfidentModel.deployment)

@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from diffident.confidence.stacked_learner import StackedLearner
 from diffident.core.packing import stored_bytes
-from diffident.core.stored_types import tag_of
-from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.sizing import TooSmallError
+from diffident.models.deployment import Deployment
 from diffident.table.cells import factorize_texts
 
 _MOST_ATTEMPTS = 8
@@ -30,15 +28,14 @@ class Sizes(NamedTuple):
     n_parameters: int
 
     @classmethod
-    def of(cls, model: Any, predictor: Any, given: Any, reserve: int) -> Sizes:
-        """Of a fitted wrapper. `given` is its estimator before fitting: the same object, if it is frozen."""
-        is_ours, learner = isinstance(predictor, NetworkEstimator), model.module_.learner_
-        saved = model if tag_of(model) else model.module_  # of a log, the module alone
-        total = stored_bytes(saved, [] if is_ours else [predictor, given]) + reserve
-        evidence = stored_bytes(learner.evidence) - stored_bytes([]) if isinstance(learner, StackedLearner) else 0
-        if not is_ours or predictor is given:
+    def of(cls, saved: object, pair: Deployment, is_frozen: bool, reserve: int) -> Sizes:
+        """`saved` is what a file of this pair would hold."""
+        assert pair.module
+        total = stored_bytes(saved, pair.outside) + reserve
+        evidence = stored_bytes(list(pair.module.learner_.evidence_by_name.values())) - stored_bytes([])
+        if pair.network is None or is_frozen:
             return cls(total, 0, evidence, 0)
-        return cls(total, stored_bytes(predictor), evidence, predictor.n_parameters_)
+        return cls(total, stored_bytes(pair.network), evidence, pair.network.n_parameters_)
 
 
 def certificate_bytes(parts: np.ndarray | None) -> int:

@@ -1,21 +1,19 @@
 """A classifier with the chance that each answer is wrong, and a promise on those it accepts."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from diffident.confidence.predictions import Predictions
 from diffident.core.stored_types import stored
 from diffident.differential.classifier import DifferentialClassifier
-from diffident.models.base import ConfidentModel, input_for, unwrapped
-from diffident.table.labelled import Labelled
-from diffident.table.labels import as_column, as_values, class_codes, find_classes, is_present
-from diffident.table.source import Table
+from diffident.models.base import ConfidentModel
+from diffident.table.labels import as_column, as_values, find_classes, is_present
 
 
-def _estimator_has(method: str) -> Any:
+def _estimator_has(method: str) -> Callable[[ConfidentClassifier], bool]:
     return lambda self: self.estimator is None or hasattr(getattr(self, "estimator_", self.estimator), method)
 
 
@@ -58,11 +56,12 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
     classes_ : the classes that it can answer
     """
 
-    _has_classes = True
+    has_classes = True
 
     @property
-    def classes_(self) -> Any:
-        return self.estimator_.classes_
+    def classes_(self) -> np.ndarray | list[np.ndarray]:
+        classes: np.ndarray | list[np.ndarray] = self.estimator_.classes_
+        return classes
 
     def _default_estimator(self) -> DifferentialClassifier:
         return DifferentialClassifier()
@@ -79,58 +78,8 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
         find_classes(y[is_present(y)])  # refuses continuous targets before any time is spent
         return y
 
-    def _classes_of(self, fitted: Any) -> np.ndarray | None:
-        classes = getattr(fitted, "classes_", None)
-        return None if classes is None or isinstance(classes[0], (np.ndarray, list)) else np.asarray(classes)
-
-    def _ask(self, estimator: Any, table: Table, classes: np.ndarray | None) -> Predictions:
-        X = input_for(estimator, table)
-        scores: np.ndarray | None
-        if isinstance(own := unwrapped(estimator), DifferentialClassifier):
-            prediction, scores = own.predict_with_proba(X)
-            if classes is not None and len(classes) == scores.shape[1]:
-                return Predictions(prediction, scores)
-        else:
-            prediction, scores = as_values(estimator.predict(X), "prediction"), _scores(estimator, X)
-        if prediction.ndim == 2 and prediction.shape[1] == 1:
-            prediction = prediction[:, 0]
-        if scores is None or prediction.ndim == 2:
-            return Predictions(prediction, scores)
-        if scores.ndim == 1:
-            scores = np.column_stack([-scores, scores])
-        if classes is None or scores.shape[1] != len(estimator.classes_):
-            return Predictions(prediction, scores.max(axis=1, keepdims=True))
-        if len(estimator.classes_) == len(classes):
-            return Predictions(prediction, scores)
-        # A fold that lacked a class gives it the lowest score.
-        aligned = np.full((len(scores), len(classes)), min(0.0, scores.min()))
-        aligned[:, class_codes(np.asarray(estimator.classes_), classes)] = scores
-        return Predictions(prediction, aligned)
-
-    def _for_fold(self, estimator: Any, fitted: Any, rows: Labelled) -> Any:
-        copy = super()._for_fold(estimator, fitted, rows)
-        if isinstance(copy, DifferentialClassifier):  # settings given per class follow the fold's classes
-            present = np.unique(class_codes(rows.y, fitted.classes_))
-            if copy.cost_matrix is not None:
-                copy.cost_matrix = np.asarray(copy.cost_matrix)[np.ix_(present, present)]
-            if isinstance(copy.size, tuple):
-                copy.size = tuple(copy.size[at] for at in present)
-        return copy
-
     @available_if(_estimator_has("predict_proba"))
     def predict_proba(self, X: Any) -> Any:
         """The estimator's own probabilities. For the chance that the answer is wrong, use `predict_error`."""
         self._check_fitted()
         return self.estimator_.predict_proba(X)
-
-
-def _scores(estimator: Any, X: Any) -> np.ndarray | None:
-    for method in ("predict_proba", "decision_function"):
-        if hasattr(estimator, method):
-            scores = getattr(estimator, method)(X)
-            if isinstance(scores, list):  # one array per label, over that label's own classes
-                return np.column_stack(
-                    [each @ (known == 1) for each, known in zip(scores, estimator.classes_, strict=True)]
-                )
-            return np.asarray(scores, np.float64)
-    return None

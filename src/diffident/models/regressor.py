@@ -3,16 +3,14 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 
 from diffident.confidence.module import ConfidenceModule
 from diffident.core.arguments import Seed
 from diffident.core.stored_types import stored
 from diffident.differential.regressor import NetRegressor
-from diffident.guarantee.certificate import Certificate
-from diffident.models.base import ConfidentModel, unwrapped
-from diffident.table.labelled import Labelled
+from diffident.models.base import ConfidentModel
 from diffident.table.source import Table
 
 
@@ -41,7 +39,7 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
 
     def __init__(
         self,
-        estimator: Any = None,
+        estimator: BaseEstimator | None = None,
         *,
         tolerance: float | None = None,
         module: ConfidenceModule | None = None,
@@ -93,27 +91,13 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """Ends between which the truth lies with probability `coverage`; see `ConfidenceModule.predict_interval`."""
-        self._check_unchanged()
-        table = Table.of(X)
-        return self.module_.predict_interval(table, coverage, prediction=self._predictions_for(table).prediction)
+        pair, table = self.deployment(), Table.of(X)
+        return pair.interval(table, pair.predictions(table), coverage)
 
     def conformalize(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Set the intervals' widths on a random sample that had no part in fitting. `fit` uses cross-fitted rows."""
-        self._check_unchanged()
+        pair = self.deployment()
+        pair.check_intervals()
         rows = self._fresh_sample(X, y, groups)
-        self.module_.conformalize_rows(rows, self._predictions_for(rows.table))
+        self.module_.conformalize_rows(rows, pair.predictions(rows.table))
         return self
-
-    def _certify_rows(self, rows: Labelled, *promise: Any) -> Certificate:
-        """Certifying vouches for the estimator as it is now, so intervals set before a change must be set anew."""
-        if self.module_.interval_model_ and not self.fingerprint_.matches(unwrapped(self.estimator_)):
-            self.module_.conformalize_rows(rows, self._predictions_for(rows.table))
-        return super()._certify_rows(rows, *promise)
-
-    def _check_unchanged(self) -> None:
-        self._check_fitted()
-        if not self.fingerprint_.matches(unwrapped(self.estimator_)):
-            raise ValueError(
-                "The estimator has changed since its errors were learned, which voids the intervals. "
-                "Fit again, or certify it anew on fresh rows."
-            )

@@ -6,7 +6,7 @@ from diffident.core.writing import PathLike, check_destination
 
 
 def export_onnx(
-    model: Any, path: PathLike, *, X: Any = None, prediction: Any = None, scores: Any = None, prefix: str = ""
+    model: object, path: PathLike, *, X: Any = None, prediction: Any = None, scores: Any = None, prefix: str = ""
 ) -> dict[str, Any]:
     """Write a fitted model, with its encoding, module and threshold, as one ONNX graph.
 

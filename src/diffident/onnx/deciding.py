@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import onnx
 
-from diffident.confidence.module import PREDICTION, ConfidenceModule
-from diffident.confidence.predictions import CLASSES, LABELS, NUMBERS, OutputSchema
-from diffident.confidence.stacked_learner import StackedLearner
+from diffident.confidence.certifying import PREDICTION
+from diffident.confidence.learners.stacked import StackedLearner
+from diffident.confidence.module import ConfidenceModule
+from diffident.confidence.output_schema import OutputSchema
+from diffident.confidence.predictions import CLASSES, LABELS, NUMBERS
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.regressor import NetRegressor
 from diffident.guarantee.certificate import Certificate
-from diffident.models.base import ConfidentModel, unwrapped
+from diffident.models.deployment import Deployment
 from diffident.onnx.columns import GraphInputs, InputColumns, names_of
 from diffident.onnx.encoding import Encoded, encode
 from diffident.onnx.evidence import GraphPredictions
@@ -33,27 +35,11 @@ _LONG_TEXT = r"(?s).{1000}.*"
 class Decider:
     """A model taken apart into what a graph needs."""
 
-    def __init__(self, model: Any) -> None:
-        self.predictor: DifferentialClassifier | NetRegressor | None = None
-        self.module: ConfidenceModule | None = None
-        if isinstance(model, ConfidentModel):
-            self.predictor, self.module = unwrapped(model.estimator_), model.module_
-            if type(self.predictor) not in (DifferentialClassifier, NetRegressor):
-                raise ValueError(
-                    f"This model wraps a {type(self.predictor).__name__}, which cannot be exported to ONNX exactly. "
-                    "Export model.module_: its graph takes that estimator's prediction and scores as inputs."
-                )
-            if model.certificate_ is None and self.module.certificate_ is not None:
-                raise ValueError("The estimator has changed since it was certified. Fit or certify again first.")
-        elif isinstance(model, ConfidenceModule):
-            self.module = model
-        else:
-            self.predictor = model
-        self.certificate: Certificate | None = self.module.certificate_ if self.module else None
+    def __init__(self, deployment: Deployment) -> None:
+        self.predictor, self.module, self.certificate = deployment.network, deployment.module, deployment.certificate
         learner = self.module.learner_ if self.module else None
         self.auto = learner if isinstance(learner, StackedLearner) else None
-        self.encoders = [part.encoder_ for part in (self.predictor, self.module) if part and part.encoder_]
-        self.layout = self.module.layout_ if self.module else self.encoders[0].layout
+        self.encoders, self.layout = deployment.encoders, deployment.layouts[0]
         self.prediction_input: str | None = None
         self.scores_input: str | None = None
         self.group_input: str | None = None
@@ -157,7 +143,7 @@ class Decider:
         starts, pieces = each[is_first], is_first.cumsum() - 1
         ends = concat([starts, each.size()[None]], 0)[1:]
 
-        def decide(turn: Value) -> list[Any]:
+        def decide(turn: Value) -> list[Value | bool]:
             rows = slice(starts[turn], ends[turn])
             found = self._decide(GraphInputs(self.columns, {name: values[rows] for name, values in given.items()}))
             names.extend(found)
@@ -182,7 +168,7 @@ class Decider:
             assert predictor.calibration_
             scores = probabilities(predictor.calibration_, g)
             read_predictions = lambda answers: _read_classes(answers, predictor.classes_, choices, scores)  # noqa: E731
-        elif predictor:
+        elif isinstance(predictor, NetRegressor):
             g = outputs(predictor.network_, encode(predictor.encoder_, cells))
             numbers = g * predictor.target_scale_ + predictor.target_center_
             found["prediction"] = numbers.reshape(cells.n_rows, *predictor.target_center_.shape)
@@ -190,7 +176,7 @@ class Decider:
         else:
             read_predictions = lambda answers: self._read_inputs(answers, cells)  # noqa: E731
         if self.module:
-            expected, is_unfamiliar = judge(self.module, cells, read_predictions)
+            expected, is_unfamiliar = judge(self.module.error_model_, cells, read_predictions)
             found["expected_error"] = expected if self.module.per_output else expected[:, 0]
         if self.certificate:
             limits = self._thresholds(self.certificate, cells, choices)

@@ -2,18 +2,23 @@
 
 from dataclasses import dataclass
 from functools import singledispatch
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from diffident.confidence import evidence
-from diffident.confidence.predictions import CLASSES, LABELS, OutputSchema
+from diffident.confidence.evidence.answer_record import AnswerRecord
+from diffident.confidence.evidence.distance import Distance
+from diffident.confidence.evidence.opinions import ClassOpinion, LabelOpinion
+from diffident.confidence.evidence.patterns import ErrorPattern
+from diffident.confidence.evidence.residuals import LOGISTIC_SCALE, ROOT_MEAN_SQUARE, Blend, Residuals
+from diffident.confidence.output_schema import OutputSchema
+from diffident.confidence.predictions import CLASSES, LABELS
 from diffident.confidence.scores import CREDIBLE_ODDS, LEAST_LOG, ScoreReader
-from diffident.confidence.trees import Trees
 from diffident.onnx.encoding import Encoded
 from diffident.onnx.graph import Value, concat, where
 from diffident.onnx.networks import cannot_export, outputs, probabilities
 from diffident.onnx.ragged import Entries
+from diffident.trees.ensemble import Trees
 
 
 class GraphPredictions(NamedTuple):
@@ -29,7 +34,7 @@ class GraphPredictions(NamedTuple):
 class GraphEvidenceInput:
     inputs: Encoded
     strangeness: Value
-    answers: OutputSchema
+    output_schema: OutputSchema
     predictions: GraphPredictions
     sureness: Value | None = None
 
@@ -44,7 +49,7 @@ class GraphEvidenceInput:
         return self.predictions.numbers
 
     @property
-    def told(self) -> Encoded:
+    def meta_features(self) -> Encoded:
         parts = self.inputs, self.predictions.encoded
         dense = [part.dense for part in parts] + ([self.sureness.astype(np.float32)] if self.sureness else [])
         return Encoded(concat(dense, 1), Entries.side_by_side([part.entries for part in parts]), self.inputs.unknown)
@@ -83,96 +88,96 @@ def _all_right_odds(odds: Value) -> Value:
     return log_all - where(size < 1e-5, size - size * size / 2, 1 - (-size).exp()).log()
 
 
-def read_scores(reader: ScoreReader, cases: GraphEvidenceInput) -> GraphFeatures:
+def read_scores(reader: ScoreReader, given: GraphEvidenceInput) -> GraphFeatures:
     """`ScoreReader.read`."""
 
     def logs_of(scores: Value) -> Value:
         return scores.clip(reader.floor, 1).log() if reader.is_probability else (scores - reader.center) / reader.scale
 
-    scores, answers = cases.predictions.scores, cases.answers
+    scores, schema = given.predictions.scores, given.output_schema
     assert scores
     scores = where(scores.is_nan(), reader.if_missing, scores)
     scores = where(abs(scores).equals(np.inf), scores.op("Sign") * 1e100, scores)
     logs = logs_of(scores)
-    if answers.kind == CLASSES and answers.n_scores > 1:
-        odds, margin = answer_odds(logs, cases.codes)
+    if schema.kind == CLASSES and schema.n_scores > 1:
+        odds, margin = answer_odds(logs, given.codes)
         if not reader.is_probability:
             odds, margin = margin, logs.max()
         log_p = (logs - ((logs - logs.max()).exp().sum().log() + logs.max())).at_least(LEAST_LOG)
-        never_answered = logs.graph.full(-8.0, logs.size(), len(answers.classes) - answers.n_scores)
+        never_answered = logs.graph.full(-8.0, logs.size(), len(schema.classes) - schema.n_scores)
         return GraphFeatures(
             [compress(odds), arcsinh(odds), compress(margin)], compress(concat([log_p, never_answered], 1))
         )
 
     odds = logs - logs_of(1 - scores) if reader.is_probability else logs
-    if answers.kind == LABELS and answers.n_scores == answers.n_outputs:
-        toward_answer = (odds if reader.is_probability else scores / reader.scale) * (2 * cases.numbers - 1)
+    if schema.kind == LABELS and schema.n_scores == schema.n_outputs:
+        toward_answer = (odds if reader.is_probability else scores / reader.scale) * (2 * given.numbers - 1)
         if not reader.per_output:
             toward_answer, odds = _all_right_odds(toward_answer), _all_right_odds(odds)
         return GraphFeatures([compress(toward_answer), arcsinh(toward_answer), compress(odds)])
 
-    if not (reader.per_output and answers.n_scores == answers.n_outputs):
-        odds = odds.sum() / answers.n_scores
+    if not (reader.per_output and schema.n_scores == schema.n_outputs):
+        odds = odds.sum() / schema.n_scores
     views = [compress(odds), arcsinh(odds)]
-    if answers.kind == CLASSES and len(answers.classes) == 2:
-        side = where(cases.codes.equals(0), 1.0, -1.0)
+    if schema.kind == CLASSES and len(schema.classes) == 2:
+        side = where(given.codes.equals(0), 1.0, -1.0)
         views += [side * views[0], side]
     return GraphFeatures(views)
 
 
 @singledispatch
-def read(piece: Any, cases: GraphEvidenceInput) -> GraphFeatures:
+def read(piece: object, given: GraphEvidenceInput) -> GraphFeatures:
     """`piece.read`."""
     raise cannot_export(piece)
 
 
 @read.register
-def _answer_record(record: evidence.AnswerRecord, cases: GraphEvidenceInput) -> GraphFeatures:
-    return GraphFeatures([cases.codes.graph.constant(record.log_rates)[cases.codes]])
+def _answer_record(record: AnswerRecord, given: GraphEvidenceInput) -> GraphFeatures:
+    return GraphFeatures([given.codes.graph.constant(record.log_rates)[given.codes]])
 
 
 @read.register
-def _distance(_: evidence.Distance, cases: GraphEvidenceInput) -> GraphFeatures:
-    return GraphFeatures([(1 + cases.strangeness[:, :1]).log(), cases.strangeness[:, 3:]])
+def _distance(_: Distance, given: GraphEvidenceInput) -> GraphFeatures:
+    return GraphFeatures([(1 + given.strangeness[:, :1]).log(), given.strangeness[:, 3:]])
 
 
 @read.register
-def _class_opinion(opinion: evidence.ClassOpinion, cases: GraphEvidenceInput) -> GraphFeatures:
+def _class_opinion(opinion: ClassOpinion, given: GraphEvidenceInput) -> GraphFeatures:
     model, calibration = opinion.fitted.model, opinion.fitted.calibration
     assert calibration
-    found = outputs(model, cases.inputs)
+    found = outputs(model, given.inputs)
     per_class = concat([-found, found], 1) / 2 if isinstance(model, Trees) and model.n_outputs == 1 else found
     log_p = probabilities(calibration, per_class).at_least(1e-300).log()
-    return GraphFeatures([compress(answer_odds(log_p, cases.codes)[0])], compress(log_p))
+    return GraphFeatures([compress(answer_odds(log_p, given.codes)[0])], compress(log_p))
 
 
 @read.register
-def _label_opinion(opinion: evidence.LabelOpinion, cases: GraphEvidenceInput) -> GraphFeatures:
-    odds = outputs(opinion.fitted.model, cases.inputs) * (2 * cases.numbers - 1)
+def _label_opinion(opinion: LabelOpinion, given: GraphEvidenceInput) -> GraphFeatures:
+    odds = outputs(opinion.fitted.model, given.inputs) * (2 * given.numbers - 1)
     return GraphFeatures([compress(odds if opinion.per_output else _all_right_odds(odds))])
 
 
 @read.register
-def _error_pattern(pattern: evidence.ErrorPattern, cases: GraphEvidenceInput) -> GraphFeatures:
-    return GraphFeatures([compress(outputs(pattern.fitted.model, cases.told))])
+def _error_pattern(pattern: ErrorPattern, given: GraphEvidenceInput) -> GraphFeatures:
+    return GraphFeatures([compress(outputs(pattern.fitted.model, given.meta_features))])
 
 
-def _blended(blend: evidence.Blend, cases: GraphEvidenceInput) -> Value:
-    total = cases.numbers * 0
+def _blended(blend: Blend, given: GraphEvidenceInput) -> Value:
+    total = given.numbers * 0
     for part, weights in zip(blend.parts, blend.weights, strict=True):
-        total = total + weights * outputs(part.model, cases.told)
+        total = total + weights * outputs(part.model, given.meta_features)
     return total
 
 
 @read.register
-def _residuals(residuals: evidence.Residuals, cases: GraphEvidenceInput) -> GraphFeatures:
-    form, rival, means = residuals.form, residuals.rival, _blended(residuals.mean, cases)
+def _residuals(residuals: Residuals, given: GraphEvidenceInput) -> GraphFeatures:
+    form, rival, means = residuals.form, residuals.rival, _blended(residuals.mean, given)
     if rival:
-        foreseen = outputs(rival.fitted.model, cases.inputs) * rival.scale + rival.center
-        means = means + rival.weights * (foreseen - cases.numbers) / form.scales
+        foreseen = outputs(rival.fitted.model, given.inputs) * rival.scale + rival.center
+        means = means + rival.weights * (foreseen - given.numbers) / form.scales
     bias = abs(means) * form.scales
-    spread = _blended(residuals.log_spread, cases).clip(-12, 12).exp() * form.spread_scales
-    noise = spread if form.power == 1 else 1.3 * spread
+    spread = _blended(residuals.log_spread, given).clip(-12, 12).exp() * form.spread_scales
+    noise = spread if form.power == 1 else ROOT_MEAN_SQUARE * spread
     size = (bias * bias + noise * noise).sqrt()
     if not form.per_output:
         bias, spread, size = (
@@ -180,7 +185,7 @@ def _residuals(residuals: evidence.Residuals, cases: GraphEvidenceInput) -> Grap
         )
     views = [size.log(), spread.log()]
     if form.tolerance:
-        width = 0.72 * spread
+        width = LOGISTIC_SCALE * spread
         beyond = expit((bias - form.tolerance) / width) + expit((-bias - form.tolerance) / width)
         beyond = beyond.clip(1e-15, 1 - 1e-15)
         views.append(compress((beyond / (1 - beyond)).log()))

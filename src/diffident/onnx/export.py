@@ -8,7 +8,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 try:
     import onnx
@@ -19,13 +18,10 @@ except ModuleNotFoundError as error:
     ) from error
 
 from diffident import __version__
-from diffident.confidence.module import ConfidenceModule
-from diffident.confidence.predictions import Predictions, as_rows
+from diffident.confidence.predictions import Predictions, read_log
 from diffident.core.writing import PathLike, replacing
-from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.regressor import NetRegressor
-from diffident.models.base import ConfidentModel
-from diffident.models.log import LogReader
+from diffident.models.deployment import Deployment, deployment_of
 from diffident.onnx.deciding import Decider
 from diffident.onnx.feeding import Feed, feed_of, rows_of
 from diffident.onnx.made_up import made_up_rows
@@ -38,19 +34,29 @@ _RARE_JUMPS = 0.01  # of rows: a tree takes the other branch for a value within 
 _ROWS_PER_RUN, _CELLS_PER_RUN = 2000, 20_000_000
 
 
+def _exportable(model: object) -> Deployment:
+    if hasattr(model, "learn_one") or None not in (deployment := deployment_of(model)).pairs:
+        raise ValueError(
+            f"A {'stream ' * hasattr(model, 'learn_one')}{type(model).__name__} cannot be exported to ONNX. "
+            "These can: diffident's ConfidentClassifier, ConfidentRegressor, ConfidenceModule, "
+            "DifferentialClassifier and NetRegressor."
+        )
+    if deployment.outside:
+        raise ValueError(
+            f"This model wraps a {type(deployment.outside[0]).__name__}, which cannot be exported to ONNX exactly. "
+            "Export model.module_: its graph takes that estimator's prediction and scores as inputs."
+        )
+    deployment.check_certificate()
+    if deployment.module:
+        deployment.module = copy.copy(deployment.module)
+        deployment.module.forget_rare_inputs()
+    return deployment
+
+
 class Export:
-    def __init__(self, model: Any, prefix: str = "") -> None:
-        if not isinstance(model, ConfidentModel | ConfidenceModule | NetworkEstimator):
-            raise ValueError(
-                f"A {'stream ' * hasattr(model, 'learn_one')}{type(model).__name__} cannot be exported to ONNX. "
-                "These can: diffident's ConfidentClassifier, ConfidentRegressor, ConfidenceModule, "
-                "DifferentialClassifier and NetRegressor."
-            )
-        check_is_fitted(model)
-        if isinstance(model, ConfidenceModule):
-            model = copy.copy(model)
-            model.forget_rare_inputs()
-        self.model, self.decider, self.prefix = model, Decider(model), prefix
+    def __init__(self, model: object, prefix: str = "") -> None:
+        self.deployment = deployment = _exportable(model)
+        self.decider, self.prefix = Decider(deployment), prefix
         graph = self.decider.build(prefix)
         graph.producer_name, graph.producer_version = "diffident", __version__
         onnx.helper.set_model_props(graph, self._metadata())
@@ -66,11 +72,8 @@ class Export:
 
     def check(self, X: Any, prediction: Any = None, scores: Any = None) -> None:
         """Raise if the graph decides one of these rows otherwise than the model."""
-        table = Table.of(as_rows(X, prediction) if self.model is self.decider.module else X)
-        predictions, n_cells = (
-            Predictions.of(prediction, scores, table.n_rows),
-            sum(c.width for c in self.decider.columns.values()),
-        )
+        table, predictions = read_log(X, prediction, scores) if self.deployment.is_log else read_log(X, None, None)
+        n_cells = sum(column.width for column in self.decider.columns.values())
         step = int(np.clip(_CELLS_PER_RUN // n_cells, 1, _ROWS_PER_RUN))
         due = self.python_outputs(table, predictions.prediction, predictions.scores)
         pieces = np.split(np.arange(table.n_rows), range(step, table.n_rows, step))
@@ -93,18 +96,15 @@ class Export:
         return dict(zip(self.decider.output_shapes, self._session.run(None, feed), strict=True))
 
     def python_outputs(self, table: Table, prediction: Any = None, scores: Any = None) -> Feed:
-        model = self.model
-        if isinstance(model, ConfidentModel):
-            return {name: values for name, values in model.decide(table)._asdict().items() if values is not None}
-        if not isinstance(model, ConfidenceModule):
-            return {"prediction": model.predict(table)}
-        if prediction is None and model.log_columns_:
-            predictions = LogReader(**model.log_columns_).read(table)
-            prediction, scores = predictions.prediction, predictions.scores
-        found = {"expected_error": model.predict(table, prediction=prediction, scores=scores)}
-        if model.certificate_:
-            found["accept"] = model.accepted(table, found["expected_error"], prediction)
-        return found
+        deployment = self.deployment
+        is_given = prediction is not None or deployment.predictor is None
+        decided = deployment.decide(table, Predictions.of(prediction, scores, table.n_rows) if is_given else None)
+        found = {
+            "prediction": decided.predictions.prediction,
+            "expected_error": decided.expected_error,
+            "accept": decided.accept,
+        }
+        return {name: values for name, values in found.items() if name in deployment.outputs and values is not None}
 
     def _compare(self, due: Feed, found: Feed, origin: str) -> int:
         """Return the number of rows."""
@@ -133,7 +133,7 @@ class Export:
         return {name: column.kind for name, column in self.decider.columns.items()}
 
     def _metadata(self) -> dict[str, str]:
-        facts: dict[str, Any] = {"columns": self._kinds}
+        facts: dict[str, object] = {"columns": self._kinds}
         if module := self.decider.module:
             measure = "custom" if callable(module.error) else module.error
             facts["error"] = {"measure": measure, "tolerance": module.tolerance}
@@ -142,7 +142,7 @@ class Export:
         return {name: json.dumps(fact, allow_nan=False, default=float) for name, fact in facts.items()}
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: object) -> object:
     """JSON has no -inf, so a threshold that accepts nothing is null."""
     if isinstance(value, dict):
         return {as_text(key): _as_json(item) for key, item in value.items()}

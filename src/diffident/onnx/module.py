@@ -1,17 +1,20 @@
 """`ConfidenceModule` in a graph."""
 
 from collections.abc import Callable
+from functools import singledispatch
+from typing import NamedTuple
 
 import numpy as np
 
+from diffident.confidence.error_model import ErrorModel
+from diffident.confidence.evidence.base import SURENESS_SCALE
 from diffident.confidence.gate import ALARM_PER_IMPORTANCE, LOUD_ALARM
 from diffident.confidence.glm import LARGEST_LOG
-from diffident.confidence.learners import CountLearner, NetLearner
-from diffident.confidence.module import ConfidenceModule
+from diffident.confidence.learners.plain import CountLearner, ExternalLearner, NetLearner
+from diffident.confidence.learners.stacked import StackedLearner
 from diffident.confidence.novelty import Novelty
-from diffident.confidence.predictions import OutputSchema
+from diffident.confidence.output_schema import OutputSchema
 from diffident.confidence.stack import MARGIN, SCORE, Stack
-from diffident.confidence.stacked_learner import StackedLearner
 from diffident.confidence.support import LEAST_IMPORTANCE
 from diffident.onnx.columns import GraphInputs
 from diffident.onnx.encoding import Encoded, encode, row_keys
@@ -29,42 +32,71 @@ from diffident.onnx.gate import departure, is_far
 from diffident.onnx.graph import Value, concat, where
 from diffident.onnx.networks import cannot_export, outputs
 from diffident.onnx.ragged import sum_by
+from diffident.table.encoder import Layout
+
+type ReadPredictions = Callable[[OutputSchema], GraphPredictions]
 
 
-def judge(
-    module: ConfidenceModule, cells: GraphInputs, read_predictions: Callable[[OutputSchema], GraphPredictions]
-) -> tuple[Value, Value]:
-    """Expected errors as rows by outputs, and a column that is true for unfamiliar rows.
+class GraphLearnerInput(NamedTuple):
+    cells: GraphInputs
+    layout: Layout
+    predictions: GraphPredictions | None  # for a learner that has an output schema
+    encoded: tuple[Encoded, Value] | None  # the inputs and their strangeness, for a module with an encoder
 
-    `read_predictions` gives what the predictor said, if the learner asks.
-    """
-    learner, is_unfamiliar, codes = module.learner_, cells.graph.full(False, cells.n_rows, 1), None
-    if isinstance(learner, CountLearner):
-        found = row_keys(module.layout_, cells, learner.zone).position_among(learner.keys)
-        return cells.graph.constant(learner.means)[found], is_unfamiliar
-    assert module.encoder_
-    assert module.novelty_
-    inputs = encode(module.encoder_, cells)
-    strangeness = _strangeness(module.novelty_, inputs)
-    if isinstance(learner, StackedLearner):
-        predictions = read_predictions(learner.answers)
-        expected, codes = (
-            _weighed(learner, GraphEvidenceInput(inputs, strangeness, learner.answers, predictions)),
-            predictions.codes,
-        )
-    elif isinstance(learner, NetLearner):
-        found = outputs(learner.network, inputs)
-        expected = (expit(found) if learner.objective == "bernoulli" else found.clip(-30, 30).exp()) * learner.factors
-    else:
-        raise cannot_export(module.learner)
-    alarm = _alarm(module.novelty_, strangeness)
-    if gate := module.gate_:
-        total = departure(gate.support, module.encoder_, cells, inputs)
+
+def judge(model: ErrorModel, cells: GraphInputs, read_predictions: ReadPredictions) -> tuple[Value, Value]:
+    """Expected errors as rows by outputs, and a column that is true for unfamiliar rows."""
+    is_unfamiliar = cells.graph.full(False, cells.n_rows, 1)
+    if model.encoder is None or model.novelty is None:
+        return expected_by(model.learner, GraphLearnerInput(cells, model.layout, None, None)), is_unfamiliar
+    inputs, schema = encode(model.encoder, cells), model.learner.output_schema
+    strangeness, predictions = _strangeness(model.novelty, inputs), read_predictions(schema) if schema else None
+    expected = expected_by(model.learner, GraphLearnerInput(cells, model.layout, predictions, (inputs, strangeness)))
+    alarm, codes = _alarm(model.novelty, strangeness), predictions.codes if predictions else None
+    if gate := model.gate:
+        total = departure(gate.support, model.encoder, cells, inputs)
         is_unfamiliar = (total >= LEAST_IMPORTANCE) | (alarm >= LOUD_ALARM)
         alarm = alarm.at_least(where(total >= LEAST_IMPORTANCE, (total * ALARM_PER_IMPORTANCE).at_most(1), 0))
         if gate.class_distance and codes:
             is_unfamiliar |= is_far(gate.class_distance, inputs, codes)
-    return expected.at_least(alarm * module.unsafe_error_), is_unfamiliar | (codes < 0) if codes else is_unfamiliar
+    return expected.at_least(alarm * model.unsafe_error), is_unfamiliar | (codes < 0) if codes else is_unfamiliar
+
+
+@singledispatch
+def expected_by(learner: object, given: GraphLearnerInput) -> Value:
+    """`learner.expected`."""
+    raise cannot_export(learner)
+
+
+@expected_by.register
+def _external(learner: ExternalLearner, given: GraphLearnerInput) -> Value:
+    raise cannot_export(learner.estimators[0])
+
+
+@expected_by.register
+def _counted(learner: CountLearner, given: GraphLearnerInput) -> Value:
+    found = row_keys(given.layout, given.cells, learner.zone).position_among(learner.keys)
+    return given.cells.graph.constant(learner.means)[found]
+
+
+@expected_by.register
+def _by_net(learner: NetLearner, given: GraphLearnerInput) -> Value:
+    assert given.encoded
+    found = outputs(learner.network, given.encoded[0])
+    return (expit(found) if learner.objective == "bernoulli" else found.clip(-30, 30).exp()) * learner.factors
+
+
+@expected_by.register
+def _weighed(learner: StackedLearner, given: GraphLearnerInput) -> Value:
+    assert given.encoded
+    assert given.predictions
+    evidence_input, own = GraphEvidenceInput(*given.encoded, learner.output_schema, given.predictions), {}
+    if learner.score_reader:
+        features, log_p = read_scores(learner.score_reader, evidence_input)
+        evidence_input.sureness = features[0] / SURENESS_SCALE
+        own = {SCORE: GraphFeatures(features[:1], log_p), MARGIN: GraphFeatures(features[1:])}
+    pieces = [read(each, evidence_input) if each else own[name] for name, each in learner.evidence_by_name.items()]
+    return _stacked(learner.stack, pieces, evidence_input) * learner.units
 
 
 def _strangeness(novelty: Novelty, inputs: Encoded) -> Value:
@@ -86,30 +118,20 @@ def _alarm(novelty: Novelty, measures: Value) -> Value:
     return ((measures - starts) / (ends - starts)).clip(0, 1).max()
 
 
-def _weighed(auto: StackedLearner, cases: GraphEvidenceInput) -> Value:
-    own = {}
-    if auto.score_reader:
-        features, log_p = read_scores(auto.score_reader, cases)
-        cases.sureness = features[0] / 3
-        own = {SCORE: GraphFeatures(features[:1], log_p), MARGIN: GraphFeatures(features[1:])}
-    readings = [read(each, cases) if each else own[name] for name, each in zip(auto.names, auto.evidence, strict=True)]
-    return _stacked(auto.stack, readings, cases) * auto.units
-
-
-def _stacked(stack: Stack, readings: list[GraphFeatures], cases: GraphEvidenceInput) -> Value:
-    features = [feature for reading in readings for feature in reading.features]
+def _stacked(stack: Stack, pieces: list[GraphFeatures], given: GraphEvidenceInput) -> Value:
+    features = [feature for piece in pieces for feature in piece.features]
     if len(stack.pool):
-        opinions = [reading.log_p for reading in readings if reading.log_p]
+        opinions = [piece.log_p for piece in pieces if piece.log_p]
         weighted = [log_p * weight for weight, log_p in zip(stack.pool, opinions, strict=True)]
-        features.append(compress(answer_odds(sum(weighted[1:], weighted[0]), cases.codes)[0]))
-    scores = cases.inputs.unknown * 0 + [head.line.intercept for head in stack.heads]
+        features.append(compress(answer_odds(sum(weighted[1:], weighted[0]), given.codes)[0]))
+    scores = given.inputs.unknown * 0 + [head.glm.intercept for head in stack.heads]
     for at, feature in enumerate(features):
-        scores = scores + feature * [head.line.slopes[at] for head in stack.heads]
+        scores = scores + feature * [head.glm.slopes[at] for head in stack.heads]
 
     expected = []
     for at, head in enumerate(stack.heads):
         hinges = scores[:, at : at + 1].clip(np.append(-np.inf, head.knots), np.append(head.knots, np.inf))
-        bent = (hinges * head.bend.slopes).sum() + head.bend.intercept
+        bent = (hinges * head.spline.slopes).sum() + head.spline.intercept
         mean = expit(bent) if stack.is_probability else bent.clip(-LARGEST_LOG, LARGEST_LOG).exp()
         expected.append(mean * head.factor)
     return concat(expected, 1)

@@ -5,11 +5,9 @@ on its batch or on the order in which a runtime adds.
 """
 
 from functools import singledispatch
-from typing import Any
 
 import numpy as np
 
-from diffident.confidence.trees import Trees
 from diffident.differential.calibration import Calibration
 from diffident.differential.forward import FRACTION_MASK, FRACTION_STEP, LINEAR, MLP, RAMP_END
 from diffident.differential.network import Network
@@ -18,16 +16,17 @@ from diffident.differential.polynomial import Polynomial
 from diffident.onnx.encoding import Encoded
 from diffident.onnx.graph import ML, Value, concat, where
 from diffident.onnx.ragged import sum_runs
+from diffident.trees.ensemble import Trees
 
 _LARGEST_TERM = 1e6
 
 
-def cannot_export(part: Any) -> ValueError:
+def cannot_export(part: object) -> ValueError:
     return ValueError(f"This model holds a {type(part).__name__}, which cannot be exported to ONNX exactly.")
 
 
 @singledispatch
-def outputs(model: Any, inputs: Encoded) -> Value:
+def outputs(model: object, inputs: Encoded) -> Value:
     """Rows by outputs, as float64."""
     raise cannot_export(model)
 

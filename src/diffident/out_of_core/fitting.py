@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from diffident.confidence.module import PREDICTION
+from diffident.confidence.certifying import PREDICTION
+from diffident.confidence.predictions import HeldOutResults
+from diffident.core.arguments import generator_of
 from diffident.core.progress import progress_bar
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.task import Task
@@ -42,7 +44,7 @@ def _vocabulary(counts: Counter[str]) -> Vocabulary:
     return Vocabulary.fit(texts, merge_slips(texts, np.array([counts[text] for text in texts])), MAX_CATEGORIES)[0]
 
 
-def _targets(classes: np.ndarray | None, estimator: Any, y: np.ndarray) -> np.ndarray:
+def _targets(classes: np.ndarray | None, estimator: NetworkEstimator, y: np.ndarray) -> np.ndarray:
     if classes is None:
         return np.asarray(estimator.scaled_targets(as_numbers(y, "y")), np.float32)
     return class_codes(y, classes)
@@ -52,8 +54,13 @@ class _Passes:
     def __init__(
         self, model: ConfidentModel, workers: Workers, survey: Survey, reading: FileSchema, layout: Layout
     ) -> None:
-        self.model, self.workers, self.n_given, self.rng = model, workers, survey.n_rows, model._generator()
-        self.trains = not model._is_frozen
+        self.model, self.workers, self.n_given, self.rng = (
+            model,
+            workers,
+            survey.n_rows,
+            generator_of(model.random_state),
+        )
+        self.trains = not model.is_frozen
         self.plan = PassContext(
             reading, layout, HashSplitter(int(self.rng.integers(1 << 62)), _name(layout, model.group_column), True)
         )
@@ -65,7 +72,7 @@ class _Passes:
         distinct = np.unique(surveyed.keys, return_index=True)[1]
         self.plan.splitter.joins_copies = not repeats_are_expected(surveyed.table, self.plan.layout, distinct)
         self.seen, self.declared = np.empty(0, np.uint64), model.declared_kinds()
-        self.sample = find_related(self.plan.labelled(survey.sample), model._has_classes, self.declared)
+        self.sample = find_related(self.plan.labelled(survey.sample), model.has_classes, self.declared)
         self.follow_relations()
 
     def follow_relations(self) -> None:
@@ -85,12 +92,12 @@ class _Passes:
         ticks = splitter.starting_ticks(part.table, part.keys, part.positions)
         order = np.argsort(ticks, kind="stable")
         strata = Labelled(part.table, self.plan.layout, part.y, ticks, None, part.positions).strata
-        places = places_in_order(order, strata if self.trains and self.model._has_classes else None, None)
+        places = places_in_order(order, strata if self.trains and self.model.has_classes else None, None)
         splitter.ticks = ticks[order], places[order]
 
-    def fit(self) -> tuple[Labelled, Split, Any]:
+    def fit(self) -> tuple[Labelled, Split, HeldOutResults]:
         model, plan = self.model, self.plan
-        holdout: Any = 0 if model.max_error is None else _AUTO_HOLDOUT if model.holdout == "auto" else model.holdout
+        holdout = 0 if model.max_error is None else _AUTO_HOLDOUT if model.holdout == "auto" else float(model.holdout)
         places = plan.places(self.surveyed)
         plan.splitter = plan.splitter.with_cuts(places, self.n_labelled, holdout, self.trains)
         keys = rounded_keys(self.surveyed.table, plan.layout)
@@ -103,30 +110,28 @@ class _Passes:
         rows, n_judging = plan.labelled(*held), held[0].frame.height
         rows.positions = positions = np.concatenate([sample.positions for sample in held])
         if self.sample.near_copies is not None:
-            rows = find_related(rows, model._has_classes, self.declared)
+            rows = find_related(rows, model.has_classes, self.declared)
         places = plan.splitter.places(rows.table, rows.keys, positions)
         clock = plan.splitter.clock
         times = time_values(rows.table, clock.column) if clock and clock.column else positions
         order = np.lexsort((positions, times))
         fitting, certifying = order[order < n_judging], order[order >= n_judging]
         self.watched = np.unique(rows.keys[certifying])
-        split = Split(
-            fitting, certifying, places[fitting], np.zeros(len(certifying), bool), clock is not None, self.train
-        )
-        held_out_results = model.fit_split(rows, split)
+        split = Split(fitting, certifying, places[fitting], np.zeros(len(certifying), bool), clock is not None)
+        held_out = model.fit_split(rows, split, self.train)
         model.module_.note_seen(self.seen)
         if model.max_bytes is None:  # otherwise that of the module's own rows stays, for which there is room
             fitted = self.split_samples.bucket_counts, int(self.split_samples.n_rows[:CERTIFYING].sum())
             model.module_.sketch_ = RowSketch.of_counts(*fitted, repeat_share(keys), plan.splitter.joins_copies)
-        return rows, split, held_out_results
+        return rows, split, held_out
 
-    def train(self, estimator: Any) -> Any:
+    def train(self, estimator: NetworkEstimator) -> None:
         """Under a limit on size this is called again, with a smaller estimator."""
         training, validating = self.split_samples.samples[TRAINING], self.split_samples.samples[VALIDATING]
         examples = self.split_samples.examples
         training = training.extended(examples.take(np.flatnonzero(examples.priorities >= training.cutoff)))
         rows, n_training = self.plan.labelled(training, validating), training.frame.height
-        classes = find_classes(rows.y) if self.model._has_classes else None
+        classes = find_classes(rows.y) if self.model.has_classes else None
         encoder, inputs = estimator.fit_encoder(rows, 1 if classes is None else len(classes))
         if estimator.max_parameters is None and self.split_samples.categories:  # a sample misses most of the rarer ones
             encoder = replace(encoder, categories=[_vocabulary(counts) for counts in self.split_samples.categories])
@@ -138,7 +143,7 @@ class _Passes:
             fold = Fold(np.arange(n_training), np.arange(n_training, rows.n_rows))
             return ShardTuner(shards, fold, task, *settings, **named)
 
-        return estimator.fit_encoded(rows, encoder, inputs, make_tuner)
+        estimator.fit_encoded(rows, encoder, inputs, make_tuner)
 
     def _make_shards(self, encoder: Encoder, targets_of: Callable[[np.ndarray], np.ndarray]) -> Shards:
         workers = self.workers
@@ -162,14 +167,14 @@ class _SomeRows(Table):
         return self._held.table.take(order[np.searchsorted(self._held.positions, rows, sorter=order)])
 
 
-def _name(layout: Layout, column: Any) -> str | None:
-    return None if column is None or not layout.names else layout.names[find_column(column, layout.names)]
+def _name(layout: Layout, column: str | int | None) -> str | None:
+    return None if column is None or not layout.names else layout.names[find_column(str(column), layout.names)]
 
 
 def input_kinds(model: ConfidentModel, names: list[str]) -> dict[str, str | None]:
     """How to read each input from text, as far as the model's parameters say."""
-    declared: dict[Any, str | None] = {model.by: CATEGORY} if model.by not in (None, PREDICTION) else {}
-    declared |= model._parts()[1].column_kinds or {}
+    declared: dict[str | int | None, str | None] = {model.by: CATEGORY} if model.by not in (None, PREDICTION) else {}
+    declared |= model.unfitted_parts()[1].column_kinds or {}
     declared |= {} if model.time_column is None else {model.time_column: None}
     kinds: dict[str, str | None] = dict.fromkeys(names)
     for column, kind in declared.items():
@@ -183,8 +188,8 @@ def fit_by_passes(model: ConfidentModel, workers: Workers, survey: Survey, readi
     """Fit `model` in place. Return the rows that `summarize` needs in place of X."""
     with naming_sampled_lines(workers, survey.sample):
         X, y = reading(survey.sample.frame)
-        kinds = find_kinds(Table(X), model._parts()[1].column_kinds, survey.n_rows) if X.width else []
-        if not model._is_frozen and set(kinds) <= {IGNORE, IDENTIFIER}:
+        kinds = find_kinds(Table(X), model.unfitted_parts()[1].column_kinds, survey.n_rows) if X.width else []
+        if not model.is_frozen and set(kinds) <= {IGNORE, IDENTIFIER}:
             raise ValueError("The table has no column to learn from beside the target, identifiers and ignored ones.")
         if survey.is_whole:
             model.fit(X, y)
@@ -195,7 +200,7 @@ def fit_by_passes(model: ConfidentModel, workers: Workers, survey: Survey, readi
 
 
 def _fit_large(model: ConfidentModel, workers: Workers, survey: Survey, reading: FileSchema, layout: Layout) -> Table:
-    if not model._is_frozen and not isinstance(model._parts()[0], NetworkEstimator):
+    if not model.is_frozen and not isinstance(model.unfitted_parts()[0], NetworkEstimator):
         raise ValueError(
             f"A {type(model.estimator).__name__} cannot be trained by passes. Leave estimator= out, or fit it "
             "yourself on other rows and pass FrozenEstimator(it)."
@@ -205,17 +210,17 @@ def _fit_large(model: ConfidentModel, workers: Workers, survey: Survey, reading:
         passes.follow_order(_name(layout, model.time_column))
     elif is_trajectory(passes.sample):
         passes.follow_order(None)
-    rows, split, held_out_results = passes.fit()
-    if (column := error_group_column(rows, held_out_results, passes.declared)) is not None:
+    rows, split, held_out = passes.fit()
+    if (column := error_group_column(rows, held_out, passes.declared)) is not None:
         passes.sample = with_group_column(passes.sample, column)
         passes.follow_relations()
         if clock := passes.plan.splitter.clock:
             passes.follow_order(clock.column)
-        rows, split, held_out_results = passes.fit()
-    if not split.is_ordered and has_error_runs(held_out_results):
+        rows, split, held_out = passes.fit()
+    if not split.is_ordered and has_error_runs(held_out):
         passes.follow_order(None)
-        rows, split, held_out_results = passes.fit()
-    model.conclude(rows, rows.n_rows, split, held_out_results)
+        rows, split, held_out = passes.fit()
+    model.conclude(rows, rows.n_rows, split, held_out)
     n_rows = passes.split_samples.n_rows
     n_fitting = n_rows[:CERTIFYING].sum() if passes.trains else len(split.fitting)
     counts = {"n_rows": survey.n_rows, "n_unlabelled": survey.n_rows - n_rows.sum(), "n_fitting": n_fitting}

@@ -7,25 +7,23 @@ from typing import Any
 
 import numpy as np
 import safetensors
-from sklearn.utils.validation import check_is_fitted
 
 from diffident.core.packing import FORMAT, KEY, MAX_HEADER_BYTES, MOST_DEFLATED_BYTES, TREE, Packer, checksum
 from diffident.core.stored_types import ESTIMATOR_MODULES, tag_of
 from diffident.core.writing import PathLike, replacing
-from diffident.persist.external import check_supplied, kept_outside, supplied, vouch_for
+from diffident.persist.external import Needs, check_supplied, kept_outside, supplied, vouch_for
 from diffident.persist.migrations import migrated
 from diffident.persist.stream_file import is_stream, pack_stream, unpack_stream
 from diffident.persist.unpacking import Unpacker
 
 
-def to_bytes(model: Any, *, keep_rows: bool = False) -> bytes:
+def to_bytes(model: object, *, keep_rows: bool = False) -> bytes:
     if is_stream(model):
         return pack_stream(model, keep_rows)
     if keep_rows:
         raise ValueError("keep_rows is for stream estimators. No other model's file can hold rows: leave it out.")
     if tag_of(model) not in ESTIMATOR_MODULES:
         raise TypeError(f"save takes one of diffident's own estimators, not {type(model).__name__}.")
-    check_is_fitted(model)
     needs, outside = kept_outside(model)
     content = Packer(outside).to_bytes(model, needs)
     if (budget := getattr(model, "max_bytes", None)) is not None and len(content) > budget:
@@ -36,7 +34,7 @@ def to_bytes(model: Any, *, keep_rows: bool = False) -> bytes:
     return content
 
 
-def save(model: Any, path: PathLike, *, keep_rows: bool = False) -> None:
+def save(model: object, path: PathLike, *, keep_rows: bool = False) -> None:
     """Write a fitted model, with its module and certificate, to one file that holds no code and no rows.
 
     An estimator from another library stays outside the file: keep `model.estimator_` your own way.
@@ -49,7 +47,7 @@ def save(model: Any, path: PathLike, *, keep_rows: bool = False) -> None:
         file.write(content)
 
 
-def unseal(path: Path) -> tuple[Any, Any, dict[str, np.ndarray]]:
+def unseal(path: Path) -> tuple[Needs, Any, dict[str, np.ndarray]]:
     """What `packing.seal` was given, if the file is intact."""
     with path.open("rb") as stream:  # a missing or unreadable file gets Python's own clear error
         start = stream.read(9)
@@ -85,7 +83,7 @@ def _check_size(n_bytes: int, path: Path) -> None:
         raise ValueError(f"{path} has a header of {n_bytes:,} bytes; the limit is {MAX_HEADER_BYTES:,}.")
 
 
-def load(path: PathLike, estimator: Any = None) -> Any:
+def load(path: PathLike, estimator: object = None) -> Any:
     """Read a model written by `save`. No code in the file is run.
 
     If the model wraps an estimator from another library, pass that fitted estimator; it is checked

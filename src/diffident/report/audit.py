@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from diffident.confidence.auditing import find_time, start_monitor
-from diffident.confidence.module import ConfidenceModule, parts_by
-from diffident.confidence.predictions import Predictions
-from diffident.models.assessment import HeldOutResults, assess
+from diffident.confidence.auditing import find_time, observed, start_monitor
+from diffident.confidence.certifying import parts_by
+from diffident.confidence.predictions import HeldOutResults, Predictions, read_log
+from diffident.models.assessment import assess
+from diffident.models.deployment import Deployment, deployment_of
 from diffident.monitor.copied import CopiedLabels
 from diffident.monitor.estimate import Drift, Estimate
 from diffident.monitor.findings import N_MISTAKES, curve, mistakes, unexpectedness
@@ -28,7 +29,7 @@ _WORSE = 1.25  # than in training, for a model with no promise
 
 
 def audit(
-    model: Any,
+    model: object,
     X: Any,
     y: Any = None,
     *,
@@ -46,14 +47,16 @@ def audit(
     time : a column of X, or a value per row, for an estimate per period
     groups : rows that share a value do not count as independent. By default, the model's `group_column`.
     """
-    auditor = Auditor(model)
-    if isinstance(model, ConfidenceModule):
-        rows = model.observe(X, y, prediction=prediction, scores=scores)
+    deployment = deployment_of(model)
+    auditor = Auditor(deployment)
+    if deployment.is_log:
+        table, predictions = read_log(X, prediction, scores)
     elif prediction is not None or scores is not None:
         raise ValueError("prediction= and scores= are for a ConfidenceModule. A wrapper makes its own.")
     else:
-        rows = model.observe(X, y)
-    if groups is None and (column := getattr(model, "group_column", None)) is not None and y is not None:
+        table, predictions = Table.of(X), None
+    rows = observed(auditor.module, table, deployment.decide(table, predictions), y)
+    if groups is None and (column := deployment.group_column) is not None and y is not None:
         groups = rows.table.values(rows.table.position(column))
     rows.groups = None if groups is None else as_column(groups, "groups", rows.n_rows)
     auditor.add(rows, find_time(rows.table, time))
@@ -61,13 +64,13 @@ def audit(
 
 
 class Auditor:
-    def __init__(self, model: Any) -> None:
-        self.model, self.module = model, module_of(model)
-        self.monitor = start_monitor(self.module, getattr(model, "predict_with_error", None))
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment, self.module = deployment, module_of(deployment)
+        self.monitor = start_monitor(self.module, None if deployment.is_log else deployment.predict_with_error)
         self.labelled, self.mistakes = Reservoir(self.monitor.sample.most), Reservoir(N_MISTAKES)
-        certificate = model.certificate_
+        certificate = deployment.certificate
         self.watch = SequentialTest(certificate) if certificate and certificate.n_accepted else None
-        self.copied = CopiedLabels(float(np.mean(self.module.mean_error_)), self.module.is_probability_, certificate)
+        self.copied = CopiedLabels(self.module.usual_error, self.module.is_probability_, certificate)
 
     def add(self, rows: Observed, time: tuple[Table, int] | None) -> None:
         self.monitor.add(rows, time)
@@ -87,7 +90,7 @@ class Auditor:
             "kind": "audit",
             "n_rows": estimate.n_rows,
             "n_labelled": estimate.n_labelled,
-            **describe(self.model),
+            **describe(self.deployment),
         }
         summary |= {"n_accepted": None, "check": None, "estimate": _plain(estimate), "shifts": estimate.shifts}
         summary["periods"] = [{"period": name, **_plain(each)} for name, each in estimate.periods.items()]
@@ -134,15 +137,13 @@ class Auditor:
         layout, baseline = self.module.layout_, self.monitor.estimator.baseline
         assert rows.truth is not None
         known = replace(Labelled.gather(rows.table, rows.truth, layout=layout), positions=rows.positions)
-        held_out_results = HeldOutResults(
-            known, Predictions(rows.prediction, None), rows.expected, rows.errors, rows.accepted
-        )
+        held_out = HeldOutResults(known, Predictions(rows.prediction, None), rows.expected, rows.errors, rows.accepted)
         has_classes = self.module.error == "failure" and not self.module.tolerance
         has_classes &= baseline is None or baseline.answer_kind == CATEGORY
-        found = assess(held_out_results, self.module.is_probability_, has_classes)
+        found = assess(held_out, self.module.is_probability_, has_classes)
         found = {name: found[name] for name in ("n_judged", "classes", "curve", "calibration", "confusions")}
         found["slices"], found["mistakes"] = plain_slices(rows.table, layout, rows.errors, rows.groups), []
-        if (known_classes := getattr(self.model, "classes_", None)) is not None and rows.truth.ndim == 1:
+        if (known_classes := self.deployment.classes) is not None and rows.truth.ndim == 1:
             answers = {as_answer(as_text(label)) for label in known_classes}
             found["unknown_labels"] = [
                 text for text in factorize_texts(rows.truth)[1] if as_answer(text) not in answers

@@ -5,13 +5,11 @@ import math
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from diffident.confidence.module import ConfidenceModule
-from diffident.differential.fitting import NetworkEstimator
 from diffident.guarantee.certificate import Certificate
 from diffident.guarantee.wording import amount, percent, promise, wrong
-from diffident.models.base import ConfidentModel, unwrapped
+from diffident.models.deployment import Deployment, deployment_of
 from diffident.monitor.findings import short
 from diffident.monitor.slices import slices_of
 from diffident.report.imbalance import find_imbalance
@@ -31,27 +29,23 @@ _SIZE_WORDS = {
 _MOST_CELLS_SHOWN = 16
 
 
-def module_of(model: Any) -> ConfidenceModule:
-    if hasattr(model, "learn_one"):
-        raise ValueError("This is a stream model. Use it from Python, a row at a time.")
-    if not isinstance(model, ConfidentModel | ConfidenceModule):
+def module_of(deployment: Deployment) -> ConfidenceModule:
+    if deployment.module is None:
         raise ValueError(
-            f"A {type(model).__name__} has no single confidence module to report on. "
+            "This model has no single confidence module to report on. "
             "Use a ConfidentClassifier, a ConfidentRegressor or a ConfidenceModule."
         )
-    check_is_fitted(model)
-    return model.module_ if isinstance(model, ConfidentModel) else model
+    return deployment.module
 
 
-def describe(model: Any) -> dict[str, Any]:
+def describe(deployment: Deployment) -> dict[str, Any]:
     """What a model says of itself, also after loading."""
-    module, predictor = module_of(model), unwrapped(getattr(model, "estimator_", None))
-    certificate = model.certificate_
+    module, predictor, certificate = module_of(deployment), deployment.network, deployment.certificate
     summary: dict[str, Any] = {
         "measure": module.error if isinstance(module.error, str) else "custom",
         "is_probability": module.is_probability_,
         "tolerance": float(module.tolerance),
-        "training_error": float(np.mean(module.mean_error_)),
+        "training_error": module.usual_error,
         "model": None,
         "evidence": module.evidence_,
         "second_opinion": module.second_opinion_,
@@ -60,7 +54,7 @@ def describe(model: Any) -> dict[str, Any]:
         "certificate": certificate and _plain_certificate(certificate),
         "promise": certificate and promise(certificate, module.tolerance),
     }
-    if isinstance(predictor, NetworkEstimator):
+    if predictor:
         description = _SIZE_WORDS[predictor.discriminator_].format(predictor.size_)
         sizes = [
             {name: step[name] for name in ("discriminator", "n_parameters", "error", "chosen")}
@@ -87,14 +81,14 @@ def _plain_certificate(certificate: Certificate) -> dict[str, Any]:
     return plain | {"threshold": finite(certificate.threshold), "parts": parts}
 
 
-def summarize(model: Any, X: Any = None) -> dict[str, Any]:
+def summarize(model: object, X: Any = None) -> dict[str, Any]:
     """What `fit` or the latest `certify` found on held-out rows, with the promise and notes in plain words.
 
     Given the `X` of that call, it also finds slices, and shows the cells of the most confident mistakes.
     """
-    summary = describe(model)
-    module, certificate = module_of(model), model.certificate_
-    summary = {"kind": "fit", "error": summary["training_error"], **getattr(model, "assessment_", {}), **summary}
+    deployment = deployment_of(model)
+    summary, module, certificate = describe(deployment), module_of(deployment), deployment.certificate
+    summary = {"kind": "fit", "error": summary["training_error"], **deployment.assessment, **summary}
     positions, errors = summary.pop("judged", (None, None))
     if X is not None and positions is not None:
         table = Table.of(X)
@@ -103,7 +97,7 @@ def summarize(model: Any, X: Any = None) -> dict[str, Any]:
         summary["slices"] = plain_slices(table.take(positions.astype(np.intp)), module.layout_, errors.astype(float))
         mistakes = summary.get("mistakes", [])
         summary["mistakes"] = with_cells(mistakes, table, [each["row"] for each in mistakes], module.layout_)
-    level = certificate.confidence_level if certificate else getattr(model, "confidence_level", 0.95)
+    level = certificate.confidence_level if certificate else deployment.confidence_level or 0.95
     if not (certificate and certificate.n_accepted):
         summary["levels"] = [
             each | {"n_rows_needed": rows_to_promise(module, each["max_error"], level)}

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from diffident.core.arguments import Seed
+from diffident.core.arguments import Seed, generator_of
 from diffident.table.encoder import Layout
 
 
@@ -41,12 +41,7 @@ class TableEstimator(BaseEstimator):
             check_is_fitted(self)
 
     def _generator(self) -> np.random.Generator:
-        """scikit-learn's meaning of `random_state`, with NumPy's newer generators accepted too."""
-        if isinstance(self.random_state, np.random.Generator):
-            return self.random_state
-        if isinstance(self.random_state, int | np.integer) and self.random_state >= 0:
-            return np.random.default_rng(self.random_state)
-        return np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        return generator_of(self.random_state)
 
     def _remember_columns(self, layout: Layout) -> None:
         self.n_features_in_ = layout.n_columns

@@ -9,25 +9,37 @@ from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.predictions import Predictions
 from diffident.confidence.support import NO_ANSWER
 from diffident.core.stored_types import stored
-from diffident.models.base import ConfidentModel, unwrapped
+from diffident.models.base import ConfidentModel
+from diffident.models.deployment import Deployment
 from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
+from diffident.models.predictors import Predictor, unwrapped
 from diffident.table.source import Table
 
 
-def call(name: str, predictor: Any, table: Table) -> Predictions:
-    """One call of a function, or of a `predict` method, with all the rows in the type that they came in."""
-    result = getattr(predictor, "predict", predictor)(table.as_given())
-    prediction, scores = result if isinstance(result, tuple) and np.ndim(result[0]) else (result, None)
-    try:
-        return Predictions.of(np.asarray(None) if prediction is None else prediction, scores, table.n_rows)
-    except ValueError as error:
-        raise ValueError(
-            f"The stage {name!r} got {table.n_rows} rows, and must return an answer for each, "
-            f"or a tuple of answers and scores. {error}"
-        ) from None
+@dataclass
+class FunctionPredictor(Predictor):
+    """A function, or a `predict` method. It gets all rows in one call, in the type that they came in."""
+
+    stage: str
+    function: Any  # the user's
+
+    @property
+    def estimator(self) -> object:
+        return self.function
+
+    def predict(self, table: Table) -> Predictions:
+        result = getattr(self.function, "predict", self.function)(table.as_given())
+        prediction, scores = result if isinstance(result, tuple) and np.ndim(result[0]) else (result, None)
+        try:
+            return Predictions.of(np.asarray(None) if prediction is None else prediction, scores, table.n_rows)
+        except ValueError as error:
+            raise ValueError(
+                f"The stage {self.stage!r} got {table.n_rows} rows, and must return an answer for each, "
+                f"or a tuple of answers and scores. {error}"
+            ) from None
 
 
-def _estimator_behind(function: Any) -> Any:
+def _estimator_behind(function: object) -> object:
     """The estimator whose method this is, or None."""
     owner = getattr(function, "__self__", function)
     return owner if hasattr(owner, "fit") else None
@@ -39,42 +51,45 @@ class Stage:
     """A fitted wrapper; or a function, with the module that learned its errors unless it is taken as the truth."""
 
     name: str
-    predictor: Any
+    predictor: object
     module: ConfidenceModule | None = None
     fingerprint: Fingerprint | None = None
 
     @classmethod
-    def as_truth(cls, name: str, predictor: Any, table: Table) -> tuple[Stage, np.ndarray | None]:
+    def as_truth(cls, name: str, predictor: object, table: Table) -> tuple[Stage, np.ndarray]:
         """The last stage of a cascade with no labels, and its answers."""
         predictor = unwrapped(predictor)
-        stage = cls(name, predictor if callable(predictor) else predictor.predict)
+        stage = cls(name, predictor if callable(predictor) else getattr(predictor, "predict", None))
         estimator = _estimator_behind(stage.predictor)
         before = snapshot(estimator)
-        answers = call(name, predictor, table).prediction
+        answers = stage.deployment().predictions(table).answers
         if estimator is not None:
             stage.fingerprint = Fingerprint.of(estimator, changed_attributes(before, snapshot(estimator)))
         return stage, answers
 
-    @property
-    def any_module(self) -> ConfidenceModule | None:
-        return self.module or getattr(self.predictor, "module_", None)
+    def deployment(self) -> Deployment:
+        if isinstance(self.predictor, ConfidentModel):
+            return self.predictor.deployment()
+        return Deployment(FunctionPredictor(self.name, self.predictor), self.module, outside=[self.predictor])
 
     def ask(self, table: Table, first: Stage) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Answers, expected errors and causes of unfamiliarity. The `first` stage knows the classes of the truth."""
-        if isinstance(self.predictor, ConfidentModel):
-            return self.predictor.predict_with_causes(table)
-        predictions = call(self.name, self.predictor, table)
-        assert predictions.prediction is not None
+        pair = self.deployment()
+        predictions = pair.predictions(table)
+        if self.module is None and pair.module:
+            judged = pair.module.judge(table, predictions)
+            return predictions.answers, judged.expected_error, judged.causes
+        # A function may fail to answer, and a module for amounts could not read that.
         expected, causes = np.ones(table.n_rows), np.full(table.n_rows, NO_ANSWER)
-        knowing = self.module or first.any_module
+        knowing = self.module or first.deployment().module
         assert knowing
-        rows = np.flatnonzero(knowing.is_answer(predictions.prediction))
+        rows = np.flatnonzero(knowing.error_model_.is_answer(predictions.answers))
         if self.module is None:
             expected[rows], causes[rows] = 0, -1
         elif len(rows):
-            part = table if len(rows) == table.n_rows else table.take(rows)
-            expected[rows], causes[rows] = self.module.predict_with_causes(part, predictions.take(rows))
-        return predictions.prediction, expected, causes
+            judged = self.module.judge(table if len(rows) == table.n_rows else table.take(rows), predictions.take(rows))
+            expected[rows], causes[rows] = judged.expected_error, judged.causes
+        return predictions.answers, expected, causes
 
     def state(self) -> Fingerprint | None:
         """What a certificate depends on. A change behind a function cannot be seen."""
@@ -85,6 +100,10 @@ class Stage:
             )
         estimator = Fingerprint.of(unwrapped(self.predictor.estimator_), self.predictor.fingerprint_.volatile)
         return Fingerprint.of([estimator, self.predictor.module_.learner_], [])
+
+
+def modules_of(stages: list[Stage]) -> list[ConfidenceModule]:
+    return [module for stage in stages if (module := stage.deployment().module)]
 
 
 class Relay:

@@ -1,19 +1,16 @@
-"""Boosted trees as evidence. LightGBM grows them; they are kept as arrays, a tenth the size of its text."""
+"""Boosted trees as arrays, a tenth the size of LightGBM's text, and the kernels that predict with them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from diffident.core.compiled import kernel
 from diffident.core.stored_types import stored
 from diffident.table.inputs import Inputs
-from diffident.table.rounding import rounded
 
 _MOST_SPARSE_COLUMNS = 100
 _BLOCK = 256
-_ROWS_PASSED = 2  # at most, by a threshold on its way to a round number
 
 
 @kernel
@@ -108,46 +105,6 @@ class Trees:
         if not sizes_fit or any(np.any((values < 0) | (values >= end)) for values, end in ranges):
             raise ValueError("The trees' arrays do not fit each other: the model is damaged.")
         self._n_columns = int(self.columns.astype(np.uint32).max()) + 1
-
-    @classmethod
-    def from_boosters(cls, boosters: list[Any], sparse_columns: np.ndarray) -> Trees:
-        """The outputs of all boosters, side by side."""
-        nodes: list[list[float]] = []
-
-        def add(node: dict[str, Any]) -> None:
-            if "leaf_value" in node:
-                nodes.append([0, node["leaf_value"], 0])
-                return
-            at = len(nodes)
-            nodes.append([node["split_feature"], node["threshold"], 0])
-            add(node["left_child"])
-            nodes[at][2] = len(nodes) - at
-            add(node["right_child"])
-
-        roots, outputs, n_outputs = [], [], 0
-        for booster in boosters:
-            per_round = booster.num_model_per_iteration()
-            for number, tree in enumerate(booster.dump_model()["tree_info"]):
-                roots.append(len(nodes))
-                outputs.append(n_outputs + number % per_round)
-                add(tree["tree_structure"])
-            n_outputs += per_round
-        columns, values, jumps = np.array(nodes).T
-        arrays = np.array(roots, np.int32), np.array(outputs, np.int32), columns.astype(np.int32)
-        return cls(sparse_columns, n_outputs, *arrays, values.astype(np.float32), jumps.astype(np.uint8))
-
-    def round_thresholds(self, x: np.ndarray) -> None:
-        """LightGBM splits halfway between two rows of `x`, which gives both away where they are close."""
-        is_split = self.jumps > 0
-        for column in np.unique(self.columns[is_split]).tolist():
-            nodes, ordered = np.flatnonzero(is_split & (self.columns == column)), np.sort(x[:, column])
-            n_below = ordered.searchsorted(self.values[nodes], side="right")
-            low, high = (
-                ordered.take(at, mode="clip").astype(np.float64)
-                for at in (n_below - 1 - _ROWS_PASSED, n_below + _ROWS_PASSED)
-            )
-            moved = rounded((low + high) / 2, (high - low) / 2).astype(np.float32)
-            self.values[nodes] = np.where(moved < high, moved, self.values[nodes])
 
     def compile(self) -> None:
         """Have both kernels cached now, so that the first prediction does not wait for one."""

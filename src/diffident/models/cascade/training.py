@@ -1,40 +1,40 @@
 """Fitting a cascade's stages one after another, and noting how each did on rows that it had not seen."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from diffident.confidence.error_model import FitOptions
 from diffident.confidence.module import ConfidenceModule
-from diffident.confidence.predictions import Predictions
+from diffident.confidence.predictions import HeldOutResults, Predictions
 from diffident.guarantee.routing import Forecast
-from diffident.models.assessment import HeldOutResults
-from diffident.models.base import ConfidentModel, unwrapped
+from diffident.models.base import ConfidentModel
+from diffident.models.cascade.stages import FunctionPredictor, Stage
 from diffident.models.classifier import ConfidentClassifier
 from diffident.models.holdout import Split
+from diffident.models.predictors import unwrapped
 from diffident.models.regressor import ConfidentRegressor
-from diffident.models.stages import Stage, call
 from diffident.table.labelled import Labelled
 
 _MOST_PLANNING_ROWS = 20_000
 _FEWEST_ROWS_FOR_A_FUNCTION = 100
 
 
-def is_trained(stage: Any) -> bool:
+def is_trained(stage: object) -> bool:
     """Whether the cascade trains this stage, and does not only learn its errors."""
     inner = stage.estimator if isinstance(stage, ConfidentModel) else stage
     return hasattr(stage, "fit") and not isinstance(inner, FrozenEstimator)
 
 
-def check_stage(stage: Any, module: ConfidenceModule) -> None:
+def check_stage(stage: object, module: ConfidenceModule) -> None:
     if hasattr(stage, "fit") and is_regressor(stage) and not module.tolerance and not callable(module.error):
         raise ValueError("A regressor's errors need a tolerance: pass module=ConfidenceModule(tolerance=...).")
 
 
-def _keeps_its_module(stage: Any) -> bool:
+def _keeps_its_module(stage: object) -> bool:
     """A frozen wrapper does, unless it expects something other than the chance that a row is wrong."""
     if not isinstance(stage, FrozenEstimator) or not isinstance(wrapper := unwrapped(stage), ConfidentModel):
         return False
@@ -46,44 +46,44 @@ def _keeps_its_module(stage: Any) -> bool:
 class StageTrainer:
     module: ConfidenceModule
     rate: float
-    settings: dict[str, Any]
+    settings: dict[str, object]
     rng: np.random.Generator
     stages: list[Stage] = field(default_factory=list)
     _called: dict[int, Predictions] = field(default_factory=dict)  # by the first stage, which may be fitted twice
 
-    def start(self, given: tuple[str, Any], rows: Labelled, split: Split) -> HeldOutResults:
+    def start(self, given: tuple[str, object], rows: Labelled, split: Split) -> HeldOutResults:
         """Fit the first stage. The rows that judge it are those on which the whole is planned."""
         self.stages, self._expected, self._errors = [], list[np.ndarray](), list[np.ndarray]()
         self._planning = rows.positions[split.fitting]
-        held_out_results = self.add(given, rows, split)
+        held_out = self.add(given, rows, split)
         kept = np.flatnonzero(np.isfinite(self._expected[0]))
         kept = kept if len(kept) <= _MOST_PLANNING_ROWS else self.rng.choice(kept, _MOST_PLANNING_ROWS, replace=False)
         self._planning = self._planning[kept]
         self._expected, self._errors = [self._expected[0][kept]], [self._errors[0][kept]]
-        return held_out_results
+        return held_out
 
-    def add(self, given: tuple[str, Any], rows: Labelled, split: Split) -> HeldOutResults:
+    def add(self, given: tuple[str, object], rows: Labelled, split: Split) -> HeldOutResults:
         name, predictor = given
         if _keeps_its_module(predictor):
             stage, handed = Stage(name, unwrapped(predictor)), self._rows(rows, split, self._planning)
             prediction, expected, _ = stage.ask(handed.table, stage)
-            held_out_results = HeldOutResults(
+            held_out = HeldOutResults(
                 handed, Predictions(prediction, None), expected, self.module.measure_errors(handed.y, prediction)
             )
         elif hasattr(predictor, "fit"):
-            stage = Stage(name, self._wrapper(predictor))
-            held_out_results = stage.predictor.fit_split(rows, split)
+            stage = Stage(name, wrapper := self._wrapper(predictor))
+            held_out = wrapper.fit_split(rows, split)
         else:
-            stage, held_out_results = self._learn_function(name, predictor, self._rows(rows, split, self._handed_on()))
-        if held_out_results.expected is None:
+            stage, held_out = self._learn_function(name, predictor, self._rows(rows, split, self._handed_on()))
+        if held_out.expected is None:
             raise ValueError(f'The stage {name!r} needs a module with learner="auto", "counts" or "net".')
         expected, errors = np.full(rows.positions.max() + 1, np.inf), np.zeros(rows.positions.max() + 1)
-        expected[held_out_results.rows.positions], errors[held_out_results.rows.positions] = (
-            held_out_results.expected,
-            held_out_results.errors,
+        expected[held_out.rows.positions], errors[held_out.rows.positions] = (
+            held_out.expected,
+            held_out.errors,
         )
         self._note(stage, expected[self._planning], errors[self._planning])
-        return held_out_results
+        return held_out
 
     def add_truth(self, stage: Stage) -> None:
         self._note(stage, np.zeros(len(self._planning)), np.zeros(len(self._planning)))
@@ -99,9 +99,9 @@ class StageTrainer:
     def _rows(self, rows: Labelled, split: Split, positions: np.ndarray) -> Labelled:
         return split.part(rows, np.isin(rows.positions[split.fitting], positions))
 
-    def _wrapper(self, estimator: Any) -> ConfidentModel:
+    def _wrapper(self, estimator: object) -> ConfidentModel:
         if isinstance(estimator, ConfidentModel):
-            wrapper = clone(estimator).set_params(max_error=None)
+            wrapper: ConfidentModel = clone(estimator).set_params(max_error=None)
             errors = {"error": self.module.error, "tolerance": self.module.tolerance}
             wrapper.module = wrapper.new_module().set_params(**errors)
         else:
@@ -111,7 +111,8 @@ class StageTrainer:
         unset = {
             name: value for name, value in inherited.items() if getattr(wrapper, name) is None or name == "verbose"
         }
-        return wrapper.set_params(**unset)
+        wrapper.set_params(**unset)
+        return wrapper
 
     def _handed_on(self) -> np.ndarray:
         """The planning rows that a function may be needed for. An earlier stage would surely keep the others."""
@@ -121,10 +122,10 @@ class StageTrainer:
         n_handed = max(np.count_nonzero(doubt > self.rate / 2), _FEWEST_ROWS_FOR_A_FUNCTION)
         return self._planning[np.argsort(-doubt, kind="stable")[:n_handed]]
 
-    def _learn_function(self, name: str, function: Any, handed: Labelled) -> tuple[Stage, HeldOutResults]:
+    def _learn_function(self, name: str, function: object, handed: Labelled) -> tuple[Stage, HeldOutResults]:
         known = {} if self.stages else self._called
         if len(new := np.flatnonzero([position not in known for position in handed.positions.tolist()])):
-            predictions = call(name, function, handed.table.take(new))
+            predictions = FunctionPredictor(name, function).predict(handed.table.take(new))
             known |= {
                 position: predictions.take(slice(at, at + 1))
                 for at, position in enumerate(handed.positions[new].tolist())
@@ -133,6 +134,4 @@ class StageTrainer:
         module = clone(self.module).set_params(
             random_state=int(self.rng.integers(1 << 31)), n_jobs=self.settings["n_jobs"]
         )
-        judging, predictions, errors, held_out = module.fit_rows(handed.unweighted(), predictions, None)
-        expected = None if held_out is None else held_out[:, 0]
-        return Stage(name, function, module), HeldOutResults(judging, predictions, expected, errors[:, 0])
+        return Stage(name, function, module), module.fit_rows(handed.unweighted(), predictions, FitOptions())

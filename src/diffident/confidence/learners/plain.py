@@ -1,30 +1,28 @@
 """Learners that see only the inputs, as in the paper: counts, a net, or any scikit-learn estimator."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.pipeline import Pipeline
 
-from diffident.confidence.fit_data import FitData
+from diffident.confidence.learners import FitData, Learner, LearnerFit, LearnerInput
 from diffident.core.stored_types import stored
 from diffident.differential.network import Network
 from diffident.differential.task import Task, output_means
+from diffident.table.copies import row_keys
 from diffident.table.dates import AS_WRITTEN
 from diffident.table.estimator import TableEstimator, fit_weighted
-from diffident.table.inputs import Inputs
 from diffident.table.kinds import CATEGORY, TAGS, TEXT
 from diffident.table.labelled import Labelled
-from diffident.table.source import Table
 from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, is_secret
 from diffident.table.zones import UTC
 
 
 @stored("CountLearner", "keys means zone")
 @dataclass
-class CountLearner:
+class CountLearner(Learner):
     """The mean error over the earlier times that the same input was seen: n1 / n2 for failures.
 
     An input never seen gets the mean error of all rows. Inputs are known by their hashes, which confirm a guess,
@@ -39,8 +37,7 @@ class CountLearner:
         self._with_rare: CountLearner | None = None  # the counts of all inputs; no field, so that it is never saved
 
     @classmethod
-    def fit(cls, rows: Labelled, errors: np.ndarray) -> tuple[CountLearner, np.ndarray]:
-        """Also return each row's expected error had it not been counted."""
+    def fit(cls, rows: Labelled, errors: np.ndarray) -> LearnerFit:
         distinct, firsts, codes = np.unique(rows.keys, return_index=True, return_inverse=True)
         weights, is_kept = rows.weights, np.bincount(codes) >= MIN_ROWS_AS_TEXT
         is_kept[is_kept] = ~_has_secret(rows, firsts[is_kept])
@@ -51,15 +48,16 @@ class CountLearner:
         held_out = np.where(others > 1e-12, (totals[codes] - weighted) / np.maximum(others, 1e-12), overall)
         means = np.vstack([totals / sizes, overall])
         counts = cls(distinct[is_kept], means[np.append(is_kept, True)], UTC)
-        counts._with_rare = cls(distinct, means)
-        return counts, np.where(is_kept[codes, None], held_out, overall)
+        counts._with_rare = cls(distinct, means, UTC)
+        return LearnerFit(counts, np.where(is_kept[codes, None], held_out, overall))
 
     def as_saved(self) -> CountLearner:
         return CountLearner(self.keys, self.means, self.zone)
 
-    def expected(self, keys: np.ndarray) -> np.ndarray:
+    def expected(self, given: LearnerInput) -> np.ndarray:
         if self._with_rare:
-            return self._with_rare.expected(keys)
+            return self._with_rare.expected(given)
+        keys = row_keys(given.table, given.layout, self.zone)
         if not len(self.keys):
             return self.means[np.zeros(len(keys), int)]
         at = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
@@ -76,7 +74,7 @@ def _has_secret(rows: Labelled, chosen: np.ndarray) -> np.ndarray:
 
 @stored("NetLearner", "network objective factors")
 @dataclass
-class NetLearner:
+class NetLearner(Learner):
     """A net trained on the errors, with a logistic output for failures and an exponential one for sizes."""
 
     network: Network
@@ -84,13 +82,12 @@ class NetLearner:
     factors: np.ndarray
 
     @classmethod
-    def fit(cls, fit_data: FitData) -> tuple[NetLearner, np.ndarray]:
-        rows, encoder, inputs, errors, is_probability, fitter, _ = fit_data
-        weights = rows.weights
+    def fit(cls, data: FitData) -> LearnerFit:
+        inputs, errors, is_probability, weights = data.given.inputs, data.errors, data.is_probability, data.rows.weights
         objective = "bernoulli" if is_probability else "tweedie"
         units = np.ones(errors.shape[1]) if is_probability else errors.mean(axis=0) + 1e-300
-        task = Task.for_values(encoder, inputs, objective, errors / units, weights)
-        cross_fit = fitter.net(task, "mlp", 8 if inputs.is_wide else 32)
+        task = Task.for_values(data.encoder, inputs, objective, errors / units, weights)
+        cross_fit = data.fitter.net(task, "mlp", 8 if inputs.is_wide else 32)
         network = cross_fit.finish().model
         assert isinstance(network, Network)
         net = cls(network, objective, units)
@@ -103,23 +100,23 @@ class NetLearner:
             found = np.average(task.means(outputs + shift), axis=0, weights=weights)
             shift += np.log(wanted / found) + (np.log((1 - found + 1e-12) / (1 - wanted)) if is_probability else 0)
         bias += shift.astype(np.float32)
-        return net, task.means(cross_fit.outputs) * units
+        return LearnerFit(net, task.means(cross_fit.outputs) * units)
 
-    def expected(self, inputs: Inputs) -> np.ndarray:
-        return output_means(self.objective, self.network.outputs(inputs)) * self.factors
+    def expected(self, given: LearnerInput) -> np.ndarray:
+        return output_means(self.objective, self.network.outputs(given.inputs)) * self.factors
 
 
 @dataclass
-class ExternalLearner:
+class ExternalLearner(Learner):
     """A clone of the user's estimator for each output; a number stands in where errors never varied."""
 
-    estimators: list[Any]
+    estimators: list[BaseEstimator | float]
     takes_raw: bool
     is_probability: bool
 
     @classmethod
-    def fit(cls, estimator: Any, fit_data: FitData) -> ExternalLearner:
-        rows, _, inputs, errors, is_probability, fitter, _ = fit_data
+    def fit(cls, estimator: BaseEstimator, data: FitData) -> LearnerFit:
+        rows, errors, is_probability = data.rows, data.errors, data.is_probability
         if is_classifier(estimator) and not (is_probability and hasattr(estimator, "predict_proba")):
             raise ValueError(
                 f"learner={type(estimator).__name__}() is a classifier, so it needs errors of 0 or 1 and a "
@@ -136,30 +133,31 @@ class ExternalLearner:
             )
         )
         learner = cls([], bool(takes_raw), is_probability)
-        X = learner._given(table, inputs)
+        X = learner._X(data.given)
         unseeded = [
             name for name, value in estimator.get_params().items() if name.endswith("random_state") and value is None
         ]
-        seeds = dict.fromkeys(unseeded, int(fitter.rng.integers(1 << 31)))
+        seeds = dict.fromkeys(unseeded, int(data.fitter.rng.integers(1 << 31)))
         for column in errors.T:
             if np.ptp(column) == 0:
                 learner.estimators.append((column.sum() + 0.5) / (len(column) + 1) if is_probability else column[0])
             else:
                 target = column.astype(int) if is_classifier(estimator) else column
                 learner.estimators.append(fit_weighted(clone(estimator).set_params(**seeds), X, target, rows.weights))
-        return learner
+        return LearnerFit(learner)
 
-    def _given(self, table: Table, inputs: Inputs) -> Any:
+    def _X(self, given: LearnerInput) -> object:
         """Pipelines and plain numbers get X as it is; other estimators get it encoded."""
         if self.takes_raw:
-            return table.as_given()
+            return given.table.as_given()
+        inputs = given.inputs
         return sparse.hstack([inputs.dense, inputs.matrix], format="csr") if inputs.sparse_width else inputs.dense
 
-    def expected(self, table: Table, inputs: Inputs) -> np.ndarray:
-        given, expected = self._given(table, inputs), np.empty((inputs.n_rows, len(self.estimators)))
+    def expected(self, given: LearnerInput) -> np.ndarray:
+        X, expected = self._X(given), np.empty((given.table.n_rows, len(self.estimators)))
         for output, each in enumerate(self.estimators):
             if isinstance(each, float):
                 expected[:, output] = each
             else:
-                expected[:, output] = each.predict_proba(given)[:, 1] if is_classifier(each) else each.predict(given)
+                expected[:, output] = each.predict_proba(X)[:, 1] if is_classifier(each) else each.predict(X)
         return np.clip(expected, 0, 1 if self.is_probability else None)

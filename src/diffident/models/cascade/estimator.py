@@ -1,29 +1,32 @@
 """Cheap stages answer what they can and hand on the rest, with one promise for the whole."""
 
-import math
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
-from diffident.confidence.dependence import check_unseen, find_dependence, fresh_rows
+from diffident.confidence.dependence import check_unseen
 from diffident.confidence.module import ConfidenceModule
+from diffident.confidence.predictions import DetailedDecisions, Predictions
 from diffident.core.arguments import Seed
 from diffident.core.stored_types import stored
-from diffident.guarantee.bounds import check_confidence_level, check_fraction, fewest_rows
+from diffident.guarantee.bounds import check_confidence_level, check_fraction
 from diffident.guarantee.certificate import Certificate, Promise, check_max_error
-from diffident.guarantee.looks import Looks, checksum_of
-from diffident.guarantee.refusal import refusal
-from diffident.guarantee.routing import Forecast, cheapest_to_pass
-from diffident.guarantee.tally import Dependence, Tally
-from diffident.models.base import ConfidentModel, gather_rows, unwrapped
-from diffident.models.holdout import split_and_fit, split_rows, time_order
-from diffident.models.stages import Relay, Stage, call
-from diffident.models.staging import StageTrainer, check_stage, is_trained
+from diffident.guarantee.looks import Looks
+from diffident.guarantee.routing import Forecast
+from diffident.models.base import ConfidentModel
+from diffident.models.cascade.certifying import certify_stages
+from diffident.models.cascade.stages import Relay, Stage, modules_of
+from diffident.models.cascade.training import StageTrainer, check_stage, is_trained
+from diffident.models.deployment import Deployment, deployment_of, has_changed
+from diffident.models.holdout import Splitter, gather_rows, in_time_order, split_and_fit, time_order
+from diffident.models.predictors import unwrapped
 from diffident.table.digest import exact_digest
-from diffident.table.encoder import Layout
+from diffident.table.encoder import Encoder, Layout
 from diffident.table.estimator import TableEstimator
 from diffident.table.kinds import IGNORE
 from diffident.table.labelled import Labelled
@@ -72,11 +75,11 @@ class Cascade(TableEstimator):
 
     def __init__(
         self,
-        stages: list[tuple[str, Any]],
+        stages: list[tuple[str, object]],
         *,
         max_error: float = 0.05,
         confidence_level: float = 0.95,
-        costs: Any = None,
+        costs: ArrayLike | None = None,
         module: ConfidenceModule | None = None,
         holdout: float = 0.25,
         group_column: str | int | None = None,
@@ -138,14 +141,13 @@ class Cascade(TableEstimator):
             raise ValueError("Give y to both fit and certify, or to neither: it decides what counts as the truth.")
         if y is None:
             self._check_rows(X, None, groups)
-            y = call(self.stages_[-1].name, self.stages_[-1].predictor, Table(X)).prediction
+            y = self.stages_[-1].deployment().predictions(Table(X)).answers
         rows = self._gather(X, y, None, groups, self._layout)
         _check_unseen(rows, self.stages_, self._seen_keys)
-        rows = self._error_module().with_related(rows)
-        rows = rows if self.time_column is None else rows.take(time_order(rows.table, self.time_column))
+        rows = in_time_order(self._error_module().with_related(rows), self.time_column)
         return self._certify(rows, np.zeros(rows.n_rows, bool), rate, confidence)
 
-    def _checked_stages(self) -> list[tuple[str, Any]]:
+    def _checked_stages(self) -> list[tuple[str, object]]:
         stages = list(self.stages)
         if not stages or not all(isinstance(s, tuple | list) and len(s) == 2 and isinstance(s[0], str) for s in stages):
             raise ValueError('stages must be a list of (name, stage), such as [("small", a), ("large", b)].')
@@ -169,11 +171,12 @@ class Cascade(TableEstimator):
     def _error_module(self) -> ConfidenceModule:
         """An unfitted module with the cascade's meaning of an error: its own, or else its first wrapper's."""
         wrappers = [stage for _, given in self.stages if isinstance(stage := unwrapped(given), ConfidentModel)]
-        module = clone(self.module or (wrappers[0].new_module() if wrappers else ConfidenceModule()))
+        module: ConfidenceModule = clone(self.module or (wrappers[0].new_module() if wrappers else ConfidenceModule()))
         if module.per_output or not (callable(module.error) or module.error == "failure"):
             raise ValueError("A cascade promises a share of wrong rows. For amounts, give its module a tolerance.")
         ignored = {column: IGNORE for column in (self.group_column, self.time_column) if column is not None}
-        return module.set_params(column_kinds={**ignored, **(module.column_kinds or {})} or None)
+        module.column_kinds = {**ignored, **(module.column_kinds or {})} or None
+        return module
 
     def _gather(self, X: Any, y: Any, sample_weight: Any, groups: Any, layout: Layout | None = None) -> Labelled:
         return gather_rows(Table(X), y, sample_weight, groups, self.group_column, self._error_module(), layout)
@@ -181,12 +184,11 @@ class Cascade(TableEstimator):
     def _check_rows(self, X: Any, sample_weight: Any, groups: Any) -> None:
         """Find any mistake before the last stage is paid to label every row."""
         rows = self._gather(X, np.zeros(Table(X).n_rows), sample_weight, groups)
-        if self.time_column is not None:
-            time_order(rows.table, self.time_column)
+        time_order(rows.table, self.time_column)
 
     def _fit(
         self,
-        given: list[tuple[str, Any]],
+        given: list[tuple[str, object]],
         X: Any,
         y: Any,
         sample_weight: Any,
@@ -212,16 +214,11 @@ class Cascade(TableEstimator):
         rows = without_named_groups(module.with_related(rows))
         settings = {name: getattr(self, name) for name in ("group_column", "time_column", "n_jobs", "verbose")}
         trainer = StageTrainer(module, rate, settings, rng)
-        order = None if self.time_column is None else time_order(rows.table, self.time_column)
         learns_classes = any(is_trained(stage) for _, stage in given) and not module.tolerance
-        seed = int(rng.integers(1 << 62))
-        rows, split, _ = split_and_fit(
-            rows,
-            order,
-            lambda rows, order: split_rows(rows, order, holdout, learns_classes, np.random.default_rng(seed)),
-            lambda rows, split: trainer.start(given[0], rows, split),
-            module.column_kinds,
+        splitter = Splitter(
+            holdout, learns_classes, int(rng.integers(1 << 62)), time_order(rows.table, self.time_column)
         )
+        rows, _, split, _ = split_and_fit(rows, splitter, partial(trainer.start, given[0]), module.column_kinds)
         for name_and_stage in given[1:]:
             trainer.add(name_and_stage, rows, split)
         if teacher:
@@ -232,71 +229,21 @@ class Cascade(TableEstimator):
         self._remember_columns(rows.layout)
         self.stages_, self.is_unlabelled_ = trainer.stages, teacher is not None
         self._forecast, self._layout, self.looks_ = trainer.forecast(costs), rows.layout, looks
-        self._seen_keys = rows.keys[np.setdiff1d(split.fitting, split.certifying)]
+        self._seen_keys = split.unshared_keys(rows)
         return self._certify(rows.take(split.certifying), split.also_in_train, rate, confidence)
 
     def _certify(self, rows: Labelled, also_in_train: np.ndarray, rate: float, confidence: float) -> Certificate:
-        relay, module = Relay(self.stages_, rows.table), self._error_module()
+        relay = Relay(self.stages_, rows.table)
         if self.is_unlabelled_:
             relay.record(len(self.stages_) - 1, np.arange(rows.n_rows), rows.y, 0.0, -1)
-        modules = [each for stage in self.stages_ if (each := stage.any_module)]
-        fresh = fresh_rows(rows, np.concatenate([self._seen_keys, *(each.seen_keys for each in modules)]))
-        known = Dependence(rows.any_groups, first_copies=fresh)
-        promise = Promise.checked(rate, confidence, None, np.zeros(1))
-        question = checksum_of(rows.keys, self._forecast.expected.ravel(), f"{promise}{rows.y.tolist()}")
-        known = known.with_draw(
-            np.argsort(rows.keys), fewest_rows(rate, promise.level), np.random.default_rng(question)
+        measure, promise = self._error_module().measure, Promise.checked(rate, confidence, None, np.zeros(1))
+        issued, self.looks_, self.cost_ = certify_stages(
+            relay, rows, also_in_train, measure, self._forecast, self._seen_keys, promise, self.looks_
         )
-        promise, self.looks_ = promise.as_look(self.looks_, known.n_units(rows.n_rows), question)
-
-        def outcome(policy: np.ndarray, is_gated: bool = True) -> tuple[np.ndarray, np.ndarray, Tally]:
-            answering, accepted = relay.route(policy, is_gated=is_gated)
-            prediction, expected = relay.answers(answering)
-            errors = np.maximum(module.measure_errors(rows.y, prediction), also_in_train)
-            if not np.isin(errors, (0, 1)).all():
-                raise ValueError("A cascade promises a share of wrong rows, so its error function must give 0 or 1.")
-            dependence = replace(
-                find_dependence(rows, expected, errors, fresh, modules[0].design_effect_), drawn=known.drawn
-            )
-            tally = Tally(np.where(accepted, 0, 1) + expected / 2, errors, dependence)  # accepted rows sort first
-            return np.where(accepted, answering, -1), errors, tally
-
-        def p_value(at: int) -> float:
-            """A stage that is exported alone has no gate, so its threshold must hold without one too."""
-            both = outcome(policies[at]), outcome(policies[at], is_gated=False)
-            return max(float(tally.p_values(np.array([np.sum(stages >= 0)]), rate)[0]) for stages, _, tally in both)
-
-        policies, start = self._forecast.policies(known.n_units(rows.n_rows), rate, promise.level)
-        best = cheapest_to_pass(len(policies), start, promise.level, p_value)
-        accepting, errors, tally = outcome(policies[best or 0])
-        thresholds, reason = policies[best or 0], None
-        if best is None:
-            thresholds, accepting = np.full(len(self.stages_), -math.inf), np.full(rows.n_rows, -1)
-            reason = refusal(tally, rows.n_rows, rate, promise.level, promise.next_level)
-
-        counts, n_waiting = dict[Any, tuple[int, int, float]](), rows.n_rows
-        for at, stage in enumerate(self.stages_):
-            n_asked = n_waiting if thresholds[at] > -math.inf or stage is self.stages_[-1] else 0
-            counts[stage.name] = n_asked, int(np.sum(accepting == at)), int(errors[accepting == at].sum())
-            n_waiting -= counts[stage.name][1]
-        n_asked, n_accepted, n_errors = np.transpose(list(counts.values()))
-        total = int(n_accepted.sum())
-        self.thresholds_ = thresholds
-        self.issued_ = issued = replace(
-            promise.unmet(rows.n_rows, known),
-            coverage=total / rows.n_rows,
-            n_accepted=total,
-            n_errors=int(n_errors.sum()),
-            n_independent=round(tally.n_independent[total]),
-            reason=reason,
-            by="stage",
-            thresholds=dict(zip(counts, thresholds.tolist(), strict=True)),
-            counts=counts,
-        )
-        self.cost_ = float(np.append(n_asked, n_waiting) @ self._forecast.costs / rows.n_rows)
+        self.issued_, self.thresholds_ = issued, np.array(list((issued.thresholds or {}).values()))
         for stage in self.stages_:
             stage.fingerprint = stage.state()
-        self._latest: tuple[bytes, Routed, np.ndarray] | None = None
+        self._latest: tuple[bytes, Routed] | None = None
         return issued
 
     @property
@@ -308,25 +255,22 @@ class Cascade(TableEstimator):
 
         The latest result is remembered, so `predict` and then `accept` on the same rows ask no stage twice.
         """
-        return self.decide_with_causes(X)[0]
-
-    def decide_with_causes(self, X: Any) -> tuple[Routed, np.ndarray]:
-        """Also why each row is unfamiliar to the stage that answered it; see `ConfidenceModule.causes`."""
-        self._check_fitted()
-        if self.certificate_ is None:
-            raise ValueError(
-                "A stage has changed since the cascade was certified, or the promise has, which voids the certificate. "
-                "Fit again, or certify it anew on fresh rows."
-            )
-        table = Table(X)
-        key, latest = exact_digest(table), getattr(self, "_latest", None)
+        deployment = self.deployment()
+        deployment.check_certificate()
+        key, latest = exact_digest(table := Table(X)), getattr(self, "_latest", None)
         if latest is None or latest[0] != key:
-            relay = Relay(self.stages_, table)
-            answering, accepted = relay.route(self.thresholds_)
-            names = np.array([stage.name for stage in self.stages_])
-            routed = Routed(*relay.answers(answering), accepted, names[answering])
-            latest = self._latest = key, routed, relay.causes[answering, np.arange(table.n_rows)]
-        return Routed(*(values.copy() for values in latest[1])), latest[2].copy()
+            found = deployment.decide(table)
+            assert found.accept is not None
+            assert found.stage is not None
+            latest = self._latest = (
+                key,
+                Routed(found.predictions.answers, found.expected_error, found.accept, found.stage),
+            )
+        return Routed(*(values.copy() for values in latest[1]))
+
+    def deployment(self) -> Deployment:
+        self._check_fitted()
+        return _CascadeDeployment(None, None, cascade=self)
 
     def predict(self, X: Any) -> np.ndarray:
         """An answer for every row: the last stage's where none accepts."""
@@ -349,7 +293,67 @@ class Cascade(TableEstimator):
         return float(1 - self.measure_errors(X, y).mean())
 
 
+@dataclass(kw_only=True)
+class _CascadeDeployment(Deployment):
+    cascade: Cascade
+    is_log = False
+
+    @property
+    def pairs(self) -> dict[str | None, Deployment]:
+        pairs: dict[str | None, Deployment] = {stage.name: stage.deployment() for stage in self.cascade.stages_}
+        for name, given in self.cascade.stages:
+            if name in pairs and pairs[name].outside:
+                given = unwrapped(given)
+                pairs[name].outside.append(unwrapped(given.estimator) if isinstance(given, ConfidentModel) else given)
+        return pairs
+
+    @cached_property
+    def certificate(self) -> Certificate | None:
+        return self.cascade.certificate_
+
+    def check_certificate(self) -> None:
+        if self.certificate is None:
+            raise has_changed("A stage or the promise", "the cascade was certified", "certificate")
+
+    def resume(self) -> None:
+        for stage in self.cascade.stages_:
+            if not isinstance(stage.predictor, ConfidentModel):
+                stage.predictor = getattr(stage.predictor, "predict", stage.predictor)
+            stage.fingerprint = stage.state()
+
+    def decide(self, table: Table, predictions: Predictions | None = None) -> DetailedDecisions:
+        relay, names = Relay(self.cascade.stages_, table), np.array([stage.name for stage in self.cascade.stages_])
+        answering, accepted = relay.route(self.cascade.thresholds_)
+        (prediction, expected), causes = relay.answers(answering), relay.causes[answering, np.arange(table.n_rows)]
+        return DetailedDecisions(Predictions(prediction, None), expected, causes, accepted, names[answering])
+
+    @property
+    def tolerance(self) -> float:
+        return float(self.cascade._error_module().tolerance)
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(Routed._fields)
+
+    @property
+    def encoders(self) -> list[Encoder]:
+        return [encoder for pair in self.pairs.values() for encoder in pair.encoders]
+
+    @property
+    def input_kinds(self) -> dict[str, str] | None:
+        """None if a stage is a function, which may read any column."""
+        kinds: dict[str, str] = {}
+        for stage in self.cascade.stages_:
+            if not isinstance(stage.predictor, ConfidentModel) or (needed := stage.deployment().input_kinds) is None:
+                return None
+            kinds |= needed
+        return kinds
+
+
+deployment_of.register(Cascade, Cascade.deployment)
+
+
 def _check_unseen(rows: Labelled, stages: list[Stage], seen_keys: np.ndarray) -> None:
-    modules = [module for stage in stages if (module := stage.any_module)]
+    modules = modules_of(stages)
     seen_keys = np.concatenate([seen_keys, *(module.seen_keys for module in modules)])
     check_unseen(rows, seen_keys, [sketch for module in modules for sketch in module.sketches])

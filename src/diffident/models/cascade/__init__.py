@@ -1,0 +1,1 @@
+"""Chains of predictors under one promise."""

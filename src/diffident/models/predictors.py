@@ -1,0 +1,164 @@
+"""The one way in which a predictor is asked and fitted, whoever made it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
+
+from diffident.confidence.predictions import Predictions
+from diffident.differential.classifier import DifferentialClassifier
+from diffident.differential.fitting import NetworkEstimator
+from diffident.differential.regressor import NetRegressor
+from diffident.table.estimator import fit_weighted
+from diffident.table.labelled import Labelled
+from diffident.table.labels import as_values, class_codes
+from diffident.table.source import Table
+from diffident.table.splits import join_units
+
+
+class Predictor(Protocol):
+    """The defaults are for one that was fitted elsewhere."""
+
+    @property
+    def estimator(self) -> object:
+        """The object that this adapts."""
+
+    def predict(self, table: Table) -> Predictions:
+        """Answers, with any scores: a column for each of `classes`, or one for the answer."""
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        return None
+
+    @property
+    def network(self) -> NetworkEstimator | None:
+        """The estimator, if it is one of ours. Only those can be saved in a model file, and exported."""
+        return None
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """Of the columns that it reads with no encoder, by name."""
+        return {}
+
+    def fit(self, rows: Labelled) -> None:
+        raise TypeError(f"A {type(self.estimator).__name__} cannot be fitted.")
+
+    def for_fold(self, rows: Labelled) -> Predictor:
+        """An unfitted copy of this fitted one, that suits these rows."""
+        raise TypeError(f"A {type(self.estimator).__name__} cannot be fitted.")
+
+
+type Adapter = Callable[[Any, bool], Predictor]
+_ADAPTERS: dict[type, Adapter] = {}
+
+
+def adapts[Class: Adapter](*estimators: type) -> Callable[[Class], Class]:
+    """Register a predictor for exactly these types. A subclass may answer otherwise, so it is asked as any other is."""
+
+    def register(adapter: Class) -> Class:
+        _ADAPTERS.update(dict.fromkeys(estimators, adapter))
+        return adapter
+
+    return register
+
+
+def as_predictor(estimator: object, has_classes: bool) -> Predictor:
+    estimator = unwrapped(estimator)
+    return _ADAPTERS.get(type(estimator), EstimatorPredictor)(estimator, has_classes)
+
+
+def unwrapped(estimator: object) -> object:
+    return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+
+
+@dataclass(slots=True)
+class EstimatorPredictor(Predictor):
+    """Anything with scikit-learn's methods. It gets X as the user passed it."""
+
+    _estimator: BaseEstimator
+    has_classes: bool
+
+    @property
+    def estimator(self) -> BaseEstimator:
+        return self._estimator
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        classes = getattr(self.estimator, "classes_", None) if self.has_classes else None
+        return None if classes is None or isinstance(classes[0], np.ndarray | list) else np.asarray(classes)
+
+    def predict(self, table: Table) -> Predictions:
+        X = table.as_given()
+        if not self.has_classes:
+            return Predictions(np.asarray(self.estimator.predict(X)), None)
+        prediction, scores = as_values(self.estimator.predict(X), "prediction"), self._scores(X)
+        if prediction.ndim == 2 and prediction.shape[1] == 1:
+            prediction = prediction[:, 0]
+        if scores is None or prediction.ndim == 2:
+            return Predictions(prediction, scores)
+        scores, classes = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores, self.classes
+        is_per_class = classes is not None and scores.shape[1] == len(classes)
+        return Predictions(prediction, scores if is_per_class else scores.max(axis=1, keepdims=True))
+
+    def _scores(self, X: Any) -> np.ndarray | None:
+        for method in ("predict_proba", "decision_function"):
+            if hasattr(self.estimator, method):
+                scores = getattr(self.estimator, method)(X)
+                if isinstance(scores, list):  # one array per label, over that label's own classes
+                    return np.column_stack(
+                        [each @ (known == 1) for each, known in zip(scores, self.estimator.classes_, strict=True)]
+                    )
+                return np.asarray(scores, np.float64)
+        return None
+
+    def fit(self, rows: Labelled) -> None:
+        fit_weighted(self.estimator, rows.table.as_given(), rows.y, rows.weights, _groups(rows))
+
+    def for_fold(self, rows: Labelled) -> Predictor:
+        return EstimatorPredictor(clone(self.estimator), self.has_classes)
+
+
+@adapts(DifferentialClassifier, NetRegressor)
+@dataclass(slots=True)
+class NetworkPredictor(Predictor):
+    """Our own estimators read the table that is already open, and search for their size only once."""
+
+    _network: NetworkEstimator
+    has_classes: bool
+
+    @property
+    def estimator(self) -> NetworkEstimator:
+        return self._network
+
+    @property
+    def network(self) -> NetworkEstimator:
+        return self._network
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        return getattr(self.network, "classes_", None) if self.has_classes else None
+
+    def predict(self, table: Table) -> Predictions:
+        if self.has_classes and isinstance(self._network, DifferentialClassifier):
+            return Predictions(*self._network.predict_with_proba(table))
+        return Predictions(self._network.predict(table), None)
+
+    def fit(self, rows: Labelled) -> None:
+        fit_weighted(self.network, rows.table, rows.y, rows.weights, _groups(rows))
+
+    def for_fold(self, rows: Labelled) -> Predictor:
+        copy = self.network.replaying_copy()
+        if isinstance(copy, DifferentialClassifier):  # settings given per class follow the fold's classes
+            present = np.unique(class_codes(rows.y, self.network.classes_))
+            if copy.cost_matrix is not None:
+                copy.cost_matrix = np.asarray(copy.cost_matrix)[np.ix_(present, present)]
+            if isinstance(copy.size, tuple):
+                copy.size = tuple(copy.size[at] for at in present)
+        return NetworkPredictor(copy, self.has_classes)
+
+
+def _groups(rows: Labelled) -> np.ndarray | None:
+    return join_units(rows.groups, rows.near_copies)

@@ -1,0 +1,1 @@
+"""Boosted trees: fitting, storing and predicting."""
