@@ -1,7 +1,7 @@
 """Fitting and answering on a Dask cluster, without gathering the table on one machine."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sklearn.base import clone, is_classifier
 
@@ -18,10 +18,13 @@ from diffident.out_of_core.survey import Survey
 from diffident.persist.model_file import load
 from diffident.table.source import find_column
 
+if TYPE_CHECKING:
+    from dask.dataframe import DataFrame
+
 __all__ = ["fit", "predict"]
 
 
-def _table(data: Any) -> Any:
+def _table(data: PathLike | DataFrame) -> DataFile | DataFrame:
     if isinstance(data, str | os.PathLike):
         return DataFile(data)
     if not hasattr(data, "to_delayed") or not hasattr(data, "columns"):
@@ -32,14 +35,16 @@ def _table(data: Any) -> Any:
     return data
 
 
-def _client(client: Any) -> Any:
+def _client(client: distributed.Client | None) -> distributed.Client:
     try:
         return client or distributed.get_client()
     except ValueError:
         raise ValueError("There is no Dask client. Start one with distributed.Client(), or pass client=.") from None
 
 
-def fit[Model: ConfidentModel](model: Model, data: Any, target: str, *, client: Any = None) -> Model:
+def fit[Model: ConfidentModel](
+    model: Model, data: Any, target: str, *, client: distributed.Client | None = None
+) -> Model:
     """Return a fitted copy of `model`. With `max_error` it is certified, on rows that had no part in fitting.
 
     Parameters
@@ -54,7 +59,8 @@ def fit[Model: ConfidentModel](model: Model, data: Any, target: str, *, client: 
             f"fit takes a ConfidentClassifier or a ConfidentRegressor first, not a {type(model).__name__}: "
             'fit(ConfidentClassifier(max_error=0.02), "rows.parquet", target="label").'
         )
-    fitted, table = clone(model), _table(data)
+    fitted: Model = clone(model)
+    table = _table(data)
     fitted.n_jobs = model.n_jobs or -1  # for the work that is done here, while the cluster waits
     fitted.unfitted_parts()  # refuses bad parameters before any time is spent
     workers = Cluster(_client(client), table)
@@ -73,7 +79,7 @@ def predict(
     *,
     prefix: str = "",
     interval: float | None = None,
-    client: Any = None,
+    client: distributed.Client | None = None,
 ) -> Any:
     """The columns of `data` with `prediction`, `expected_error` and `accept` beside them.
 

@@ -32,10 +32,10 @@ _column = functools.partial(click.option, metavar="COL", multiple=True, callback
 _OTHER_TARGET = _column("--target", help="The true answers, if not named as in training.")
 
 
-class Fraction(click.ParamType):
+class Fraction(click.ParamType[float]):
     name = "fraction"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
         text = str(value).strip().replace(",", ".")
         try:
             number = float(text[:-1] + "e-2") if text.endswith("%") else float(text)
@@ -49,25 +49,26 @@ class Fraction(click.ParamType):
 class MaxError(Fraction):
     """With --bound it is an amount, in the target's units."""
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
         if ctx is not None and isinstance(ctx.params.get("bound"), float):
-            return float(_POSITIVE.convert(value, param, ctx))
+            return float(_POSITIVE(value, param, ctx))
         return super().convert(value, param, ctx)
 
 
 class Holdout(Fraction):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return value if value == "auto" else super().convert(value, param, ctx)
 
 
-class Size(click.ParamType):
+class Size(click.ParamType[int]):
     name = "size"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
         found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmg])(i?))?b?", str(value).strip().lower())
         if not found:
             self.fail(f"{value!r} is not a size. Write it as 200kB, 1.5MB or 64KiB.", param, ctx)
-        return round(float(found[1]) * (1024 if found[3] else 1000) ** " kmg".index(found[2] or " "))
+        unit: int = (1024 if found[3] else 1000) ** " kmg".index(found[2] or " ")
+        return round(float(found[1]) * unit)
 
 
 class Mistake(click.ClickException):
@@ -78,7 +79,7 @@ def explains_mistakes(command: Callable[..., None]) -> Callable[..., None]:
     """Bad input raises ValueError throughout the library. Here it becomes one message and exit status 2."""
 
     @functools.wraps(command)
-    def guarded(**options: Any) -> None:
+    def guarded(**options: object) -> None:
         try:
             with exiting_on_signals():
                 command(**options)

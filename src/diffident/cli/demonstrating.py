@@ -36,7 +36,7 @@ def run(as_json: bool, quiet: bool, report: Path | None = None) -> None:
 
     wrong = answers["prediction"] != table["digit"][:_N_NEW]
     n_wrong, n_accepted_wrong = int(wrong.sum()), int((wrong & answers["accept"]).sum())
-    share = percent(n_accepted_wrong / max(predicted["n_accepted"], 1))
+    share = percent(n_accepted_wrong / max(int(answers["accept"].sum()), 1))
     console.print(
         f"\nAgainst the true digits: {n_accepted_wrong} of the accepted answers were wrong ({share}), "
         f"and {n_wrong - n_accepted_wrong} wrong ones were handed off."

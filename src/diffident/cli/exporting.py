@@ -1,7 +1,6 @@
 """`diffident export`."""
 
 from pathlib import Path
-from typing import Any
 
 from diffident.cli.output import messages, print_json
 from diffident.core.progress import progress_bar
@@ -19,7 +18,7 @@ def run(
     prefix: str = "",
     as_json: bool = False,
     quiet: bool = False,
-) -> dict[str, Any]:
+) -> None:
     try:
         from diffident.onnx.export import Export
     except ModuleNotFoundError as error:
@@ -45,4 +44,3 @@ def run(
         messages(quiet).print(plain(line), soft_wrap=True)
     if as_json:
         print_json(summary)
-    return summary

@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -29,7 +28,7 @@ def run(
     seed: int = 0,
     as_json: bool = False,
     quiet: bool = False,
-) -> dict[str, Any]:
+) -> dict[str, object]:
     if max_error is not None and (purpose != "certify" or n is not None):
         raise ValueError("--max-error sizes a random sample, so it needs --purpose certify and no -n.")
     check_json_has_room(output, as_json)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Any
+from collections.abc import Mapping
 
 import click
 from rich.console import Console
@@ -20,5 +20,5 @@ def check_json_has_room(output: PathLike, as_json: bool) -> None:
         raise ValueError("--json and -o - would both use standard output. Write the table to a file, or drop --json.")
 
 
-def print_json(summary: dict[str, Any]) -> None:
+def print_json(summary: Mapping[str, object]) -> None:
     click.echo(json.dumps(summary, indent=2, allow_nan=False))

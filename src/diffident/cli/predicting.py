@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -30,7 +29,7 @@ def run(
     scheduler: str | None = None,
     as_json: bool = False,
     quiet: bool = False,
-) -> dict[str, Any]:
+) -> dict[str, object]:
     check_json_has_room(output, as_json)
     is_folder = bool(scheduler) and not output.suffix and os.fspath(output) != STANDARD
     if not is_folder:
@@ -61,22 +60,22 @@ def run(
             write_table(with_bar(frames), output, file.reader, lambda: answered.formats.has_decimal_comma)
 
     n_rows, n_accepted = totals.n_rows, totals.n_accepted
-    summary: dict[str, Any] = {"n_rows": n_rows, "output": str(output), "n_accepted": None, "promise": None}
+    summary: dict[str, object] = {"n_rows": n_rows, "output": str(output), "n_accepted": None, "promise": None}
     lines = [f"Wrote {n_rows:,} rows to {'standard output' if os.fspath(output) == STANDARD else output}."]
     if "expected_error" in table_predictor.outputs:
         summary["mean_expected_error"] = totals.expected_errors / n_rows
     if certificate := table_predictor.deployment.certificate:
         summary |= {"n_accepted": n_accepted, "promise": promise(certificate, table_predictor.deployment.tolerance)}
         lines[0] += f" Accepted {n_accepted:,} ({percent(n_accepted / n_rows)}), handed off {n_rows - n_accepted:,}."
-        lines += [] if certificate.n_accepted else [summary["promise"]]
-    summary["unfamiliar"] = dict(totals.unfamiliar.most_common())
-    if summary["unfamiliar"]:
-        counts = "; ".join(f"{cause}: {count:,}" for cause, count in summary["unfamiliar"].items())
+        lines += [] if certificate.n_accepted else [str(summary["promise"])]
+    summary["unfamiliar"] = unfamiliar = dict(totals.unfamiliar.most_common())
+    if unfamiliar:
+        counts = "; ".join(f"{cause}: {count:,}" for cause, count in unfamiliar.items())
         lines.append(f"{'Handed off as unfamiliar' if certificate else 'Unfamiliar rows'} ({counts}).")
     if n_accepted and totals.unfamiliar.total() > n_rows / 2:
         lines.append("Most rows are unfamiliar, so the rest may be changed too. Run diffident audit before using them.")
     summary["notes"] = answered.file.notes
-    for line in [*lines, *summary["notes"]]:
+    for line in [*lines, *file.notes]:
         messages(quiet).print(plain(line), soft_wrap=True)
     if as_json:
         print_json(summary)

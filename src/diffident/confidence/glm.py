@@ -12,7 +12,8 @@ LARGEST_LOG = 40.0
 
 
 def mean_of(scores: np.ndarray, is_probability: bool) -> np.ndarray:
-    return expit(scores) if is_probability else np.exp(np.clip(scores, -LARGEST_LOG, LARGEST_LOG))
+    means: np.ndarray = expit(scores) if is_probability else np.exp(np.clip(scores, -LARGEST_LOG, LARGEST_LOG))
+    return means
 
 
 def _loss(scores: np.ndarray, errors: np.ndarray, is_probability: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -38,7 +39,8 @@ class GLM:
     intercept: float
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        return features @ self.slopes + self.intercept
+        scores: np.ndarray = features @ self.slopes + self.intercept
+        return scores
 
 
 class GLMFit(NamedTuple):

@@ -22,7 +22,7 @@ _ROWS_TO_SHOW_A_BOUND = 100
 
 
 def residuals_of(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
-    return (as_numbers(y, "y").ravel() - as_numbers(prediction, "prediction").ravel()).reshape(len(y), -1)
+    return np.reshape(as_numbers(y, "y").ravel() - as_numbers(prediction, "prediction").ravel(), (len(y), -1))
 
 
 def _natural_bounds(truth: np.ndarray) -> np.ndarray | None:

@@ -47,9 +47,11 @@ def _chance(module: ConfidenceModule, rows: Observed, scores: np.ndarray | None)
             np.column_stack([scores, np.full(len(scores), -np.inf)]), np.minimum(labels, scores.shape[1])
         )
     if callable(module.error):  # it may not take pairs that do not belong together
-        return np.minimum(rows.errors / (3 * rows.errors.mean() + 1e-300), 3)
-    shuffled = module.measure_errors(np.random.default_rng(0).permutation(rows.truth), rows.prediction)
-    return np.minimum(rows.errors / (shuffled.mean() + 1e-300), 3)
+        by_chance = 3 * rows.errors.mean()
+    else:
+        by_chance = module.measure_errors(np.random.default_rng(0).permutation(rows.truth), rows.prediction).mean()
+    shares: np.ndarray = np.minimum(rows.errors / (by_chance + 1e-300), 3)
+    return shares
 
 
 def _regions(module: ConfidenceModule, table: Table) -> tuple[np.ndarray, np.ndarray]:
@@ -123,11 +125,12 @@ class Chooser:
         """From 0 to 1: low where labels have looked random."""
         module, baseline = self.module, self.module.baseline_
         regions, distances = _regions(module, rows.table)
-        discount = np.minimum(distances, 1) if favours_far_rows else np.ones(rows.n_rows)
+        discount: np.ndarray = np.minimum(distances, 1) if favours_far_rows else np.ones(rows.n_rows)
         if baseline is None or baseline.noise is None:
             return discount
         reducible = baseline.noise.reducible(baseline.members(rows.table, module.layout_, rows.answers), regions)
-        return discount * np.maximum(reducible, np.clip(2 * distances - 2.4, 0, 1))  # the map does not reach far rows
+        discount *= np.maximum(reducible, np.clip(2 * distances - 2.4, 0, 1))  # the map does not reach far rows
+        return discount
 
     def _freshness(self, rows: Observed) -> np.ndarray | float:
         layout = self.module.layout_
@@ -151,7 +154,8 @@ class Chooser:
         if not inputs.dense.shape[1] + inputs.sparse_width:
             return by_key
         points = sparse.hstack([inputs.dense, inputs.matrix], format="csr") if inputs.sparse_width else inputs.dense
-        return rows.positions[best[spread_out(points, worth[best], min(self.n, rows.n_rows))]]
+        chosen: np.ndarray = rows.positions[best[spread_out(points, worth[best], min(self.n, rows.n_rows))]]
+        return chosen
 
 
 def _rows_to_certify(module: ConfidenceModule, max_error: float | None, level: float | None) -> int:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from diffident.confidence.certifying import PromiseRequest
+from diffident.confidence.certifying import Certifier, PromiseRequest
 from diffident.confidence.error_model import FitOptions
 from diffident.confidence.in_sample import Source
 from diffident.confidence.intervals import residuals_of
@@ -163,7 +163,7 @@ class LagModel:
         judged = DetailedDecisions(judged.predictions.take(at), judged.expected_error[at], judged.causes[at])
         sample, second = first.sample_of(rows, judged), self.module
         rows = find_error_groups(rows, request.losses(sample.losses), first.column_kinds)
-        certifier = replace(second.certifier_, design_effect=first.certifier_.design_effect)
+        certifier: Certifier = replace(second.certifier_, design_effect=first.certifier_.design_effect)
         certificate, second.looks_ = certifier.certify(
             rows, judged.predictions, sample, request, first.seen_keys, second.looks_
         )
@@ -174,8 +174,9 @@ class LagModel:
         if self.module.certificate_ is None:
             raise ValueError("There is no certificate for expected errors with memory. Call certify_in_order first.")
         judged, remembers = self.judge(first, rows)
-        accepted: np.ndarray = self.module.certificate_.accepts(judged.expected_error.ravel()) & (judged.causes < 0)
-        return accepted & remembers
+        accepted: np.ndarray = self.module.certificate_.accepts(judged.expected_error.ravel())
+        accepted &= remembers & (judged.causes < 0)
+        return accepted
 
     def _usable(self, is_labelled: np.ndarray) -> np.ndarray:
         return np.flatnonzero(is_labelled & np.isfinite(self._silences(is_labelled)))[-_MOST_ROWS:]

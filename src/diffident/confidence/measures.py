@@ -85,10 +85,10 @@ class Measure:
 def differ(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
     """Where answers are not the truth. The number 7 and the text "7" agree; no answer is a wrong one."""
     if y.dtype.kind in "biuf" and prediction.dtype.kind in "biuf":
-        return y != prediction
+        return np.asarray(y != prediction)
     (y_codes, y_texts), (codes, texts) = factorize_texts(y.ravel()), factorize_texts(prediction.ravel())
     truths, answers = (np.array(list(map(as_answer, some)), dtype=object) for some in (y_texts, texts))
-    return (truths[y_codes] != answers[codes]).reshape(y.shape)
+    return np.reshape(truths[y_codes] != answers[codes], y.shape)
 
 
 def _spellings(labels: np.ndarray) -> list[str]:
@@ -123,7 +123,7 @@ def _fractions(values: np.ndarray) -> list[float]:
         with contextlib.suppress(ValueError):
             numbers[at] = float(text)
     is_fraction = np.isfinite(numbers) & (numbers != np.floor(numbers))
-    return numbers[codes[is_fraction[codes]]].tolist()
+    return list(map(float, numbers[codes[is_fraction[codes]]]))
 
 
 def _call(function: ErrorFunction, y: np.ndarray, prediction: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from diffident.confidence.labelling import Chooser
 from diffident.confidence.lag_model import LagModel, RowsInOrder
 from diffident.confidence.learners import SecondOpinion
 from diffident.confidence.measures import ErrorFunction, Measure
-from diffident.confidence.predictions import DetailedDecisions, HeldOutResults, Predictions, read_log
+from diffident.confidence.predictions import DetailedDecisions, HeldOutResults, LogColumns, Predictions, read_log
 from diffident.core.arguments import Seed, check_choice
 from diffident.core.progress import progress_bar
 from diffident.core.stored_types import stored
@@ -228,7 +228,7 @@ class ConfidenceModule(TableEstimator):
         self.sketch_rows(given, options.is_lean)
         self.interval_model_ = IntervalModel.fit(rows, predictions, measure, fit)
         self.lag_model_: LagModel | None = None
-        self.log_columns_: dict[str, Any] | None = None  # that hold the answers, if they came from a file
+        self.log_columns_: LogColumns | None = None  # that hold the answers, if they came from a file
         self.baseline_ = None if options.is_lean else fit_reference_profile(self, held_out)
         return held_out
 

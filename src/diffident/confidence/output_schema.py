@@ -99,11 +99,13 @@ class OutputSchema:
         if labels.size == 1 and isinstance(label := labels.item(), _PLAIN_LABEL):
             return np.array([self._positions.get(_label_digest(label), -1)])
         codes, digests = _digests(labels)
-        return np.array([self._positions.get(key, -1) for key in digests.tolist()])[codes]
+        positions: np.ndarray = np.array([self._positions.get(key, -1) for key in digests.tolist()])[codes]
+        return positions
 
     def truth_codes(self, y: np.ndarray) -> np.ndarray:
         """`codes` for the labels given to `fit`, where those that were not stored make one class."""
-        return self.codes(y) % len(self.classes)
+        codes: np.ndarray = self.codes(y) % len(self.classes)
+        return codes
 
     def encoded(self, prediction: np.ndarray) -> Inputs:
         """The answers as inputs. One class at a time is the usual case in a service, so those are remembered."""

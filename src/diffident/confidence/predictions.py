@@ -1,7 +1,7 @@
 """What a predictor said about some rows, and what is then decided about them."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -62,6 +62,14 @@ class Predictions(NamedTuple):
 def _column_names(values: Any) -> tuple[object, ...]:
     frame = nw.from_native(values, eager_only=True, pass_through=True)
     return tuple(frame.columns) if isinstance(frame, nw.DataFrame) and len(frame.columns) > 1 else ()
+
+
+class LogColumns(TypedDict):
+    """Where a file keeps another system's answers."""
+
+    prediction: str
+    score: str | None
+    is_numeric: bool
 
 
 def read_log(X: Any, prediction: Any, scores: Any) -> tuple[Table, Predictions]:

@@ -130,7 +130,8 @@ def _read_class_scores(
 def all_right_odds(odds: np.ndarray) -> np.ndarray:
     """From the log odds that each output is right, those that all are, were they independent."""
     log_all = -np.logaddexp(0, -odds).sum(axis=1, keepdims=True)
-    return log_all - np.log(-np.expm1(np.minimum(log_all, -1e-300)))
+    all_right: np.ndarray = log_all - np.log(-np.expm1(np.minimum(log_all, -1e-300)))
+    return all_right
 
 
 @stored("ScoreReader", "is_probability floor center scale if_missing per_output")

@@ -33,7 +33,8 @@ def _design(
 def _hinges(scores: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """The part of each score that falls between each pair of knots; positive slopes keep the order."""
     edges = np.array([-np.inf, *knots.tolist(), np.inf])
-    return np.minimum(np.maximum(scores[:, None], edges[:-1]), edges[1:])
+    hinges: np.ndarray = np.minimum(np.maximum(scores[:, None], edges[:-1]), edges[1:])
+    return hinges
 
 
 @kernel

@@ -9,7 +9,7 @@ import math
 import re
 import zlib
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,16 +29,18 @@ DTYPE = re.compile(r"[<>|]([biuf][1248]|O|[US]\d{1,8}|[Mm]8\[\w{1,2}\])")
 SHARED, MOST_SHARES = ("Encoder", "Layout"), 100  # an object with such a tag is stored once, whatever uses it
 BETWEEN_TEXTS = b"\xff"  # never part of UTF-8
 
+type Tree = bool | int | float | str | Sequence[Tree] | Mapping[str, Tree] | None  # as JSON holds it
+
 
 class Packer:
-    def __init__(self, outside: list[tuple[str | None, Any]]) -> None:
+    def __init__(self, outside: list[tuple[str | None, object]]) -> None:
         """`outside` holds the objects that stay out of the file, each with its stage if it is in a cascade."""
         self.outside = outside
         self._pieces: dict[str, list[np.ndarray]] = {}  # by type, in the order in which the tree takes them
-        self._shared: list[Any] = []
+        self._shared: list[object] = []
         self._n_shares = 0
 
-    def pack(self, value: Any) -> Any:
+    def pack(self, value: Any) -> Tree:
         for stage, kept_out in self.outside:
             if value is kept_out:
                 return {"type": "outside"} | ({} if stage is None else {"stage": stage})
@@ -48,7 +50,8 @@ class Packer:
             return {"type": "float", "value": repr(value)}
         kind = type(value)
         if value is None or kind in (bool, int, float, str):
-            return value
+            plain: Tree = value
+            return plain
         if kind is list:
             return self._pack_list(value)
         if kind is np.ndarray:
@@ -64,7 +67,7 @@ class Packer:
             return self._pack_part(value, declared)
         return self._stand_in(value)
 
-    def _pack_list(self, items: list[Any]) -> Any:
+    def _pack_list(self, items: list[object]) -> Tree:
         """Thousands of a stream's rows may wait for labels, so such a list names each field once."""
         declared = stored_type_of(items[0]) if len(items) > 1 else None
         if not declared or not declared.is_stream or declared.is_estimator or len(set(map(type, items))) > 1:
@@ -72,7 +75,7 @@ class Packer:
         rows = [self._fields(item, declared) for item in items]
         return {"type": declared.tag, "columns": {name: self.pack([row[name] for row in rows]) for name in rows[0]}}
 
-    def _stand_in(self, value: Any) -> Any:
+    def _stand_in(self, value: Any) -> Tree:
         """The tree for a value of a type that the format lacks, where another does as well for predicting."""
         if isinstance(value, int | float | str):
             return value
@@ -92,10 +95,10 @@ class Packer:
             'A module can be saved with learner="auto", "counts" or "net".'
         )
 
-    def _fields(self, part: Any, declared: StoredType) -> dict[str, Any]:
+    def _fields(self, part: object, declared: StoredType) -> dict[str, Any]:
         return declared.fields_of(part)
 
-    def _pack_part(self, part: Any, declared: StoredType) -> dict[str, Any]:
+    def _pack_part(self, part: object, declared: StoredType) -> Tree:
         tag = declared.tag
         for number, earlier in enumerate(self._shared if self._n_shares < MOST_SHARES else ()):
             if part is earlier:
@@ -109,7 +112,7 @@ class Packer:
             self._shared.append(part)
         return {"type": tag, "fields": fields}
 
-    def _pack_texts(self, texts: list[str]) -> dict[str, Any]:
+    def _pack_texts(self, texts: list[str]) -> Tree:
         """Words from users' rows stay plain, so that a search of the file shows which ones it holds."""
         content = BETWEEN_TEXTS.join(text.encode(errors="surrogatepass") for text in texts)
         return {"type": "texts", "tensor": self._add(np.frombuffer(content, np.uint8)), "size": len(content)}
@@ -119,13 +122,13 @@ class Packer:
         self._pieces.setdefault(name, []).append(values)
         return name
 
-    def to_bytes(self, value: Any, needs: Any = None) -> bytes:
+    def to_bytes(self, value: object, needs: object = None) -> bytes:
         tree = self.pack(value)
         return seal(needs, tree, {name: np.concatenate(pieces) for name, pieces in self._pieces.items()})
 
-    def _pack_array(self, array: np.ndarray) -> dict[str, Any]:
+    def _pack_array(self, array: np.ndarray) -> Tree:
         array = array.astype(object) if array.dtype.kind == "T" else array
-        described = {"type": "array", "dtype": array.dtype.str, "shape": list(array.shape)}
+        described: dict[str, Tree] = {"type": "array", "dtype": array.dtype.str, "shape": list(array.shape)}
         if not DTYPE.fullmatch(array.dtype.str):
             raise ValueError(f"This model holds an array of {array.dtype}, which cannot be saved.")
         if array.dtype.kind not in NUMBER_KINDS:
@@ -150,7 +153,7 @@ def narrowest(flat: np.ndarray) -> tuple[np.ndarray, int]:
     return np.ascontiguousarray(flat), 0
 
 
-def checksum(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> str:
+def checksum(header: Mapping[str, object], tensors: dict[str, np.ndarray]) -> str:
     summed = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
     for name, tensor in sorted(tensors.items()):
         summed.update(f"{name}{tensor.dtype.str}{tensor.shape}".encode())
@@ -158,7 +161,7 @@ def checksum(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> str:
     return summed.hexdigest()
 
 
-def seal(needs: Any, tree: Any, tensors: dict[str, np.ndarray]) -> bytes:
+def seal(needs: object, tree: Tree, tensors: dict[str, np.ndarray]) -> bytes:
     text = json.dumps(tree, separators=(",", ":")).encode()
     if len(text) > MAX_HEADER_BYTES:
         raise ValueError(
@@ -171,6 +174,6 @@ def seal(needs: Any, tree: Any, tensors: dict[str, np.ndarray]) -> bytes:
     return safetensors.numpy.save(tensors, {KEY: json.dumps(header, separators=(",", ":"))})
 
 
-def stored_bytes(value: Any, outside: Iterable[Any] = ()) -> int:
+def stored_bytes(value: object, outside: Iterable[object] = ()) -> int:
     """The size of a file that holds this estimator or part, without the objects in `outside`."""
     return len(Packer([(None, each) for each in outside if each is not None]).to_bytes(value))

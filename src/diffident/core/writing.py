@@ -7,11 +7,16 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypedDict
 
 PathLike = str | os.PathLike[str]
 PARQUET_PARTS = (".parquet", ".pq", "")  # the suffixes of the files that are read from a folder
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class WrittenFile(TypedDict):
+    path: str
+    bytes: int
 
 
 class NoRoomError(OSError):

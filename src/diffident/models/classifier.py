@@ -67,16 +67,16 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
         return DifferentialClassifier()
 
     def _checked_target(self, y: Any) -> np.ndarray:
-        y = as_values(y, "y")
-        if y.ndim == 2 and y.shape[1] > 1:
+        labels = as_values(y, "y")
+        if labels.ndim == 2 and labels.shape[1] > 1:
             if self.estimator is None:
                 raise ValueError(
                     "y has several columns. For several labels per row, wrap a classifier that handles them."
                 )
-            return y
-        y = as_column(y, "y")
-        find_classes(y[is_present(y)])  # refuses continuous targets before any time is spent
-        return y
+            return labels
+        labels = as_column(labels, "y")
+        find_classes(labels[is_present(labels)])  # refuses continuous targets before any time is spent
+        return labels
 
     @available_if(_estimator_has("predict_proba"))
     def predict_proba(self, X: Any) -> Any:

@@ -1,7 +1,5 @@
 """Fitting and certifying a module on a log, by the same steps as a wrapper."""
 
-from dataclasses import asdict
-
 from diffident.confidence.in_sample import Source
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.predictions import HeldOutResults
@@ -29,5 +27,5 @@ class ConfidentLog(ConfidentModel):
 
     def _fit_pair(self, rows: Labelled, split: Split, train: Trainer | None, limits: Limits) -> HeldOutResults:
         held_out = super()._fit_pair(rows, split, train, limits)
-        self.module_.log_columns_ = asdict(self.estimator_)
+        self.module_.log_columns_ = self.estimator.columns
         return held_out

@@ -70,7 +70,8 @@ class Split:
     def folds(self, n_folds: int) -> np.ndarray:
         """A fold for each fitting row. The module folds by stretches too, so its evidence has no unfair edge."""
         if self.is_ordered:
-            return fold_numbers(self.places, N_STRETCHES) % n_folds
+            folds: np.ndarray = fold_numbers(self.places, N_STRETCHES) % n_folds
+            return folds
         return fold_numbers(self.places, n_folds)
 
 
@@ -104,7 +105,8 @@ def places_in_order(order: np.ndarray, strata: np.ndarray | None, units: np.ndar
         return places
     first = np.ones(units.max() + 1)
     np.minimum.at(first, units, places)
-    return first[units]
+    of_units: np.ndarray = first[units]
+    return of_units
 
 
 @dataclass(frozen=True)

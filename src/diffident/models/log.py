@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from diffident.confidence.predictions import Predictions
+from diffident.confidence.predictions import LogColumns, Predictions
 from diffident.models.predictors import Predictor, adapts
 from diffident.table.kinds import CATEGORY, NUMBER
 from diffident.table.source import Table
@@ -21,6 +21,10 @@ class LogReader(Predictor):
     @property
     def estimator(self) -> Self:
         return self
+
+    @property
+    def columns(self) -> LogColumns:
+        return LogColumns(prediction=self.prediction, score=self.score, is_numeric=self.is_numeric)
 
     @property
     def kinds(self) -> dict[str, str]:

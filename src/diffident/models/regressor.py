@@ -84,9 +84,9 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
 
     def _adapted(self, module: ConfidenceModule) -> ConfidenceModule:
         if self.tolerance is not None:
-            return module.set_params(error="failure", tolerance=self.tolerance)
-        if module.error == "failure" and not module.tolerance:  # no number is ever matched exactly
-            return module.set_params(error="absolute")
+            module.set_params(error="failure", tolerance=self.tolerance)
+        elif module.error == "failure" and not module.tolerance:  # no number is ever matched exactly
+            module.set_params(error="absolute")
         return module
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:

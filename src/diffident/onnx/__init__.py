@@ -1,13 +1,21 @@
 """A model as one ONNX graph, from raw cells to the decision."""
 
-from typing import Any
+from typing import Any, TypedDict
 
-from diffident.core.writing import PathLike, check_destination
+from diffident.core.writing import PathLike, WrittenFile, check_destination
+
+
+class ExportSummary(TypedDict):
+    inputs: dict[str, str]  # the kind of each
+    outputs: list[str]
+    n_made_up_rows: int
+    n_given_rows: int
+    file: WrittenFile
 
 
 def export_onnx(
     model: object, path: PathLike, *, X: Any = None, prediction: Any = None, scores: Any = None, prefix: str = ""
-) -> dict[str, Any]:
+) -> ExportSummary:
     """Write a fitted model, with its encoding, module and threshold, as one ONNX graph.
 
     The graph is first run in onnxruntime on made-up rows. If a decision differs from the model's,

@@ -1,7 +1,6 @@
 """The whole graph: from a model's input columns to its prediction, expected error and decision."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import onnx
@@ -10,7 +9,7 @@ from diffident.confidence.certifying import PREDICTION
 from diffident.confidence.learners.stacked import StackedLearner
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.output_schema import OutputSchema
-from diffident.confidence.predictions import CLASSES, LABELS, NUMBERS
+from diffident.confidence.predictions import CLASSES, LABELS, NUMBERS, LogColumns
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.regressor import NetRegressor
 from diffident.guarantee.certificate import Certificate
@@ -63,7 +62,7 @@ class Decider:
         if not columns:
             raise ValueError("This model reads no column, and an ONNX graph needs an input.")
 
-    def _gather_answers(self, log: dict[str, Any] | None) -> None:
+    def _gather_answers(self, log: LogColumns | None) -> None:
         """A module alone is given the predictor's answers and scores as inputs."""
         answers = self.auto.answers if self.auto else None
         by_answer = self.certificate and self.certificate.by == PREDICTION

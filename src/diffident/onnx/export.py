@@ -22,6 +22,7 @@ from diffident.confidence.predictions import Predictions, read_log
 from diffident.core.writing import PathLike, replacing
 from diffident.differential.regressor import NetRegressor
 from diffident.models.deployment import Deployment, deployment_of
+from diffident.onnx import ExportSummary
 from diffident.onnx.deciding import Decider
 from diffident.onnx.feeding import Feed, feed_of, rows_of
 from diffident.onnx.made_up import made_up_rows
@@ -81,7 +82,7 @@ class Export:
         runs = [self.run(feed_of(self.decider, rows, part.prediction, part.scores)) for rows, part in parts]
         self.n_given += self._compare(due, {name: np.concatenate([run[name] for run in runs]) for name in due}, "given")
 
-    def write(self, path: PathLike) -> dict[str, Any]:
+    def write(self, path: PathLike) -> ExportSummary:
         with replacing(path) as file:
             file.write(self.content)
         return {

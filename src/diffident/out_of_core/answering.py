@@ -33,7 +33,7 @@ def _write_part(context: tuple[MatchedPredictor, str, Path], batch: Batch, first
     return totals
 
 
-def _prepared(table_predictor: TablePredictor, workers: Workers, table: Any, prefix: str) -> MatchedPredictor:
+def _prepared(table_predictor: TablePredictor, workers: Workers, table: object, prefix: str) -> MatchedPredictor:
     """Numbers and dates that are stored as text take a pass of their own, so that all parts read them alike."""
     file = table if isinstance(table, DataFile) else None
     table_predictor.check_new_names(workers.names, prefix, file.source if file else "The table")
@@ -45,7 +45,7 @@ def _prepared(table_predictor: TablePredictor, workers: Workers, table: Any, pre
 
 
 def answered_frames(
-    table_predictor: TablePredictor, workers: Workers, table: Any, prefix: str, totals: Totals
+    table_predictor: TablePredictor, workers: Workers, table: object, prefix: str, totals: Totals
 ) -> Iterator[pl.DataFrame]:
     """The answered parts in order, brought here a few at a time."""
     for frame, counted in workers.over_parts(
@@ -56,7 +56,7 @@ def answered_frames(
 
 
 def write_answers(
-    table_predictor: TablePredictor, workers: Workers, table: Any, output: PathLike, prefix: str
+    table_predictor: TablePredictor, workers: Workers, table: object, output: PathLike, prefix: str
 ) -> Totals:
     """Each worker writes its own parts. The folder gets its name once all are there."""
     folder = Path(output).resolve()

@@ -6,7 +6,7 @@ Nothing is scattered: every result can be made again from the files, so a worker
 import itertools
 import operator
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ except ModuleNotFoundError as error:
 from diffident.io.batches import Batch, check_cell_lengths
 from diffident.io.data_files import DataFile, explaining_damage, joined
 from diffident.io.parquet import ParquetReader, Piece, read_piece
+from diffident.io.sources import Source
 from diffident.out_of_core.workers import Handle, PartTask
 
 _PATIENCE = 120
@@ -41,7 +42,9 @@ def _read(part: Any, schema: pl.Schema | None, first_row: int) -> Batch:
     return batch
 
 
-def _on_part(task: PartTask, context: Any, part: Any, schema: pl.Schema | None, first_row: int) -> Any:
+def _on_part[Context, Result](
+    task: PartTask[Context, Result], context: Context, part: Any, schema: pl.Schema | None, first_row: int
+) -> Result:
     return task(context, _read(part, schema, first_row), first_row)
 
 
@@ -54,10 +57,10 @@ def check_shared(data: DataFile) -> ParquetReader:
 class _Whole:
     """Keeps Dask from taking a value apart in search of tasks, which is slow and rebuilds named tuples."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
-    def opened(self) -> Any:
+    def opened(self) -> object:
         return self.value
 
 
@@ -97,40 +100,47 @@ class Cluster:
         threads = sorted(self._client.nthreads().items())
         self._addresses = [name for _, name in sorted((turn, name) for name, n in threads for turn in range(n))]
 
-    def _each_part(self, task: PartTask, context: Any) -> Iterator[Handle]:
+    def _each_part[Context](
+        self, task: PartTask[Context, object], context: Context
+    ) -> Iterator[distributed.Future[Any]]:
         shared, schema = self.share(context), self.share(self._schema)
         return (self.submit(_on_part, task, shared, part, schema, start) for part, start in self._parts)
 
-    def over_parts(self, task: PartTask, context: Any) -> Iterator[Any]:
+    def over_parts[Context, Result](self, task: PartTask[Context, Result], context: Context) -> Iterator[Result]:
         handles = self._each_part(task, context)
         ahead = deque(itertools.islice(handles, 4 * len(self._addresses) + 4))  # results must not pile up
         while ahead:
             ahead.extend(itertools.islice(handles, 1))
             yield ahead.popleft().result()
 
-    def keep_parts(self, task: PartTask, context: Any, n_results: int) -> list[list[Handle]]:
+    def keep_parts[Context](
+        self, task: PartTask[Context, list[object]], context: Context, n_results: int
+    ) -> list[list[Handle]]:
         return [self._split(handle, n_results) for handle in self._each_part(task, context)]
 
-    def share(self, value: Any) -> Handle:
+    def share(self, value: object) -> Handle:
         self._find_lanes()  # a worker may have been replaced
         return self.submit(_Whole.opened, _Whole(value))
 
-    def submit(self, task: Callable[..., Any], *arguments: Any, lane: int | None = None) -> Handle:
-        where: dict[str, Any] = {}
+    def submit(
+        self, task: Callable[..., object], *arguments: object, lane: int | None = None
+    ) -> distributed.Future[Any]:
+        where: dict[str, object] = {}
         if lane is not None and self._addresses:
             where = {"workers": [self._addresses[lane % len(self._addresses)]], "allow_other_workers": True}
         return self._client.submit(task, *arguments, pure=False, **where)
 
-    def submit_several(self, n_results: int, task: Callable[..., list[Any]], *arguments: Any) -> list[Handle]:
+    def submit_several(self, n_results: int, task: Callable[..., Sequence[object]], *arguments: object) -> list[Handle]:
         return self._split(self.submit(task, *arguments), n_results)
 
     def _split(self, handle: Handle, n_results: int) -> list[Handle]:
         return list(self._client.map(operator.getitem, [handle] * n_results, range(n_results), pure=False))
 
     def gather(self, handles: Iterable[Handle]) -> Iterator[Any]:
-        return iter(self._client.gather(list(handles)))
+        results: list[object] = self._client.gather(list(handles))
+        return iter(results)
 
 
-def _absolute(source: Any) -> Any:
+def _absolute(source: Source) -> Source:
     """Workers have working folders of their own."""
-    return type(source)(Path(source.path).resolve())
+    return Source(Path(source.path).resolve())

@@ -1,8 +1,8 @@
 """What the passes after the survey do with each part of the table, and how their results add up."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,7 @@ from diffident.out_of_core.shards import Shard
 from diffident.out_of_core.splitting import CERTIFYING, JUDGING, TRAINING, VALIDATING, HashSplitter, group_keys
 from diffident.out_of_core.workers import Workers
 from diffident.table.copies import row_keys
-from diffident.table.encoder import MAX_CATEGORIES, Layout
+from diffident.table.encoder import MAX_CATEGORIES, Encoder, Layout
 from diffident.table.kinds import CATEGORY
 from diffident.table.labelled import Labelled, Related
 from diffident.table.labels import is_present
@@ -149,7 +149,9 @@ def find_group_starts(workers: Workers, plan: PassContext) -> pl.DataFrame:
     return pl.concat(starts).group_by("group").min().sort("group").rechunk()
 
 
-def encode_part(context: Any, batch: Batch, first_row: int) -> list[Any]:
+def encode_part(
+    context: tuple[PassContext, Encoder, Callable[[np.ndarray], np.ndarray], np.ndarray], batch: Batch, first_row: int
+) -> list[object]:
     """A shard of the training rows, if any; its size; and the `watched` keys, sorted, that fitted rows have."""
     plan, encoder, targets_of, watched = context
     if (part := plan.part_of(batch, first_row)) is None:

@@ -17,7 +17,8 @@ _FEWEST_ROWS = 2000
 
 def chances(keys: np.ndarray, seed: int) -> np.ndarray:
     """A number in [0, 1) for each 64-bit key, as if drawn at random."""
-    return (mixed(keys, seed) >> np.uint64(11)) / float(1 << 53)
+    drawn: np.ndarray = (mixed(keys, seed) >> np.uint64(11)) / float(1 << 53)
+    return drawn
 
 
 def bytes_of(frame: pl.DataFrame) -> int:

@@ -5,8 +5,7 @@ group share a place, and so do copies; where order matters, places rise with tim
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -40,11 +39,12 @@ class Clock:
         return cls(column, np.empty(0) if column is None else np.unique(time_values(sample, column)), n_rows)
 
     def __call__(self, table: Table, positions: np.ndarray) -> np.ndarray:
-        if self.column is None:
-            return positions / self.n_rows
-        times = time_values(table, self.column)
-        below, up_to = (np.searchsorted(self.sampled_times, times, side) for side in ("left", "right"))
-        return 2.0 * below + (up_to - below) * (1 + positions / self.n_rows)
+        ticks: np.ndarray = positions / self.n_rows
+        if self.column is not None:
+            times = time_values(table, self.column)
+            below, up_to = (np.searchsorted(self.sampled_times, times, side) for side in ("left", "right"))
+            ticks = 2.0 * below + (up_to - below) * (1 + ticks)
+        return ticks
 
 
 @dataclass
@@ -54,8 +54,8 @@ class HashSplitter:
     joins_copies: bool
     clock: Clock | None = None
     starts: pl.DataFrame | None = None  # with a clock: by `group`, in rising order, the `start` of each
-    ticks: Any = None  # with a clock: its readings in the sample, in rising order, and their places
-    cuts: Any = None  # the first place of each role but the first
+    ticks: tuple[np.ndarray, np.ndarray] | None = None  # the clock's in the sample, sorted, and their places
+    cuts: np.ndarray = field(default_factory=lambda: np.empty(0))  # the first place of each role but the first
     copy_keys: Callable[[Table], np.ndarray] | None = None  # a hash that near copies share, if there are any
 
     def units(self, table: Table, keys: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -82,6 +82,7 @@ class HashSplitter:
     def places(self, table: Table, keys: np.ndarray, positions: np.ndarray) -> np.ndarray:
         if self.clock is None:
             return chances(self.units(table, keys, positions), self.seed + 2)
+        assert self.ticks
         ticks, places = self.ticks
         at = np.searchsorted(ticks, self.starting_ticks(table, keys, positions), "right") - 1
         return np.asarray(places[np.maximum(at, 0)])

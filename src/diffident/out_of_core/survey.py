@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -84,5 +83,5 @@ def naming_sampled_lines(workers: Workers, sample: Sample) -> Iterator[None]:
         raise ValueError(error.located(place)) from None
 
 
-def _place_of(position: Any, batch: Batch, first_row: int) -> str | None:
+def _place_of(position: int, batch: Batch, first_row: int) -> str | None:
     return batch.place_of(position - first_row) if 0 <= position - first_row < batch.frame.height else None

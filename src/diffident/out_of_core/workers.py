@@ -3,15 +3,15 @@
 import pickle
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 from diffident.io.batches import Batch
 from diffident.io.data_files import DataFile
 
-Handle = Any  # stands for a result; as an argument of a task, alone or in a list, it is replaced by that result
-PartTask = Callable[[Any, Batch, int], Any]  # takes a context, some rows, and the position of the first
+type Handle = object  # stands for a result; as an argument of a task, alone or in a list, it is replaced by that result
+type PartTask[Context, Result] = Callable[[Context, Batch, int], Result]  # the int is the position of the first row
 
 
 class Workers(Protocol):
@@ -22,18 +22,22 @@ class Workers(Protocol):
     n_rows: int | None  # if it is known without a pass
     n_lanes: int  # how many tasks can train side by side
 
-    def over_parts(self, task: PartTask, context: Any) -> Iterator[Any]:
+    def over_parts[Context, Result](self, task: PartTask[Context, Result], context: Context) -> Iterator[Result]:
         """One pass, with the results brought here in order."""
 
-    def keep_parts(self, task: PartTask, context: Any, n_results: int) -> list[list[Handle]]:
+    def keep_parts[Context](
+        self, task: PartTask[Context, list[object]], context: Context, n_results: int
+    ) -> list[list[Handle]]:
         """One pass, with each part's list of results left where it is."""
 
-    def share(self, value: Any) -> Handle:
+    def share(self, value: object) -> Handle:
         """A value that many tasks will need."""
 
-    def submit(self, task: Callable[..., Any], *arguments: Any, lane: int | None = None) -> Handle: ...
+    def submit(self, task: Callable[..., object], *arguments: object, lane: int | None = None) -> Handle: ...
 
-    def submit_several(self, n_results: int, task: Callable[..., list[Any]], *arguments: Any) -> list[Handle]: ...
+    def submit_several(
+        self, n_results: int, task: Callable[..., Sequence[object]], *arguments: object
+    ) -> list[Handle]: ...
 
     def gather(self, handles: Iterable[Handle]) -> Iterator[Any]: ...
 
@@ -41,7 +45,7 @@ class Workers(Protocol):
 class _Kept:
     """A result in a file, which goes when its handle does."""
 
-    def __init__(self, value: Any, folder: str) -> None:
+    def __init__(self, value: object, folder: str) -> None:
         try:
             with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
                 self.path = Path(file.name)
@@ -54,7 +58,7 @@ class _Kept:
             ) from None
 
 
-def _value(argument: Any) -> Any:
+def _value(argument: object) -> object:
     if isinstance(argument, _Kept):
         with argument.path.open("rb") as file:
             return pickle.load(file)  # written by this process, in a folder that only its user can open
@@ -71,22 +75,24 @@ class ThisMachine:
         self.names = self.text_columns = file.names
         self._file, self._folder = file, folder
 
-    def over_parts(self, task: PartTask, context: Any) -> Iterator[Any]:
+    def over_parts[Context, Result](self, task: PartTask[Context, Result], context: Context) -> Iterator[Result]:
         first_row = 0
         for batch in self._file.batches():
             yield task(context, batch, first_row)
             first_row += batch.frame.height
 
-    def keep_parts(self, task: PartTask, context: Any, n_results: int) -> list[list[Handle]]:
+    def keep_parts[Context](
+        self, task: PartTask[Context, list[object]], context: Context, n_results: int
+    ) -> list[list[Handle]]:
         return [[_Kept(each, self._folder) for each in results] for results in self.over_parts(task, context)]
 
-    def share(self, value: Any) -> Handle:
+    def share(self, value: object) -> Handle:
         return value
 
-    def submit(self, task: Callable[..., Any], *arguments: Any, lane: int | None = None) -> Handle:
+    def submit(self, task: Callable[..., object], *arguments: object, lane: int | None = None) -> Handle:
         return _Kept(task(*map(_value, arguments)), self._folder)
 
-    def submit_several(self, n_results: int, task: Callable[..., list[Any]], *arguments: Any) -> list[Handle]:
+    def submit_several(self, n_results: int, task: Callable[..., Sequence[object]], *arguments: object) -> list[Handle]:
         return [_Kept(result, self._folder) for result in task(*map(_value, arguments))]
 
     def gather(self, handles: Iterable[Handle]) -> Iterator[Any]:

@@ -38,10 +38,10 @@ def _build(stored: StoredType, fields: dict[str, Any]) -> Any:
 class Unpacker:
     """The tree may be anything: whatever it says, no more is allocated than a few times the size of the file."""
 
-    def __init__(self, tensors: dict[str, np.ndarray], outside: dict[str | None, Any]) -> None:
+    def __init__(self, tensors: dict[str, np.ndarray], outside: dict[str | None, object]) -> None:
         self.outside = outside
         self._unused = dict(tensors)
-        self._shared: list[Any] = []
+        self._shared: list[object] = []
         self._n_shares = 0
         self._room = _MOST_ITEM_BYTES
 

@@ -1,7 +1,5 @@
 """What every estimator that reads tables has in common."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
@@ -51,9 +49,11 @@ class TableEstimator(BaseEstimator):
             del self.feature_names_in_
 
 
-def fit_weighted(estimator: Any, X: Any, y: Any, weights: np.ndarray, groups: np.ndarray | None = None) -> Any:
+def fit_weighted(
+    estimator: BaseEstimator, X: object, y: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None
+) -> BaseEstimator:
     """Fit any estimator, passing weights only if they differ, and groups only to our own."""
-    extras: dict[str, Any] = {"groups": groups} if isinstance(estimator, TableEstimator) else {}
+    extras: dict[str, object] = {"groups": groups} if isinstance(estimator, TableEstimator) else {}
     if np.any(weights != 1):
         prefix, last = "", estimator
         while isinstance(last, Pipeline):

@@ -134,4 +134,4 @@ class EvidenceData:
 
 
 def has_columns(inputs: Inputs) -> bool:
-    return inputs.dense.shape[1] + inputs.sparse_width > 0
+    return bool(inputs.dense.shape[1] + inputs.sparse_width)

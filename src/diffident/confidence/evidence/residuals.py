@@ -58,7 +58,10 @@ class Rival:
     weights: np.ndarray  # per output
 
     def residuals(self, given: EvidenceInput) -> np.ndarray:
-        return self.weights * (self.fitted.model.outputs(given.inputs) * self.scale + self.center - given.numbers)
+        residuals: np.ndarray = self.weights * (
+            self.fitted.model.outputs(given.inputs) * self.scale + self.center - given.numbers
+        )
+        return residuals
 
 
 @stored("ResidualForm", "scales spread_scales power tolerance per_output")

@@ -103,7 +103,8 @@ class NetLearner(Learner):
         return LearnerFit(net, task.means(cross_fit.outputs) * units)
 
     def expected(self, given: LearnerInput) -> np.ndarray:
-        return output_means(self.objective, self.network.outputs(given.inputs)) * self.factors
+        expected: np.ndarray = output_means(self.objective, self.network.outputs(given.inputs)) * self.factors
+        return expected
 
 
 @dataclass

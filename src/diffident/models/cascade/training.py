@@ -54,7 +54,7 @@ class StageTrainer:
     def start(self, given: tuple[str, object], rows: Labelled, split: Split) -> HeldOutResults:
         """Fit the first stage. The rows that judge it are those on which the whole is planned."""
         self.stages, self._expected, self._errors = [], list[np.ndarray](), list[np.ndarray]()
-        self._planning = rows.positions[split.fitting]
+        self._planning: np.ndarray = rows.positions[split.fitting]
         held_out = self.add(given, rows, split)
         kept = np.flatnonzero(np.isfinite(self._expected[0]))
         kept = kept if len(kept) <= _MOST_PLANNING_ROWS else self.rng.choice(kept, _MOST_PLANNING_ROWS, replace=False)
@@ -120,7 +120,8 @@ class StageTrainer:
             return self._planning
         doubt = np.min(self._expected, axis=0)
         n_handed = max(np.count_nonzero(doubt > self.rate / 2), _FEWEST_ROWS_FOR_A_FUNCTION)
-        return self._planning[np.argsort(-doubt, kind="stable")[:n_handed]]
+        handed: np.ndarray = self._planning[np.argsort(-doubt, kind="stable")[:n_handed]]
+        return handed
 
     def _learn_function(self, name: str, function: object, handed: Labelled) -> tuple[Stage, HeldOutResults]:
         known = {} if self.stages else self._called
