@@ -275,7 +275,7 @@ def test_bad_arguments_are_named(options, told, message):
 
 @pytest.mark.parametrize("error", ["failure", "absolute"])
 def test_it_learns_where_lightgbm_cannot_load(logged, monkeypatch, error):
-    monkeypatch.setattr("diffident.confidence.candidates.can_grow_trees", lambda: False)
+    monkeypatch.setattr("diffident.confidence.evidence.base.can_grow_trees", lambda: False)
     X, y, prediction, _ = logged
     fitted = module(error=error).fit(X[:800], y[:800], prediction=prediction[:800])
     assert roc_auc_score((prediction != y)[800:], fitted.predict(X[800:], prediction=prediction[800:])) > 0.75

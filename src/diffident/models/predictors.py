@@ -80,6 +80,7 @@ class EstimatorPredictor(Predictor):
 
     _estimator: BaseEstimator
     has_classes: bool
+    _unfitted: BaseEstimator | None = None  # some estimators change their own parameters in `fit`
 
     @property
     def estimator(self) -> BaseEstimator:
@@ -115,10 +116,11 @@ class EstimatorPredictor(Predictor):
         return None
 
     def fit(self, rows: Labelled) -> None:
+        self._unfitted = clone(self.estimator)
         fit_weighted(self.estimator, rows.table.as_given(), rows.y, rows.weights, _groups(rows))
 
     def for_fold(self, rows: Labelled) -> Predictor:
-        return EstimatorPredictor(clone(self.estimator), self.has_classes)
+        return EstimatorPredictor(clone(self._unfitted), self.has_classes)
 
 
 @adapts(DifferentialClassifier, NetRegressor)

@@ -21,6 +21,9 @@ from diffident import __version__
 from diffident.confidence.predictions import Predictions, read_log
 from diffident.core.writing import PathLike, replacing
 from diffident.differential.regressor import NetRegressor
+from diffident.confidence.module import ConfidenceModule
+from diffident.differential.fitting import NetworkEstimator
+from diffident.models.base import ConfidentModel
 from diffident.models.deployment import Deployment, deployment_of
 from diffident.onnx import ExportSummary
 from diffident.onnx.deciding import Decider
@@ -36,13 +39,13 @@ _ROWS_PER_RUN, _CELLS_PER_RUN = 2000, 20_000_000
 
 
 def _exportable(model: object) -> Deployment:
-    if hasattr(model, "learn_one") or None not in (deployment := deployment_of(model)).pairs:
+    if not isinstance(model, ConfidentModel | ConfidenceModule | NetworkEstimator):
         raise ValueError(
             f"A {'stream ' * hasattr(model, 'learn_one')}{type(model).__name__} cannot be exported to ONNX. "
             "These can: diffident's ConfidentClassifier, ConfidentRegressor, ConfidenceModule, "
             "DifferentialClassifier and NetRegressor."
         )
-    if deployment.outside:
+    if (deployment := deployment_of(model)).outside:
         raise ValueError(
             f"This model wraps a {type(deployment.outside[0]).__name__}, which cannot be exported to ONNX exactly. "
             "Export model.module_: its graph takes that estimator's prediction and scores as inputs."
