@@ -18,11 +18,11 @@ except ModuleNotFoundError as error:
     ) from error
 
 from diffident import __version__
+from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.predictions import Predictions, read_log
 from diffident.core.writing import PathLike, replacing
-from diffident.differential.regressor import NetRegressor
-from diffident.confidence.module import ConfidenceModule
 from diffident.differential.fitting import NetworkEstimator
+from diffident.differential.regressor import NetRegressor
 from diffident.models.base import ConfidentModel
 from diffident.models.deployment import Deployment, deployment_of
 from diffident.onnx import ExportSummary
