@@ -171,12 +171,12 @@ def test_the_band_holds_after_a_fault(kinds, rng, kind, fault):
     for column, where in [("main", X.index >= 0), ("level", rng.random(1500) < 0.3), ("main", X.index >= 1300)]:
         faulty = X.assign(**{column: X[column].mask(where, FAULTS[fault](X[column]))})
         found = fitted.estimate_mean_error(faulty, **given(faulty))
-        rows = fitted.observe(faulty, truth(amounts), **given(faulty))
+        known = audit(fitted, faulty, truth(amounts), **given(faulty))["estimate"]
         assert [each["column"] for each in found.faults] == [column]
-        assert holds(found, rows.errors)
-        assert found.accepted is None or holds(found.accepted, rows.errors[rows.accepted])
+        assert found.low <= known["value"] <= found.high
+        assert found.accepted is None or found.accepted.low <= known["accepted"]["value"] <= found.accepted.high
         if kind in ("classifier", "regressor"):
-            assert found.value == pytest.approx(rows.errors.mean(), rel=0.3)
+            assert found.value == pytest.approx(known["value"], rel=0.3)
 
 
 @pytest.mark.parametrize("kind", ["classifier", "regressor", "log", "log of amounts"])
