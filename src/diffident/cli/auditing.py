@@ -6,7 +6,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,6 +19,10 @@ from diffident.io.cell_formats import CellFormats
 from diffident.io.data_files import naming_lines
 from diffident.io.predicting import PredictedBatch
 from diffident.report.audit import Auditor
+from diffident.report.schema import (
+    AuditSummary,
+    Source,
+)
 from diffident.report.terminal import show_summary
 from diffident.table.dates import look_like_dates
 from diffident.table.kinds import DATE, NUMBER
@@ -48,10 +51,10 @@ def run(
 
 def audit_files(
     model: Path, data: Sequence[PathLike], target: str | None, time: str | None, quiet: bool
-) -> dict[str, Any]:
+) -> AuditSummary:
     table_predictor = load_table_predictor(model)
     auditor, times, n_rows, has_target = Auditor(table_predictor.deployment), _Times(), 0, False
-    sources: list[dict[str, Any]] = []
+    sources: list[Source] = []
     notes: list[str] = []
     n_batches, group_column = itertools.count(), table_predictor.deployment.group_column
     with ExitStack() as bars:

@@ -32,6 +32,9 @@ from diffident.out_of_core.samples import bytes_of
 from diffident.out_of_core.survey import Survey
 from diffident.out_of_core.workers import ThisMachine, Workers
 from diffident.persist.model_file import save
+from diffident.report.schema import (
+    FitSummary,
+)
 from diffident.report.summary import summarize
 from diffident.report.terminal import show_summary
 from diffident.table.cells import loosely
@@ -71,7 +74,7 @@ class FitRequest:
     quiet: bool = False
 
 
-def run(request: FitRequest) -> dict[str, Any]:
+def run(request: FitRequest) -> FitSummary:
     if request.score and not request.prediction:
         raise ValueError("--score describes a logged answer, so it needs --prediction too.")
     if request.rows_are_new and not request.prediction:
@@ -97,9 +100,8 @@ def run(request: FitRequest) -> dict[str, Any]:
         kinds = {name: logged.get(name, kind) for name, kind in input_kinds(model, columns.inputs).items()}
         frame = fit_by_passes(model, workers, survey, survey.reading(CellFormats(data), kinds, not regression))
     save(model.saved, request.output)
-    summary: dict[str, Any] = summarize(model, frame if request.report else None) | {
-        "file": {"path": str(request.output), "bytes": request.output.stat().st_size}
-    }
+    summary = summarize(model, frame if request.report else None)
+    summary["file"] = {"path": str(request.output), "bytes": request.output.stat().st_size}
     summary["notes"] += data.notes
     if columns.outputs:
         summary["notes"].append(f"Left out as the output of an earlier model: {quoted(columns.outputs)}.")

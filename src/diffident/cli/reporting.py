@@ -1,9 +1,11 @@
 """`--report`, for every command that has it."""
 
 from pathlib import Path
-from typing import Any
 
 from diffident.core.writing import PathLike, check_destination
+from diffident.report.schema import (
+    Summary,
+)
 
 
 def check_report(report: Path | None, *others: PathLike) -> None:
@@ -17,7 +19,7 @@ def check_report(report: Path | None, *others: PathLike) -> None:
     check_destination(report)
 
 
-def add_report(summary: dict[str, Any], report: Path | None) -> None:
+def add_report(summary: Summary, report: Path | None) -> None:
     if report is not None:
         from diffident.report.page import write_report  # matplotlib is slow to load
 

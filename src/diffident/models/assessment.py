@@ -1,12 +1,12 @@
 """What held-out rows showed during `fit`, as counts."""
 
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from diffident.confidence.predictions import HeldOutResults
 from diffident.metrics import coverage_at_error
-from diffident.monitor.findings import findings
+from diffident.monitor.findings import Findings, findings
 from diffident.monitor.observed import Observed
 from diffident.table.cells import as_text
 from diffident.table.kinds import IDENTIFIER
@@ -17,7 +17,48 @@ _LEVELS = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
 _ROWS_FOR_SLICES = 20_000
 
 
-def facts_of(rows: Labelled, n_given: int, n_fitting: int, is_ordered: bool) -> dict[str, Any]:
+ClassCounts = TypedDict(
+    "ClassCounts",
+    {
+        "class": str,
+        "n_rows": int,
+        "n_errors": int,
+        "n_accepted": NotRequired[int],
+        "n_accepted_errors": NotRequired[int],
+    },
+)
+
+
+class Level(TypedDict):
+    """The share of rows that is within an error."""
+
+    max_error: float
+    coverage: float
+    n_rows_needed: NotRequired[int | None]
+
+
+class HeldOutFindings(Findings, total=False):
+    n_judged: int
+    classes: list[ClassCounts]
+
+
+class Assessment(HeldOutFindings, total=False):
+    """From `facts_of` and `assess`. A loaded model has none of it."""
+
+    n_rows: int
+    n_unlabelled: int
+    n_fitting: int
+    n_copies: int
+    ordered: bool
+    identifiers: list[str]
+    leaks: list[str]
+    error: float
+    levels: list[Level]
+    error_of_surest: list[dict[str, float]]
+    judged: tuple[np.ndarray, np.ndarray]  # the positions and errors of some rows, which a summary leaves out
+
+
+def facts_of(rows: Labelled, n_given: int, n_fitting: int, is_ordered: bool) -> Assessment:
     return {
         "n_rows": n_given,
         "n_unlabelled": n_given - rows.n_rows,
@@ -29,9 +70,9 @@ def facts_of(rows: Labelled, n_given: int, n_fitting: int, is_ordered: bool) -> 
     }
 
 
-def assess(held_out: HeldOutResults, is_failure: bool, has_classes: bool) -> dict[str, Any]:
+def assess(held_out: HeldOutResults, is_failure: bool, has_classes: bool) -> Assessment:
     expected, errors, accepted = held_out.expected, held_out.errors, held_out.accepted
-    found: dict[str, Any] = {"n_judged": len(errors), "error": float(errors.mean()), "levels": [], "classes": []}
+    found: Assessment = {"n_judged": len(errors), "error": float(errors.mean()), "levels": [], "classes": []}
     if expected is not None and is_failure:
         for level in _LEVELS:
             coverage = coverage_at_error(expected, errors, level)
@@ -48,22 +89,28 @@ def assess(held_out: HeldOutResults, is_failure: bool, has_classes: bool) -> dic
 
     rows, doubts = held_out.rows, np.zeros(len(errors)) if expected is None else expected
     seen = Observed(rows.table, rows.positions, doubts, errors, held_out.predictions.prediction, rows.y)
-    found |= findings(seen, has_classes) if expected is not None else {}
+    if expected is not None:
+        found = {**found, **findings(seen, has_classes)}
     some = seen.sample(_ROWS_FOR_SLICES)  # found later, by `summarize(model, X)`
     found["judged"] = some.positions.astype(np.uint32), some.errors.astype(np.float32)
 
-    strata = held_out.rows.strata if has_classes else None
-    if strata is not None:
-        labels = held_out.rows.y.ravel()[np.unique(strata, return_index=True)[1]]
-        counts = {"n_rows": np.bincount(strata), "n_errors": np.bincount(strata, errors)}
-        if accepted is not None:
-            counts |= {
-                "n_accepted": np.bincount(strata, accepted),
-                "n_accepted_errors": np.bincount(strata, accepted * errors),
-            }
-        found["classes"] = [
-            {"class": as_text(label), **{name: int(values[at]) for name, values in counts.items()}}
-            for at, label in enumerate(labels)
-        ]
-        found["classes"].sort(key=lambda entry: (len(entry["class"]) * entry["class"].isdigit(), entry["class"]))
+    if has_classes and rows.strata is not None:
+        found["classes"] = _class_counts(rows.y, rows.strata, errors, accepted)
     return found
+
+
+def _class_counts(
+    y: np.ndarray, strata: np.ndarray, errors: np.ndarray, accepted: np.ndarray | None
+) -> list[ClassCounts]:
+    def per_class(values: np.ndarray | None) -> list[int]:
+        return [int(total) for total in np.bincount(strata, values)]
+
+    labels = y.ravel()[np.unique(strata, return_index=True)[1]]
+    counts: list[ClassCounts] = [
+        {"class": as_text(label), "n_rows": n_rows, "n_errors": n_errors}
+        for label, n_rows, n_errors in zip(labels, per_class(None), per_class(errors), strict=True)
+    ]
+    if accepted is not None:
+        for each, n_accepted, n_errors in zip(counts, per_class(accepted), per_class(accepted * errors), strict=True):
+            each["n_accepted"], each["n_accepted_errors"] = n_accepted, n_errors
+    return sorted(counts, key=lambda each: (len(each["class"]) * each["class"].isdigit(), each["class"]))

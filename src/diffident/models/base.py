@@ -22,7 +22,7 @@ from diffident.differential.fitting import NetworkEstimator
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
 from diffident.guarantee.certificate import Certificate, check_bound, check_max_error
 from diffident.guarantee.looks import Looks
-from diffident.models.assessment import assess, facts_of
+from diffident.models.assessment import Assessment, assess, facts_of
 from diffident.models.budget import Limits, Sizes, certificate_bytes, fit_within
 from diffident.models.deployment import Deployment, deployment_of
 from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
@@ -133,7 +133,7 @@ class ConfidentModel(TableEstimator):
         self._check_fitted()
         predictor = self._predictor
         outside = [] if predictor.network else [predictor.estimator, unwrapped(self.estimator)]
-        settings = self.confidence_level, self.group_column, getattr(self, "assessment_", {})
+        settings = self.confidence_level, self.group_column, getattr(self, "assessment_", Assessment())
         return Deployment(predictor, self.module_, self.fingerprint_, outside, *settings)
 
     # Fitting
@@ -222,7 +222,7 @@ class ConfidentModel(TableEstimator):
 
     def _assess(self, held_out: HeldOutResults) -> None:
         found = assess(held_out, self.module_.is_probability_, self.has_classes)
-        self.assessment_ = {**getattr(self, "assessment_", {}), **found}
+        self.assessment_ = getattr(self, "assessment_", Assessment()) | found
 
     # Parameters
 

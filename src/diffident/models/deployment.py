@@ -1,6 +1,5 @@
 """Any fitted model as one that decides. Files, ONNX, reports and Dask see models only through this."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, singledispatch
 
@@ -12,6 +11,7 @@ from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.predictions import DetailedDecisions, Predictions
 from diffident.differential.fitting import NetworkEstimator
 from diffident.guarantee.certificate import Certificate
+from diffident.models.assessment import Assessment
 from diffident.models.fingerprint import Fingerprint
 from diffident.models.log import LogReader
 from diffident.models.predictors import NetworkPredictor, Predictor
@@ -36,7 +36,7 @@ class Deployment:
     outside: list[object] = field(default_factory=list)  # the objects that are code, which no file can hold
     confidence_level: float | None = None
     group_column: str | int | None = None
-    assessment: Mapping[str, object] = field(default_factory=dict)  # of the latest fit or certify
+    assessment: Assessment = field(default_factory=Assessment)  # of the latest fit or certify
 
     @property
     def pairs(self) -> dict[str | None, Deployment]:

@@ -1,6 +1,7 @@
 """What labelled rows show beyond their mean error, as plain data of a size that does not grow with the rows."""
 
 from collections import Counter
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -12,6 +13,30 @@ from diffident.table.cells import as_text, factorize_texts
 N_MISTAKES = 12
 _N_CONFUSIONS = 8
 _LONGEST_TEXT = 120
+
+
+class Confusion(TypedDict):
+    truth: str
+    prediction: str
+    n_rows: int
+    share: float  # of the true class
+
+
+class Mistake(TypedDict):
+    row: int
+    truth: str
+    prediction: str
+    expected: float
+    error: float
+    cells: NotRequired[dict[str, str]]
+    file: NotRequired[str]  # that `row` counts in, where several were read
+
+
+class Findings(TypedDict, total=False):
+    curve: dict[str, list[float]]
+    calibration: list[dict[str, float]]
+    confusions: list[Confusion]
+    mistakes: list[Mistake]
 
 
 def short(value: object) -> str:
@@ -52,7 +77,7 @@ def calibration(expected: np.ndarray, errors: np.ndarray) -> list[dict[str, floa
     return found
 
 
-def confusions(rows: Observed) -> list[dict[str, float | str]]:
+def confusions(rows: Observed) -> list[Confusion]:
     """The commonest pairs of a true class and a wrong answer."""
     if rows.truth is None or rows.answers is None or rows.truth.size != rows.n_rows:
         return []
@@ -76,7 +101,7 @@ def unexpectedness(rows: Observed) -> np.ndarray:
     return np.where(is_mistake, rows.expected / np.where(is_mistake, rows.errors, 1), np.inf)
 
 
-def mistakes(rows: Observed) -> list[dict[str, float | str]]:
+def mistakes(rows: Observed) -> list[Mistake]:
     keys = unexpectedness(rows)
     if rows.truth is None or rows.prediction is None:
         return []
@@ -93,7 +118,7 @@ def mistakes(rows: Observed) -> list[dict[str, float | str]]:
     ]
 
 
-def findings(rows: Observed, has_classes: bool) -> dict[str, object]:
+def findings(rows: Observed, has_classes: bool) -> Findings:
     """For rows that all have a label."""
     return {
         "curve": curve(rows.expected, rows.errors),

@@ -1,6 +1,7 @@
 """Everything that an audit keeps of the rows that pass through it: sums, and samples of a fixed size."""
 
 from dataclasses import replace
+from typing import TypedDict
 
 import numpy as np
 
@@ -33,6 +34,13 @@ def sample_size(n_columns: int) -> int:
 def _totals(timeline: Timeline) -> np.ndarray:
     """Periods, by handed off or accepted, by SUMS."""
     return np.array([Sums.of(flat).bins.sum(axis=1) for flat in timeline.sums])
+
+
+class ErrorRise(TypedDict):
+    start: str | int
+    n_labelled: int
+    error: float
+    error_before: float
 
 
 class Monitor:
@@ -161,7 +169,7 @@ class Monitor:
             return self._harm.expected
         return self.estimator.corrected(Sums.of(np.asarray(self._total)), self.sample.rows.expected)
 
-    def error_rise(self, is_of_accepted: bool, design_effect: float) -> dict[str, object] | None:
+    def error_rise(self, is_of_accepted: bool, design_effect: float) -> ErrorRise | None:
         """The period from which labels show more error than before. Rows with no time may be merely sorted."""
         scale = self.estimator.scale
         if not self.periods.sums or len(self._scanned.sums) < 2:
@@ -173,5 +181,5 @@ class Monitor:
             dispersions = later[0] / (later[1] + 1e-300) + 1e-9
         if (rise := error_rise(errors, totals[:, LABELLED], dispersions, design_effect)) is None:
             return None
-        found: dict[str, object] = {"start": self._scanned.names[rise.period], "n_labelled": rise.n_labelled}
-        return found | {"error": rise.error * scale.unit, "error_before": rise.error_before * scale.unit}
+        start, now, before = self._scanned.names[rise.period], rise.error * scale.unit, rise.error_before * scale.unit
+        return {"start": start, "n_labelled": rise.n_labelled, "error": now, "error_before": before}

@@ -223,6 +223,6 @@ def _fit_large(model: ConfidentModel, workers: Workers, survey: Survey, reading:
     model.conclude(rows, rows.n_rows, split, held_out)
     n_rows = passes.split_samples.n_rows
     n_fitting = n_rows[:CERTIFYING].sum() if passes.trains else len(split.fitting)
-    counts = {"n_rows": survey.n_rows, "n_unlabelled": survey.n_rows - n_rows.sum(), "n_fitting": n_fitting}
-    model.assessment_ |= {name: int(count) for name, count in counts.items()}
+    n_given, n_labelled = int(survey.n_rows), int(n_rows.sum())
+    model.assessment_ |= {"n_rows": n_given, "n_unlabelled": n_given - n_labelled, "n_fitting": int(n_fitting)}
     return _SomeRows(rows, survey.n_rows)

@@ -1,7 +1,7 @@
 """An audit of a model in use, as plain data, from any number of rows in flat memory."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,6 +15,13 @@ from diffident.monitor.estimate import Drift, Estimate
 from diffident.monitor.findings import N_MISTAKES, curve, mistakes, unexpectedness
 from diffident.monitor.observed import Observed, Reservoir
 from diffident.monitor.sequential_test import SequentialTest
+from diffident.report.schema import (
+    AuditFigures,
+    AuditSummary,
+    Band,
+    DriftSummary,
+    EstimateSummary,
+)
 from diffident.report.summary import describe, module_of, plain_slices, rows_to_promise, with_cells
 from diffident.report.verdict import audit_notes, audit_verdict
 from diffident.table.cells import as_answer, as_text, factorize_texts
@@ -37,7 +44,7 @@ def audit(
     groups: Any = None,
     prediction: Any = None,
     scores: Any = None,
-) -> dict[str, Any]:
+) -> AuditSummary:
     """How a model is doing on new rows: a verdict, the estimated error, shifted columns, slices and mistakes.
 
     Parameters
@@ -69,7 +76,7 @@ class Auditor:
         self.monitor = start_monitor(self.module, None if deployment.is_log else deployment.predict_with_error)
         self.labelled, self.mistakes = Reservoir(self.monitor.sample.most), Reservoir(N_MISTAKES)
         certificate = deployment.certificate
-        self.watch = SequentialTest(certificate) if certificate and certificate.n_accepted else None
+        self.test = SequentialTest(certificate) if certificate and certificate.n_accepted else None
         self.copied = CopiedLabels(self.module.usual_error, self.module.is_probability_, certificate)
 
     def add(self, rows: Observed, time: tuple[Table, int] | None) -> None:
@@ -77,63 +84,64 @@ class Auditor:
         self.labelled.offer(rows, np.where(rows.is_labelled, self.monitor.rng.random(rows.n_rows), np.inf))
         self.copied.add(rows)
         self.mistakes.offer(rows, unexpectedness(rows))
-        if self.watch:
-            certificate, parts = self.watch.certificate, None
+        if self.test:
+            certificate, parts = self.test.certificate, None
             if certificate.by is not None:
                 parts = certificate.parts(parts_by(certificate.by, rows.table, rows.prediction))
-            self.watch.add(rows, parts)
+            self.test.add(rows, parts)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> AuditSummary:
         estimate, sample, labelled = self.monitor.estimate(), self.monitor.sample.rows, self.labelled.rows
         assert sample
-        summary = {
+        layout, check, n_accepted = self.module.layout_, None, None
+        design_effect = labelled.design_effect(layout, self.labelled.n_offered, by_group=True) if labelled else 1.0
+        training_rows, copied_labels = self._share_of_training_rows(sample), self.copied.result(design_effect)
+        if self.test:
+            check = self.test.result(design_effect, can_hold=not (copied_labels or training_rows))
+            design_effect = check["rows_per_independent_row"]
+            n_accepted = estimate.accepted.n_rows if estimate.accepted else 0
+        summary: AuditFigures = {
             "kind": "audit",
             "n_rows": estimate.n_rows,
             "n_labelled": estimate.n_labelled,
             **describe(self.deployment),
+            "n_accepted": n_accepted,
+            "check": check,
+            "estimate": _plain(estimate),
+            "shifts": estimate.shifts,
+            "periods": [{"period": name, **_plain(each)} for name, each in estimate.periods.items()],
+            "drifts": list(map(_plain_drift, estimate.drifts)),
+            "faults": estimate.faults,
+            "training_rows": training_rows,
+            "copied_labels": copied_labels,
+            "error_rise": self.monitor.error_rise(self.test is not None, design_effect),
+            "worrying_error": self._worrying_error(),
         }
-        summary |= {"n_accepted": None, "check": None, "estimate": _plain(estimate), "shifts": estimate.shifts}
-        summary["periods"] = [{"period": name, **_plain(each)} for name, each in estimate.periods.items()]
-        summary |= {"drifts": list(map(_plain_drift, estimate.drifts)), "faults": estimate.faults}
+        if self.test:
+            certificate = self.test.certificate
+            summary["n_rows_needed"] = rows_to_promise(self.module, certificate.max_error, certificate.confidence_level)
         if labelled:
-            summary |= self._findings(labelled)
+            self._add_findings(summary, labelled)
         # Labels for a few, or for rows that were picked, give no fair curve; the corrected expected errors do.
         corrected = self.monitor.corrected()
         if estimate.n_labelled < estimate.n_rows or not labelled:
             summary |= {"curve": curve(sample.expected, corrected), "is_curve_estimated": True}
         if not summary.get("slices") and estimate.n_labelled < min(_FEWEST_LABELS_FOR_CURVES, estimate.n_rows):
-            summary["slices"] = plain_slices(sample.table, self.module.layout_, corrected)
-            summary["are_slices_estimated"] = True
-        design_effect = (
-            labelled.design_effect(self.module.layout_, self.labelled.n_offered, by_group=True) if labelled else 1.0
-        )
-        summary["training_rows"] = self._share_of_training_rows(sample)
-        summary["copied_labels"] = self.copied.result(design_effect)
-        if self.watch:
-            certificate = self.watch.certificate
-            summary["check"] = self.watch.result(
-                design_effect, can_hold=not (summary["copied_labels"] or summary["training_rows"])
-            )
-            design_effect = summary["check"]["rows_per_independent_row"]
-            summary["n_accepted"] = estimate.accepted.n_rows if estimate.accepted else 0
-            summary["n_rows_needed"] = rows_to_promise(self.module, certificate.max_error, certificate.confidence_level)
-        summary["error_rise"] = self.monitor.error_rise(self.watch is not None, design_effect)
-        summary["worrying_error"] = self._worrying_error(summary["training_error"])
-        summary["verdict"], summary["notes"] = audit_verdict(summary), audit_notes(summary)
-        return summary
+            summary |= {"slices": plain_slices(sample.table, layout, corrected), "are_slices_estimated": True}
+        return {**summary, "verdict": audit_verdict(summary), "notes": audit_notes(summary)}
 
     def _share_of_training_rows(self, sample: Observed) -> float:
         """0 unless they are surely more than new rows would repeat by chance."""
         sketch = self.module.sketch_
         return sketch.share_seen(rounded_keys(sample.table, self.module.layout_)) if sketch else 0.0
 
-    def _worrying_error(self, training_error: float) -> float:
+    def _worrying_error(self) -> float:
         """No errors in n training rows still allow a rate of 3 / n."""
         baseline = self.monitor.estimator.baseline
         unseen = 3 / baseline.n_rows if baseline and self.module.is_probability_ else 0.0
-        return max(_WORSE * training_error, unseen) or 1e-9
+        return max(_WORSE * self.module.usual_error, unseen) or 1e-9
 
-    def _findings(self, rows: Observed) -> dict[str, Any]:
+    def _add_findings(self, summary: AuditFigures, rows: Observed) -> None:
         layout, baseline = self.module.layout_, self.monitor.estimator.baseline
         assert rows.truth is not None
         known = replace(Labelled.gather(rows.table, rows.truth, layout=layout), positions=rows.positions)
@@ -141,27 +149,33 @@ class Auditor:
         has_classes = self.module.error == "failure" and not self.module.tolerance
         has_classes &= baseline is None or baseline.answer_kind == CATEGORY
         found = assess(held_out, self.module.is_probability_, has_classes)
-        found = {name: found[name] for name in ("n_judged", "classes", "curve", "calibration", "confusions")}
-        found["slices"], found["mistakes"] = plain_slices(rows.table, layout, rows.errors, rows.groups), []
+        for name in ("n_judged", "classes", "curve", "calibration", "confusions"):
+            summary[name] = found[name]
+        summary["slices"], summary["mistakes"] = plain_slices(rows.table, layout, rows.errors, rows.groups), []
         if (known_classes := self.deployment.classes) is not None and rows.truth.ndim == 1:
             answers = {as_answer(as_text(label)) for label in known_classes}
-            found["unknown_labels"] = [
+            summary["unknown_labels"] = [
                 text for text in factorize_texts(rows.truth)[1] if as_answer(text) not in answers
             ][:100]
         if worst := self.mistakes.rows:
             listed = mistakes(worst)
             at = worst.positions.searchsorted([each["row"] for each in listed]).tolist()
-            found["mistakes"] = with_cells(listed, worst.table, at, layout)
-        return found
+            summary["mistakes"] = with_cells(listed, worst.table, at, layout)
 
 
-def _plain(estimate: Estimate) -> dict[str, Any]:
-    def band(of: Estimate) -> dict[str, Any]:
-        return {name: getattr(of, name) for name in ("value", "low", "high", "n_rows", "n_labelled")}
-
-    shift = {"shift": estimate.shift, "shifted_columns": estimate.shifted_columns, "unfamiliar": estimate.unfamiliar}
-    return band(estimate) | shift | {"accepted": estimate.accepted and band(estimate.accepted)}
+def _band(of: Estimate) -> Band:
+    return {"value": of.value, "low": of.low, "high": of.high, "n_rows": of.n_rows, "n_labelled": of.n_labelled}
 
 
-def _plain_drift(drift: Drift) -> dict[str, Any]:
-    return vars(drift) | {"estimate": _plain(drift.estimate)}
+def _plain(estimate: Estimate) -> EstimateSummary:
+    return {
+        **_band(estimate),
+        "shift": estimate.shift,
+        "shifted_columns": estimate.shifted_columns,
+        "unfamiliar": estimate.unfamiliar,
+        "accepted": _band(estimate.accepted) if estimate.accepted else None,
+    }
+
+
+def _plain_drift(drift: Drift) -> DriftSummary:
+    return cast(DriftSummary, vars(drift) | {"estimate": _plain(drift.estimate)})

@@ -1,6 +1,8 @@
 """What a promise on all rows leaves unsaid where one class has nearly all of them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from diffident.report.schema import Figures, granted
 
 
 class Imbalance(NamedTuple):
@@ -15,14 +17,14 @@ class Imbalance(NamedTuple):
         )
 
 
-def find_imbalance(summary: dict[str, Any]) -> Imbalance | None:
+def find_imbalance(summary: Figures) -> Imbalance | None:
     """None unless always answering the commonest class would keep the promise on the labelled rows."""
-    certificate, classes = summary["certificate"], summary.get("classes")
-    if not (certificate and certificate["n_accepted"] and classes):
+    certificate, classes = granted(summary), summary.get("classes")
+    if not (certificate and classes):
         return None
     commonest = max(classes, key=lambda entry: entry["n_rows"])
     if 1 - commonest["n_rows"] / summary["n_judged"] > certificate["max_error"]:
         return None
     others = [entry for entry in classes if entry is not commonest]
-    n_missed, n_others = (sum(entry[name] for entry in others) for name in ("n_accepted_errors", "n_rows"))
-    return Imbalance(commonest["class"], n_missed, n_others)
+    n_missed = sum(entry["n_accepted_errors"] for entry in others)
+    return Imbalance(commonest["class"], n_missed, sum(entry["n_rows"] for entry in others))

@@ -6,7 +6,6 @@ import io
 import warnings
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import matplotlib
@@ -18,13 +17,21 @@ from diffident.core.writing import PathLike, replacing
 from diffident.guarantee.wording import amount, percent
 from diffident.report import sections
 from diffident.report.plots import figures
+from diffident.report.schema import (
+    Band,
+    SavedFile,
+    Summary,
+    granted,
+    max_error_in_full,
+    share_accepted,
+)
 from diffident.report.verdict import capped, promised
 
 _MOST_ROWS = 100
 _POINTS_PER_INCH = 72
 
 
-def write_report(summary: dict[str, Any], path: PathLike) -> dict[str, Any]:
+def write_report(summary: Summary, path: PathLike) -> SavedFile:
     """Write a summary from `summarize` or `audit` as a page. Returns its path and its size in bytes."""
     if not isinstance(summary, dict) or "verdict" not in summary:
         raise TypeError("write_report takes a summary: summarize(model, X) after fitting, or audit(model, X) later.")
@@ -34,20 +41,21 @@ def write_report(summary: dict[str, Any], path: PathLike) -> dict[str, Any]:
     return {"path": str(Path(path)), "bytes": len(content)}
 
 
-def render(summary: dict[str, Any]) -> str:
+def render(summary: Summary) -> str:
     drawn = figures(summary)
     charts = {name: _svg(figure) for name, figure in drawn.items()}
     script = resources.files("diffident.report").joinpath("templates/slider.js").read_text(encoding="utf-8")
     tables = {
         "slices": sections.slices(summary),
         "confusions": sections.confusions(summary),
-        "shifts": sections.shifts(summary, 12),
         "mistakes": sections.mistakes(summary),
         "classes": sections.classes(summary, _MOST_ROWS),
         "parts": sections.parts(summary, _MOST_ROWS),
-        "levels": sections.levels(summary),
-        "periods": sections.periods(summary, _MOST_ROWS),
     }
+    if summary["kind"] == "fit":
+        tables["levels"] = sections.levels(summary)
+    else:
+        tables |= {"shifts": sections.shifts(summary, 12), "periods": sections.periods(summary, _MOST_ROWS)}
     loader = jinja2.PackageLoader("diffident.report")
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     return templates.get_template("report.html").render(
@@ -74,56 +82,46 @@ def _svg(figure: Figure) -> str:
     return "<svg" + text.getvalue().partition("<svg")[2]
 
 
-def _tiles(summary: dict[str, Any]) -> list[tuple[str, str, str]]:
+def _tiles(summary: Summary) -> list[tuple[str, str, str]]:
     """A name, a figure, and what to hold it against."""
-    certificate = summary["certificate"]
-    promise = certificate and ", ".join(filter(None, [f"promised {promised(summary)}", capped(summary)]))
+    certificate = granted(summary)
+    promise = ", ".join(filter(None, [f"promised {promised(certificate)}", capped(summary)])) if certificate else ""
+    answered = percent(share_accepted(summary))
 
     def shown(error: float) -> str:
         return amount(error, summary["is_probability"])
 
-    def within(estimate: dict[str, Any]) -> str:
+    def within(estimate: Band) -> str:
         is_known = estimate["n_labelled"] == estimate["n_rows"]
         return "" if is_known else f"{shown(estimate['low'])} to {shown(estimate['high'])}; "
 
     if summary["kind"] == "fit":
         tiles = [("Error on all rows", shown(summary["error"]), "on rows it had not seen")]
-        if certificate and certificate["n_accepted"]:
-            error = shown(certificate["n_errors"] / certificate["n_accepted"])
-            tiles.append(("Error when it answers", error, promise))
-            tiles.append(("Rows answered", percent(certificate["coverage"]), f"of {certificate['n_rows']:,} held out"))
+        if certificate:
+            tiles.append(("Error when it answers", shown(certificate["n_errors"] / certificate["n_accepted"]), promise))
+            tiles.append(("Rows answered", answered, f"of {certificate['n_rows']:,} held out"))
         if saved := summary.get("file"):
             tiles.append(("Model file", sections.file_size(saved["bytes"]), Path(saved["path"]).name))
         return tiles
-    estimate = summary["estimate"]
-    tiles = [
-        (
-            "Error on all rows",
-            shown(estimate["value"]),
-            f"{within(estimate)}{shown(summary['training_error'])} in training",
-        )
-    ]
-    if accepted := estimate["accepted"]:
-        check = summary["check"]
-        if not capped(summary):
-            tiles.append(("Error when it answers", shown(accepted["value"]), within(accepted) + promise))
-        elif check["n_labelled"]:  # estimates count errors in full, so only labels give the promised measure
-            tiles.append(("Error when it answers", shown(check["error"]), promise))
+    estimate, check, trained = summary["estimate"], summary["check"], shown(summary["training_error"])
+    tiles = [("Error on all rows", shown(estimate["value"]), f"{within(estimate)}{trained} in training")]
+    if certificate and check and (accepted := estimate["accepted"]):
+        if certificate["bound"]:  # estimates count errors in full, so only labels give the promised measure
+            error, against = shown(check["error"]) if check["n_labelled"] else "needs labels", promise
         else:
-            tiles.append(("Error when it answers", "needs labels", promise))
-        then = f"{percent(certificate['coverage'])} when certified"
-        tiles.append(("Rows answered", percent(accepted["n_rows"] / summary["n_rows"]), then))
+            error, against = shown(accepted["value"]), within(accepted) + promise
+        tiles.append(("Error when it answers", error, against))
+        tiles.append(("Rows answered", answered, f"{percent(certificate['coverage'])} when certified"))
     return [*tiles, ("Rows", f"{summary['n_rows']:,}", f"{summary['n_labelled']:,} with a label")]
 
 
-def _slider(summary: dict[str, Any], figure: Figure) -> dict[str, Any] | None:
+def _slider(summary: Summary, figure: Figure) -> dict[str, object] | None:
     """For each error level: the share of rows within it, and where that is on the chart."""
     coverage, errors = np.array(summary["curve"]["coverage"]), np.array(summary["curve"]["error"])
     if not errors.any() or len(errors) < 2:
         return None
     lowest = max(errors[errors > 0].min(), errors.max() / 200)
-    is_promised = summary["certificate"] and not capped(summary)
-    asked = summary["certificate"]["max_error"] if is_promised else float(f"{errors[-1] / 2:.1g}")
+    asked = max_error_in_full(summary) or float(f"{errors[-1] / 2:.1g}")
     levels = sorted({asked, *(float(f"{level:.2g}") for level in np.geomspace(lowest / 1.1, errors.max() * 1.1, 60))})
     steps = []
     for level in levels:

@@ -1,20 +1,32 @@
 """A summary's charts, as matplotlib figures that pyplot does not hold on to."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from diffident.monitor.reference_profile import Shift
+from diffident.report.schema import (
+    AuditSummary,
+    Band,
+    NetworkSummary,
+    Summary,
+    bound_of,
+    granted,
+    max_error_in_full,
+    share_accepted,
+)
+
 _BLUE, _GREY, _RED, _AMBER, _INK = "#2563c9", "#98a2b3", "#c62f2f", "#c77700", "#475467"
 _PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.4g}%")
 _SIZE = 4.6, 3.1
 
 
-def _axes(figure: Figure, x_label: str, y_label: str, *place: int) -> Axes:
-    axes = figure.add_subplot(*place)
+def _chart(x_label: str, y_label: str) -> tuple[Figure, Axes]:
+    figure = Figure(_SIZE, layout="constrained")
+    axes = figure.add_subplot()
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(_GREY)
     axes.tick_params(color=_GREY, labelcolor=_INK, labelsize=9)
@@ -22,15 +34,15 @@ def _axes(figure: Figure, x_label: str, y_label: str, *place: int) -> Axes:
     axes.set_axisbelow(True)
     axes.set_xlabel(x_label, color=_INK)
     axes.set_ylabel(y_label, color=_INK)
-    return axes
+    return figure, axes
 
 
-def _error_axes(figure: Figure, summary: dict[str, Any], x_label: str, y_label: str) -> Axes:
-    axes = _axes(figure, x_label, y_label + ", in full" * bool((summary.get("certificate") or {}).get("bound")))
+def _error_chart(x_label: str, y_label: str, is_probability: bool, bound: float | None = None) -> tuple[Figure, Axes]:
+    figure, axes = _chart(x_label, y_label + ", in full" * bool(bound))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    if summary["is_probability"]:
+    if is_probability:
         axes.yaxis.set_major_formatter(_PERCENT)
-    return axes
+    return figure, axes
 
 
 def _finish(axes: Axes, headroom: float = 1.05) -> None:
@@ -38,30 +50,29 @@ def _finish(axes: Axes, headroom: float = 1.05) -> None:
     axes.legend(frameon=False, fontsize=9, labelcolor=_INK, loc="upper left")
 
 
-def _mark_promise(axes: Axes, summary: dict[str, Any]) -> None:
-    """The charts count errors in full, so a promise with a bound has no place on them."""
-    if (certificate := summary["certificate"]) and not certificate["bound"]:
-        axes.axhline(certificate["max_error"], color=_RED, linestyle="--", linewidth=1, label="promised error")
+def _mark_promise(axes: Axes, summary: Summary) -> None:
+    if limit := max_error_in_full(summary):
+        axes.axhline(limit, color=_RED, linestyle="--", linewidth=1, label="promised error")
 
 
-def _tradeoff(figure: Figure, summary: dict[str, Any]) -> None:
-    axes = _error_axes(figure, summary, "share of rows answered", "error among them")
+def _tradeoff(summary: Summary) -> Figure:
+    figure, axes = _error_chart(
+        "share of rows answered", "error among them", summary["is_probability"], bound_of(summary)
+    )
     label = "estimated" if summary.get("is_curve_estimated") else "on labelled rows"
     axes.plot(summary["curve"]["coverage"], summary["curve"]["error"], color=_BLUE, linewidth=2, label=label)
     _mark_promise(axes, summary)
-    if (certificate := summary["certificate"]) and certificate["n_accepted"]:
-        share = summary["n_accepted"] / summary["n_rows"] if summary["kind"] == "audit" else certificate["coverage"]
-        axes.axvspan(0, share, color=_BLUE, alpha=0.07, linewidth=0, label="accepted")
+    if granted(summary):
+        axes.axvspan(0, share_accepted(summary), color=_BLUE, alpha=0.07, linewidth=0, label="accepted")
     axes.set_xlim(0, 1.02)
     axes.xaxis.set_major_formatter(_PERCENT)
-    is_high = (
-        certificate and not certificate["bound"] and certificate["max_error"] > 0.7 * max(summary["curve"]["error"])
-    )
+    is_high = (max_error_in_full(summary) or 0) > 0.7 * max(summary["curve"]["error"])
     _finish(axes, 1.35 if is_high else 1.05)  # the legend goes above the promise
+    return figure
 
 
-def _calibration(figure: Figure, summary: dict[str, Any]) -> None:
-    axes = _error_axes(figure, summary, "expected error", "real error")
+def _calibration(summary: Summary) -> Figure:
+    figure, axes = _error_chart("expected error", "real error", summary["is_probability"], bound_of(summary))
     expected, errors, low, high = (
         np.array([each[name] for each in summary["calibration"]]) for name in ("expected", "error", "low", "high")
     )
@@ -75,11 +86,12 @@ def _calibration(figure: Figure, summary: dict[str, Any]) -> None:
     if summary["is_probability"]:
         axes.xaxis.set_major_formatter(_PERCENT)
     _finish(axes)
+    return figure
 
 
-def _sizes(figure: Figure, summary: dict[str, Any]) -> None:
-    has_classes, sizes = summary["model"]["has_classes"], summary["model"]["sizes"]
-    axes = _error_axes(figure, {"is_probability": has_classes}, "numbers stored", "error" if has_classes else "loss")
+def _sizes(model: NetworkSummary) -> Figure:
+    has_classes, sizes = model["has_classes"], model["sizes"]
+    figure, axes = _error_chart("numbers stored", "error" if has_classes else "loss", has_classes)
     for chosen, colour, label in [(False, _GREY, "tried"), (True, _BLUE, "chosen")]:
         points = [(step["n_parameters"], step["error"]) for step in sizes if step["chosen"] == chosen]
         axes.plot(*np.transpose(points), "o", color=colour, markersize=5 + 3 * chosen, label=label)
@@ -92,35 +104,40 @@ def _sizes(figure: Figure, summary: dict[str, Any]) -> None:
         minor_formatter=NullFormatter(),
     )
     _finish(axes, 1.3)
+    return figure
 
 
-def _periods(figure: Figure, summary: dict[str, Any]) -> None:
-    axes, periods = _error_axes(figure, summary, "", "error"), summary["periods"]
+def _periods(summary: AuditSummary) -> Figure:
+    figure, axes = _error_chart("", "error", summary["is_probability"], bound_of(summary))
+    periods = summary["periods"]
     places = np.arange(len(periods))
-    series = [("all rows", _INK, periods), ("accepted", _BLUE, [each["accepted"] for each in periods])]
-    for label, colour, estimates in series[: 2 if summary["check"] else 1]:
+    series: list[tuple[str, str, Sequence[Band | None]]] = [("all rows", _INK, periods)]
+    if summary["check"]:
+        series.append(("accepted", _BLUE, [each["accepted"] for each in periods]))
+    for label, colour, estimates in series:
         value, low, high = ([each[name] if each else np.nan for each in estimates] for name in ("value", "low", "high"))
         axes.fill_between(places, low, high, color=colour, alpha=0.15, linewidth=0)
         axes.plot(places, value, ".-", color=colour, label=label)
     _mark_promise(axes, summary)
-    names = [each["period"] for each in periods]
-    for number, drift in enumerate(summary.get("drifts", [])):
+    names: list[str | None] = [each["period"] for each in periods]
+    for number, drift in enumerate(summary["drifts"]):
         label = "" if number else "a drift began"
         axes.axvline(names.index(drift["period"]), color=_AMBER, linestyle=":", linewidth=1.5, label=label)
     if shifted := [at for at, each in enumerate(periods) if each["shift"]]:
-        top = {"transform": axes.get_xaxis_transform(), "clip_on": False}
-        axes.plot(shifted, np.ones(len(shifted)), "v", color=_AMBER, markersize=5, label="shifted", **top)  # type: ignore[arg-type]
+        (marks,) = axes.plot(shifted, np.ones(len(shifted)), "v", transform=axes.get_xaxis_transform(), clip_on=False)
+        marks.set(color=_AMBER, markersize=5, label="shifted")
     named = places[:: -(-len(periods) // (3 if len(periods[0]["period"]) > 10 else 4))]
     axes.set_xticks(named, [periods[at]["period"][:16] for at in named], parse_math=False)
     _finish(axes, 1.35)
+    return figure
 
 
-def _drift(figure: Figure, summary: dict[str, Any]) -> None:
-    shift = summary["shifts"][0]
+def _drift(shift: Shift) -> Figure:
     before, now = np.array(shift["before"]), np.array(shift["now"])
     shown = np.sort(np.argsort(-np.abs(now - before), kind="stable")[:9])
     shown = shown[before[shown] + now[shown] > 1e-9]
-    axes, places = _axes(figure, "share of rows", ""), np.arange(len(shown))
+    figure, axes = _chart("share of rows", "")
+    places = np.arange(len(shown))
     axes.barh(places - 0.2, before[shown], 0.4, color=_GREY, label="in training")
     axes.barh(places + 0.2, now[shown], 0.4, color=_AMBER, label="now")
     axes.set_yticks(places, [shift["cells"][at][:22] for at in shown], parse_math=False)
@@ -129,21 +146,23 @@ def _drift(figure: Figure, summary: dict[str, Any]) -> None:
     axes.xaxis.set_major_formatter(_PERCENT)
     axes.set_title(shift["column"][:24], loc="left", fontsize=10, color=_INK, parse_math=False)
     axes.legend(frameon=False, fontsize=9, labelcolor=_INK, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98))
+    return figure
 
 
-def figures(summary: dict[str, Any]) -> dict[str, Figure]:
+def figures(summary: Summary) -> dict[str, Figure]:
     """The charts that a summary from `summarize` or `audit` has the data for.
 
     Their names are "tradeoff", "periods", "drift", "calibration" and "sizes".
     """
-    charts: dict[str, tuple[Any, Callable[[Figure, dict[str, Any]], None]]] = {
-        "tradeoff": (summary.get("curve"), _tradeoff),
-        "periods": (summary.get("periods"), _periods),
-        "drift": (summary.get("shifts"), _drift),
-        "calibration": (summary.get("calibration"), _calibration),
-        "sizes": (summary["model"] and summary["model"]["sizes"][1:], _sizes),
-    }
-    drawn = {name: Figure(_SIZE, layout="constrained") for name, (data, _) in charts.items() if data}
-    for name, figure in drawn.items():
-        charts[name][1](figure, summary)
+    drawn = {}
+    if summary.get("curve"):
+        drawn["tradeoff"] = _tradeoff(summary)
+    if summary["kind"] == "audit" and summary["periods"]:
+        drawn["periods"] = _periods(summary)
+    if summary["kind"] == "audit" and summary["shifts"]:
+        drawn["drift"] = _drift(summary["shifts"][0])
+    if summary.get("calibration"):
+        drawn["calibration"] = _calibration(summary)
+    if summary["model"] and summary["model"]["sizes"][1:]:
+        drawn["sizes"] = _sizes(summary["model"])
     return drawn

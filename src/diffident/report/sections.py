@@ -1,8 +1,19 @@
 """A summary's lines and tables as text, which the terminal and the page both lay out."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from diffident.guarantee.wording import amount, percent, wrong
+from diffident.models.assessment import ClassCounts
+from diffident.report.schema import (
+    AuditSummary,
+    Band,
+    FitSummary,
+    Summary,
+    bound_of,
+    granted,
+    share_accepted,
+)
 from diffident.report.verdict import band, capped
 from diffident.table.source import quoted
 
@@ -19,15 +30,15 @@ def file_size(n_bytes: int) -> str:
     return f"{n_bytes / 1e6:.1f} MB" if n_bytes >= 1e6 else f"{max(round(n_bytes / 1e3), 1)} kB"
 
 
-def facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
+def facts(summary: Summary) -> list[tuple[str, str]]:
     lines = _audit_facts(summary) if summary["kind"] == "audit" else _fit_facts(summary)
-    for name, heading in {"file": "Saved", "report": "Report"}.items():
-        if saved := summary.get(name):
+    for heading, saved in {"Saved": summary.get("file"), "Report": summary.get("report")}.items():
+        if saved:
             lines.append((heading, f"{saved['path']} ({file_size(saved['bytes'])})"))
     return lines + [("Note", note) for note in summary["notes"]]
 
 
-def _fit_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
+def _fit_facts(summary: FitSummary) -> list[tuple[str, str]]:
     certificate, is_probability, lines = summary["certificate"], summary["is_probability"], []
     if "n_fitting" in summary:
         rows = f"{summary['n_fitting']:,} to learn from"
@@ -43,7 +54,7 @@ def _fit_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     else:
         lines.append(("Error", f"off by {amount(summary['error'], False)} on average, on rows it had not seen"))
     lines.append(("Evidence", ", ".join(summary["evidence"]) or "none helped; every row gets the average error"))
-    if certificate and certificate["n_accepted"]:
+    if certificate := granted(summary):
         n_errors, n_accepted = certificate["n_errors"], certificate["n_accepted"]
         mean = amount(n_errors / n_accepted, False)
         found = f"a mean error of {mean}" if certificate["bound"] else f"{n_errors:,} wrong"
@@ -53,18 +64,20 @@ def _fit_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     return [*lines, ("Promise", summary["promise"] or unasked)]
 
 
-def _audit_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
+def _audit_facts(summary: AuditSummary) -> list[tuple[str, str]]:
     n_rows, n_labelled = summary["n_rows"], summary["n_labelled"]
     labels = "all" if n_labelled == n_rows else f"{n_labelled:,}" if n_labelled else "none"
     lines = [("Rows", f"{n_rows:,}, {labels} with a label")]
-    if summary["check"]:
-        then = percent(summary["certificate"]["coverage"])
-        lines.append(("Answers", f"{percent(summary['n_accepted'] / n_rows)} of rows, against {then} when certified"))
-        lines.append(("Promise", summary["promise"]))
+    if certificate := granted(summary):
+        now, then = percent(share_accepted(summary)), percent(certificate["coverage"])
+        lines.append(("Answers", f"{now} of rows, against {then} when certified"))
+        lines.append(("Promise", summary["promise"] or ""))
     return lines
 
 
-def _most(title: str, entries: list[Any], most: int, badness: Any) -> tuple[str, list[Any]]:
+def _most[T](
+    title: str, entries: list[T], most: int, badness: Callable[[T], float | tuple[float, float]]
+) -> tuple[str, list[T]]:
     if len(entries) <= most:
         return title, entries
     worst = sorted(entries, key=badness, reverse=True)[: most // 2]
@@ -77,35 +90,31 @@ def _among(n_errors: float, n_rows: int, is_count: bool = True) -> str:
     return f"{n_errors:,.0f} ({percent(n_errors / n_rows)})" if is_count else amount(n_errors / n_rows, False)
 
 
-def _accepts(summary: dict[str, Any]) -> bool:
-    return bool(summary["certificate"] and summary["certificate"]["n_accepted"])
-
-
-def levels(summary: dict[str, Any]) -> Section:
+def levels(summary: FitSummary) -> Section:
     rows = [
         [f"{100 * level['max_error']:g}%", percent(level["coverage"]), f"{needed:,}" if needed else "-"]
-        for level in ([] if _accepts(summary) else summary.get("levels", []))
+        for level in ([] if granted(summary) else summary.get("levels", []))
         for needed in [level["n_rows_needed"]]
     ]
     headings = ["error", "rows answered", "labels to certify most"]
     return Section("Estimates, not promises: a certified share is lower", headings, rows)
 
 
-def surest(summary: dict[str, Any]) -> Section:
+def surest(summary: FitSummary) -> Section:
     rows = [
         [f"{100 * part['coverage']:g}%", amount(part["error"], False)] for part in summary.get("error_of_surest", [])
     ]
     return Section("Error on the rows it is surest of", ["rows", "mean error"], rows)
 
 
-def classes(summary: dict[str, Any], most: int) -> Section:
-    def badness(entry: dict[str, Any]) -> tuple[float, float]:
+def classes(summary: Summary, most: int) -> Section:
+    def badness(entry: ClassCounts) -> tuple[float, float]:
         """As if each class had some more rows with no error, or classes of one row would fill the list."""
         among_accepted = entry.get("n_accepted_errors", 0) / (entry.get("n_accepted", 0) + 20)
         return among_accepted, entry["n_errors"] / (entry["n_rows"] + 20)
 
     title, entries = _most("By true class", summary.get("classes", []), most, badness)
-    with_accepted = _accepts(summary) and all("n_accepted" in entry for entry in entries)
+    with_accepted = bool(granted(summary)) and all("n_accepted" in entry for entry in entries)
     rows = []
     for entry in entries:
         rows.append([entry["class"][:60], f"{entry['n_rows']:,}", percent(entry["n_errors"] / entry["n_rows"])])
@@ -117,14 +126,14 @@ def classes(summary: dict[str, Any], most: int) -> Section:
     return Section(title, ["class", "rows", "error"] + ["answered", "wrong among answered"] * with_accepted, rows)
 
 
-def parts(summary: dict[str, Any], most: int) -> Section:
+def parts(summary: Summary, most: int) -> Section:
     """For a promise on each class or group: what certifying found, or what the audit's labels do."""
-    certificate = summary["certificate"] or {}
-    by, is_count = str(certificate.get("by")), not certificate.get("bound")
+    certificate, is_count = summary["certificate"], not bound_of(summary)
+    by = str(certificate and certificate["by"])
     error = "wrong among answered" if is_count else "mean error of answered"
     if summary["kind"] == "audit":
         tested = summary["check"]["parts"] if summary["check"] else []
-        title, entries = _most("Each promise", tested, most, lambda part: -part["p_value"])
+        title, tested = _most("Each promise", tested, most, lambda part: -part["p_value"])
         rows = [
             [
                 each["value"][:60],
@@ -132,12 +141,11 @@ def parts(summary: dict[str, Any], most: int) -> Section:
                 f"{each['n_labelled']:,}",
                 _among(each["n_errors"], each["n_labelled"], is_count),
             ]
-            for each in entries
+            for each in tested
         ]
         return Section(title, [by, "promise", "labelled", error], rows, 2)
-    title, entries = _most(
-        "Each promise", certificate.get("parts", []), most, lambda part: -part["n_accepted"] / part["n_rows"]
-    )
+    certified = certificate["parts"] if certificate else []
+    title, certified = _most("Each promise", certified, most, lambda part: -part["n_accepted"] / part["n_rows"])
     rows = [
         [
             each["value"],
@@ -145,12 +153,12 @@ def parts(summary: dict[str, Any], most: int) -> Section:
             percent(each["n_accepted"] / each["n_rows"]),
             _among(each["n_errors"], each["n_accepted"], is_count),
         ]
-        for each in entries
+        for each in certified
     ]
     return Section(title, [by, "rows", "answered", error], rows)
 
 
-def slices(summary: dict[str, Any]) -> Section:
+def slices(summary: Summary) -> Section:
     rows = [
         [
             each["rule"],
@@ -159,30 +167,30 @@ def slices(summary: dict[str, Any]) -> Section:
         ]
         for each in summary.get("slices", [])
     ]
-    caption = "Each rule was found on half of the rows and confirmed on the other half."
+    title, caption = "Where it fails", "Each rule was found on half of the rows and confirmed on the other half."
     if summary.get("are_slices_estimated"):
         caption = "These are the model's own expectations. Labels would show the failures that it does not expect."
-        return Section("Where it expects to fail", ["rule", "rows", "error", "elsewhere"], rows, 1, caption)
-    return Section("Where it fails", ["rule", "rows", "error", "elsewhere"], rows, 1, caption)
+        title = "Where it expects to fail"
+    return Section(title, ["rule", "rows", "error", "elsewhere"], rows, 1, caption)
 
 
-def periods(summary: dict[str, Any], most: int) -> Section:
-    def shown(estimate: dict[str, Any] | None) -> str:
+def periods(summary: AuditSummary, most: int) -> Section:
+    def shown(estimate: Band | None) -> str:
         return band(estimate, summary["is_probability"]).removeprefix("about ") if estimate else "-"
 
-    entries, rows = summary.get("periods", []), []
+    entries, with_accepted, rows = summary["periods"], bool(granted(summary)), []
     for each in entries[-most:]:
         moved = quoted(each["shifted_columns"], 1) or ("yes" if each["shift"] else "")
         rows.append(
-            [each["period"], moved, f"{each['n_rows']:,}", shown(each)] + [shown(each["accepted"])] * _accepts(summary)
+            [each["period"], moved, f"{each['n_rows']:,}", shown(each)] + [shown(each["accepted"])] * with_accepted
         )
     answered = "among answered" + ", in full" * bool(capped(summary))
     title = "By period" + (f" (the latest {most} of {len(entries)}; --json has all)" if len(entries) > most else "")
-    return Section(title, ["from", "shift", "rows", "error"] + [answered] * _accepts(summary), rows, 2)
+    return Section(title, ["from", "shift", "rows", "error"] + [answered] * with_accepted, rows, 2)
 
 
-def shifts(summary: dict[str, Any], most: int) -> Section:
-    entries, rows = summary.get("shifts", []), []
+def shifts(summary: AuditSummary, most: int) -> Section:
+    entries, rows = summary["shifts"], []
     for each in entries[:most]:
         cell, before, now = max(
             zip(each["cells"], each["before"], each["now"], strict=True), key=lambda c: abs(c[2] - c[1])
@@ -194,7 +202,7 @@ def shifts(summary: dict[str, Any], most: int) -> Section:
     return Section(title, ["column", "largest change", "in training", "now"], rows, 2)
 
 
-def confusions(summary: dict[str, Any]) -> Section:
+def confusions(summary: Summary) -> Section:
     rows = [
         [each["truth"], each["prediction"] or "(none)", f"{each['n_rows']:,}", percent(each["share"])]
         for each in summary.get("confusions", [])
@@ -202,7 +210,7 @@ def confusions(summary: dict[str, Any]) -> Section:
     return Section("Commonest confusions", ["true class", "answered as", "rows", "of that class"], rows, 2)
 
 
-def mistakes(summary: dict[str, Any]) -> Section:
+def mistakes(summary: Summary) -> Section:
     entries, rows = summary.get("mistakes", []), []
     has_cells = any(each.get("cells") for each in entries)
     for each in entries:

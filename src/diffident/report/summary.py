@@ -2,21 +2,35 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from diffident.confidence.module import ConfidenceModule
+from diffident.differential.fitting import NetworkEstimator
 from diffident.guarantee.certificate import Certificate
 from diffident.guarantee.wording import amount, percent, promise, wrong
 from diffident.models.deployment import Deployment, deployment_of
-from diffident.monitor.findings import short
+from diffident.monitor.findings import Mistake, short
 from diffident.monitor.slices import slices_of
 from diffident.report.imbalance import find_imbalance
+from diffident.report.schema import (
+    CertificateSummary,
+    Description,
+    FitFigures,
+    FitSummary,
+    NetworkSummary,
+    Part,
+    SizeTried,
+    SliceSummary,
+    Verdict,
+    granted,
+)
 from diffident.table.cells import CellError
 from diffident.table.dates import read_dates
 from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY, CLOCK, DATE, IDENTIFIER, IGNORE, NUMBER, TAGS, TEXT
+from diffident.table.labelled import Related
 from diffident.table.source import Table, quoted
 
 _SIZE_WORDS = {
@@ -38,74 +52,79 @@ def module_of(deployment: Deployment) -> ConfidenceModule:
     return deployment.module
 
 
-def describe(deployment: Deployment) -> dict[str, Any]:
-    """What a model says of itself, also after loading."""
-    module, predictor, certificate = module_of(deployment), deployment.network, deployment.certificate
-    summary: dict[str, Any] = {
+def describe(deployment: Deployment) -> Description:
+    module, certificate = module_of(deployment), deployment.certificate
+    return {
         "measure": module.error if isinstance(module.error, str) else "custom",
         "is_probability": module.is_probability_,
         "tolerance": float(module.tolerance),
         "training_error": module.usual_error,
-        "model": None,
+        "model": _plain_network(deployment.network) if deployment.network else None,
         "evidence": module.evidence_,
         "second_opinion": module.second_opinion_,
         "related": module.related_,
         "n_looks": module.looks_.count,
-        "certificate": certificate and _plain_certificate(certificate),
-        "promise": certificate and promise(certificate, module.tolerance),
+        "certificate": _plain_certificate(certificate) if certificate else None,
+        "promise": promise(certificate, module.tolerance) if certificate else None,
     }
-    if predictor:
-        description = _SIZE_WORDS[predictor.discriminator_].format(predictor.size_)
-        sizes = [
-            {name: step[name] for name in ("discriminator", "n_parameters", "error", "chosen")}
-            for step in predictor.size_path_
-        ]
-        summary["model"] = {"description": description, "n_parameters": predictor.n_parameters_, "sizes": sizes}
-        summary["model"]["has_classes"] = hasattr(predictor, "classes_")
-    return summary
 
 
-def _plain_certificate(certificate: Certificate) -> dict[str, Any]:
+def _plain_network(network: NetworkEstimator) -> NetworkSummary:
+    sizes = [
+        SizeTried(
+            discriminator=step["discriminator"],
+            n_parameters=step["n_parameters"],
+            error=step["error"],
+            chosen=step["chosen"],
+        )
+        for step in network.size_path_
+    ]
+    return {
+        "description": _SIZE_WORDS[network.discriminator_].format(network.size_),
+        "n_parameters": network.n_parameters_,
+        "sizes": sizes,
+        "has_classes": hasattr(network, "classes_"),
+    }
+
+
+def _plain_certificate(certificate: Certificate) -> CertificateSummary:
     """JSON has no infinity, and only text for keys."""
 
     def finite(threshold: float) -> float | None:
         return threshold if math.isfinite(threshold) else None
 
     plain = dataclasses.asdict(certificate)
-    thresholds, counts = plain.pop("thresholds") or {}, plain.pop("counts")
+    thresholds, counts = plain.pop("thresholds"), plain.pop("counts") or {}
     parts = [
-        {"value": short(key), "threshold": finite(threshold)}
-        | dict(zip(("n_rows", "n_accepted", "n_errors"), counts[key], strict=True))
-        for key, threshold in thresholds.items()
+        Part(value=short(key), threshold=finite(thresholds[key]), n_rows=n_rows, n_accepted=n_accepted, n_errors=total)
+        for key, (n_rows, n_accepted, total) in counts.items()
     ]
-    return plain | {"threshold": finite(certificate.threshold), "parts": parts}
+    return cast(CertificateSummary, plain | {"threshold": finite(certificate.threshold), "parts": parts})
 
 
-def summarize(model: object, X: Any = None) -> dict[str, Any]:
+def summarize(model: object, X: Any = None) -> FitSummary:
     """What `fit` or the latest `certify` found on held-out rows, with the promise and notes in plain words.
 
     Given the `X` of that call, it also finds slices, and shows the cells of the most confident mistakes.
     """
     deployment = deployment_of(model)
-    summary, module, certificate = describe(deployment), module_of(deployment), deployment.certificate
-    summary = {"kind": "fit", "error": summary["training_error"], **deployment.assessment, **summary}
-    positions, errors = summary.pop("judged", (None, None))
-    if X is not None and positions is not None:
-        table = Table.of(X)
+    module, certificate = module_of(deployment), deployment.certificate
+    summary: FitFigures = {"kind": "fit", "error": module.usual_error, **deployment.assessment, **describe(deployment)}
+    judged = summary.pop("judged", None)
+    if X is not None and judged:
+        table, (positions, errors) = Table.of(X), judged
         if table.n_rows <= positions.max():
             raise ValueError(f"X has {table.n_rows:,} rows, so it is not the X of the latest fit or certify.")
         summary["slices"] = plain_slices(table.take(positions.astype(np.intp)), module.layout_, errors.astype(float))
         mistakes = summary.get("mistakes", [])
         summary["mistakes"] = with_cells(mistakes, table, [each["row"] for each in mistakes], module.layout_)
     level = certificate.confidence_level if certificate else deployment.confidence_level or 0.95
-    if not (certificate and certificate.n_accepted):
+    if not granted(summary):
         summary["levels"] = [
             each | {"n_rows_needed": rows_to_promise(module, each["max_error"], level)}
             for each in summary.get("levels", [])
         ]
-    summary["notes"] = _notes(summary)
-    summary["verdict"] = _verdict(summary)
-    return summary
+    return {**summary, "notes": _notes(summary, Related(**module.related_ or {})), "verdict": _verdict(summary)}
 
 
 def rows_to_promise(module: ConfidenceModule, max_error: float, confidence_level: float) -> int | None:
@@ -115,7 +134,9 @@ def rows_to_promise(module: ConfidenceModule, max_error: float, confidence_level
         return None
 
 
-def plain_slices(table: Table, layout: Layout, errors: np.ndarray, groups: Any = None) -> list[dict[str, Any]]:
+def plain_slices(
+    table: Table, layout: Layout, errors: np.ndarray, groups: np.ndarray | None = None
+) -> list[SliceSummary]:
     kinds, positions = list(layout.kinds), layout.locate(table)
     for column in layout.of_kind(DATE):
         try:
@@ -123,13 +144,19 @@ def plain_slices(table: Table, layout: Layout, errors: np.ndarray, groups: Any =
         except CellError:  # these rows alone do not show whether the day comes first
             kinds[column] = IGNORE
     return [
-        {name: getattr(each, name) for name in ("rule", "n_rows", "error", "confirmed_error", "error_elsewhere")}
-        | {"share": each.n_rows / table.n_rows}
+        {
+            "rule": each.rule,
+            "n_rows": each.n_rows,
+            "error": each.error,
+            "confirmed_error": each.confirmed_error,
+            "error_elsewhere": each.error_elsewhere,
+            "share": each.n_rows / table.n_rows,
+        }
         for each in slices_of(table, dataclasses.replace(layout, kinds=kinds), errors, groups)
     ]
 
 
-def with_cells(mistakes: list[dict[str, Any]], table: Table, rows: list[int], layout: Layout) -> list[dict[str, Any]]:
+def with_cells(mistakes: list[Mistake], table: Table, rows: list[int], layout: Layout) -> list[Mistake]:
     """Add each mistake's own cells, where the columns are few enough to read."""
     if not mistakes or not layout.kinds or layout.n_columns == 1 == len(layout.of_kind(NUMBER)):
         return mistakes
@@ -145,7 +172,7 @@ def with_cells(mistakes: list[dict[str, Any]], table: Table, rows: list[int], la
     ]
 
 
-def _verdict(summary: dict[str, Any]) -> dict[str, Any]:
+def _verdict(summary: FitFigures) -> Verdict:
     certificate, error = summary["certificate"], amount(summary["error"], summary["is_probability"])
     overall = f"its mean error is {error}"
     if summary["is_probability"]:
@@ -153,7 +180,7 @@ def _verdict(summary: dict[str, Any]) -> dict[str, Any]:
     if certificate is None:
         reasons = ["No promise was asked for, so it hands nothing off."]
         return {"status": "none", "headline": f"On rows it had not seen, {overall}.", "reasons": reasons, "advice": []}
-    reasons = [summary["promise"], f"If it answers every row, {overall}."]
+    reasons = [summary["promise"] or "", f"If it answers every row, {overall}."]
     if not certificate["n_accepted"]:
         return {"status": "warning", "headline": "Nothing can be promised yet.", "reasons": reasons, "advice": []}
     headline = f"It can answer {percent(certificate['coverage'])} of rows"
@@ -161,24 +188,24 @@ def _verdict(summary: dict[str, Any]) -> dict[str, Any]:
     return {"status": "ok", "headline": headline, "reasons": reasons, "advice": []}
 
 
-def _notes_on_relations(related: dict[str, Any]) -> list[str]:
+def _notes_on_relations(related: Related) -> list[str]:
     notes = []
-    if related.get("n_near_copies"):
-        differing = f", and differ only in {quoted(related['stamps'])}" if related["stamps"] else ""
+    if related.n_near_copies:
+        differing = f", and differ only in {quoted(related.stamps)}" if related.stamps else ""
         notes.append(
-            f"{related['n_near_copies']:,} rows are near copies of others{differing}. "
+            f"{related.n_near_copies:,} rows are near copies of others{differing}. "
             "They were kept together and counted once."
         )
-    if (column := related.get("group_column")) is not None:
+    if (column := related.group_column) is not None:
         notes.append(
-            f"Rows with the same {column!r} are related, so they were kept together as {related['n_groups']:,} groups, "
+            f"Rows with the same {column!r} are related, so they were kept together as {related.n_groups:,} groups, "
             f"and the figures are for new groups. If new rows will have these same values, declare {column!r} a "
             "category, with --kind or column_kinds."
         )
     return notes
 
 
-def _notes(summary: dict[str, Any]) -> list[str]:
+def _notes(summary: FitFigures, related: Related) -> list[str]:
     notes = []
     if leaks := summary.get("leaks"):
         notes.append(f"{quoted(leaks)} alone gives the target away. If it is not known at prediction time, ignore it.")
@@ -187,13 +214,14 @@ def _notes(summary: dict[str, Any]) -> list[str]:
     if n_copies := summary.get("n_copies"):
         found = f"{n_copies:,} rows are exact copies of others" if n_copies > 1 else "1 row is an exact copy of another"
         notes.append(f"{found}. Copies were kept together and counted once.")
-    notes += _notes_on_relations(summary["related"] or {})
+    notes += _notes_on_relations(related)
     if summary["n_looks"] > 1:
         notes.append(f"This model has been certified {summary['n_looks']} times, and all of them share the level.")
     if summary.get("ordered"):
         notes.append("The order of the rows matters, so later rows were held out. Drift after them is not covered.")
     if better := summary["second_opinion"]:
-        own, other = (amount(better[name], summary["measure"] == "failure") for name in ("error", "predictor_error"))
+        is_failure = summary["measure"] == "failure"
+        own, other = (amount(float(better[name]), is_failure) for name in ("error", "predictor_error"))
         notes.append(
             f"A second opinion ({better['evidence']}) had an error of {own} against the "
             f"predictor's {other}: a better predictor is within reach."

@@ -1,13 +1,15 @@
 """A summary for a person at a terminal."""
 
 import unicodedata
-from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from diffident.report import sections
+from diffident.report.schema import (
+    Summary,
+)
 
 _MOST_ROWS = 12
 _COLOURS = {"ok": "green", "warning": "yellow", "broken": "red"}
@@ -18,14 +20,16 @@ def plain(text: str) -> Text:
     return Text("".join(ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") else c for c in text))
 
 
-def show_summary(summary: dict[str, Any], console: Console) -> None:
+def show_summary(summary: Summary, console: Console) -> None:
     lines, verdict = sections.facts(summary), summary["verdict"]
-    tables = [sections.levels(summary), sections.surest(summary), sections.parts(summary, _MOST_ROWS)]
-    if summary["kind"] == "audit":
+    parts = sections.parts(summary, _MOST_ROWS)
+    if summary["kind"] == "fit":
+        tables = [sections.levels(summary), sections.surest(summary), parts]
+    else:
         console.print(plain(verdict["headline"]), style=f"bold {_COLOURS[verdict['status']]}")
         console.print(plain(" ".join(verdict["reasons"])), end="\n\n")
         lines += [("Next", advice) for advice in verdict["advice"]]
-        tables += [sections.periods(summary, _MOST_ROWS), sections.shifts(summary, 5)]
+        tables = [parts, sections.periods(summary, _MOST_ROWS), sections.shifts(summary, 5)]
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold")
     grid.add_column(overflow="fold")

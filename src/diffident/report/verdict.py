@@ -1,12 +1,25 @@
 """From an audit's numbers to plain words: whether to keep trusting the model, why, and what to do next."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from diffident.guarantee.wording import amount, percent, wrong
-from diffident.monitor.faults import UNKNOWN
+from diffident.monitor.faults import UNKNOWN, FaultSummary
 from diffident.monitor.findings import short
+from diffident.monitor.sequential_test import Result
 from diffident.report.imbalance import find_imbalance
+from diffident.report.schema import (
+    AuditFigures,
+    Band,
+    CertificateSummary,
+    Description,
+    DriftSummary,
+    EstimateSummary,
+    Status,
+    Verdict,
+    bound_of,
+    granted,
+    max_error_in_full,
+)
 from diffident.table.sketch import share_in_words
 from diffident.table.source import quoted
 
@@ -18,26 +31,26 @@ _MOST_MISSED = 0.25  # of the rows outside the commonest class, before the headl
 _MOST_NAMED = 4
 
 
-def band(estimate: dict[str, Any], is_probability: bool) -> str:
+def band(estimate: Band, is_probability: bool) -> str:
     """With every label known there is nothing left to estimate."""
     value, low, high = (amount(estimate[name], is_probability) for name in ("value", "low", "high"))
     return value if estimate["n_labelled"] == estimate["n_rows"] else f"about {value} ({low} to {high})"
 
 
-def promised(summary: dict[str, Any]) -> str:
-    certificate = summary["certificate"]
+def promised(certificate: CertificateSummary) -> str:
     return f"{certificate['max_error']:,.12g}" if certificate["bound"] else f"{100 * certificate['max_error']:g}%"
 
 
-def capped(summary: dict[str, Any]) -> str:
+def capped(summary: Description) -> str:
     """How a promise with a bound counts errors; empty for any other."""
-    bound = summary["certificate"] and summary["certificate"]["bound"]
+    bound = bound_of(summary)
     return f"each counted as at most {bound:,.12g}" if bound else ""
 
 
-def shift_words(estimate: dict[str, Any]) -> str:
-    moved = estimate["shifted_columns"] and f"differ from the training rows in {quoted(estimate['shifted_columns'], 4)}"
-    unfamiliar = estimate["unfamiliar"] and "leave the model far less sure than its training rows did"
+def _shift_words(estimate: EstimateSummary) -> str:
+    columns = estimate["shifted_columns"]
+    moved = f"differ from the training rows in {quoted(columns, 4)}" if columns else ""
+    unfamiliar = "leave the model far less sure than its training rows did" if estimate["unfamiliar"] else ""
     otherwise = "differ from the training rows a little in many columns" if estimate["shift"] else ""
     return ", and ".join(filter(None, [moved, unfamiliar])) or otherwise or "look like the training rows"
 
@@ -46,7 +59,7 @@ def _when(start: str | int) -> str:
     return start if isinstance(start, str) else f"about row {start + 1:,}"
 
 
-def _span(drift: dict[str, Any]) -> str:
+def _span(drift: DriftSummary) -> str:
     start, end = _when(drift["start"]), drift["end"]
     if drift["is_from_first"]:
         start = f"the first period, {start}," if drift["period"] else "the first row"
@@ -55,9 +68,9 @@ def _span(drift: dict[str, Any]) -> str:
     return f"since {start}" if end is None else f"from {start} until {_when(end)}"
 
 
-def _drifted(drift: dict[str, Any], summary: dict[str, Any]) -> str:
+def _drifted(drift: DriftSummary, summary: AuditFigures) -> str:
     estimate, is_over, span = drift["estimate"], drift["end"] is not None, _span(drift)
-    what = f"the rows {shift_words(estimate | {'shift': True})}"
+    what = f"the rows {_shift_words(estimate | {'shift': True})}"
     if columns := drift["columns"]:
         what = f"{quoted(columns, 4)} {'had' if is_over else 'have' if columns[1:] else 'has'} moved"
         earlier = summary["drifts"][: summary["drifts"].index(drift)]
@@ -66,48 +79,48 @@ def _drifted(drift: dict[str, Any], summary: dict[str, Any]) -> str:
     return f"{span[0].upper()}{span[1:].removesuffix(',')}, {what}; {error}."
 
 
-def _tested(summary: dict[str, Any]) -> list[str]:
-    check, bound = summary["check"], summary["certificate"]["bound"]
+def _tested(summary: AuditFigures, check: Result, certificate: CertificateSummary) -> list[str]:
+    bound = certificate["bound"]
     error, rows = amount(check["error"], not bound), f"{check['n_labelled']:,} accepted answers with a label"
     found = f"Of the {rows}, {check['n_errors']:,.0f} ({error}) are {wrong(summary['tolerance'])}"
     if bound:
         found = f"The {rows} have a mean error of {error}, {capped(summary)}"
-    reasons = [f"{found}; the promise is {promised(summary)}."]
+    reasons = [f"{found}; the promise is {promised(certificate)}."]
     if (since := check.get("since")) and not summary["error_rise"]:
-        reasons.append(f"From {_when(since['row'])} on, the error among them is {amount(since['error'], not bound)}.")
+        start = _when(int(since["row"]))
+        reasons.append(f"From {start} on, the error among them is {amount(since['error'], not bound)}.")
     if broken := [part["value"] for part in check["parts"] if part["status"] == "broken"]:
         reasons.append(f"It is broken for {quoted(broken)}.")
     return reasons
 
 
-def _risen(summary: dict[str, Any]) -> list[str]:
+def _risen(summary: AuditFigures) -> list[str]:
     rise, check = summary["error_rise"], summary["check"]
     if not rise:
         return []
-    predictions = f"Since {rise['start']}, labels show more error{' among accepted answers' if check else ''}"
+    said = f"Since {rise['start']}, labels show more error{' among accepted answers' if check else ''}"
     now, before = (amount(rise[name], summary["is_probability"]) for name in ("error", "error_before"))
-    return [f"{predictions}." if capped(summary) else f"{predictions}: {now}, against {before} before."]
+    return [f"{said}." if capped(summary) else f"{said}: {now}, against {before} before."]
 
 
-def _promises_nothing(summary: dict[str, Any]) -> bool:
+def _promises_nothing(summary: AuditFigures) -> bool:
     return bool(summary["certificate"]) and not summary["check"]
 
 
-def _faults(summary: dict[str, Any]) -> list[dict[str, Any]]:
+def _faults(summary: AuditFigures) -> list[FaultSummary]:
     """Far values alone may be a long tail that training had too. They widen the band, but are not named."""
     moved = {name for drift in summary["drifts"] for name in drift["columns"]}
     moved |= set(summary["estimate"]["shifted_columns"])
     return [each for each in summary["faults"] if each["column"] in moved or each["fault"] != UNKNOWN]
 
 
-def _worry(summary: dict[str, Any], estimate: dict[str, Any], has_moved: bool) -> str | None:
+def _worry(summary: AuditFigures, estimate: EstimateSummary, has_moved: bool) -> str | None:
     """The gravest thing short of proof that an estimate shows. `has_moved` is whether its rows differ from training."""
+    accepted, limit = estimate["accepted"], max_error_in_full(summary)
     if summary["check"] is None:
         if estimate["low"] > summary["worrying_error"] and estimate["n_rows"] >= 100:
             return _WORSE
-    # An estimate of unbounded errors says little about a promise on bounded ones.
-    elif (accepted := estimate["accepted"]) and accepted["n_labelled"] < accepted["n_rows"] and not capped(summary):
-        limit = summary["certificate"]["max_error"]
+    elif limit and accepted and accepted["n_labelled"] < accepted["n_rows"]:
         # On rows like those that certified it, the certificate is better evidence than an estimate with no label.
         if accepted["low"] > limit and accepted["n_rows"] * limit >= 1 and (has_moved or accepted["n_labelled"]):
             return _PROBABLY_BROKEN
@@ -116,17 +129,17 @@ def _worry(summary: dict[str, Any], estimate: dict[str, Any], has_moved: bool) -
     return None
 
 
-def _is_settled(summary: dict[str, Any], estimate: dict[str, Any]) -> bool:
+def _is_settled(summary: AuditFigures, estimate: EstimateSummary) -> bool:
     """Whether labels have shown what a shift of these rows does to the error."""
-    if summary["check"] is None:
+    check, certificate, accepted = summary["check"], summary["certificate"], estimate["accepted"]
+    if not (check and certificate):
         return estimate["n_labelled"] == estimate["n_rows"]
-    accepted = estimate["accepted"]
-    is_labelled = accepted and accepted["n_labelled"] and accepted["high"] <= summary["certificate"]["max_error"]
+    is_labelled = accepted and accepted["n_labelled"] and accepted["high"] <= certificate["max_error"]
     is_labelled = is_labelled or (accepted and accepted["n_labelled"] == accepted["n_rows"])
-    return summary["check"]["status"] == "holds" and bool(is_labelled or estimate is summary["estimate"])
+    return check["status"] == "holds" and bool(is_labelled or estimate is summary["estimate"])
 
 
-def _worries(summary: dict[str, Any]) -> Iterator[str | None]:
+def _worries(summary: AuditFigures) -> Iterator[str | None]:
     """Headlines, the gravest first."""
     estimate, check, rise = summary["estimate"], summary["check"], summary["error_rise"]
     if share := summary["training_rows"]:
@@ -143,7 +156,7 @@ def _worries(summary: dict[str, Any]) -> Iterator[str | None]:
     yield _worry(summary, estimate, estimate["shift"] or bool(_faults(summary)))
     if check and check.get("is_above"):
         yield _IN_DOUBT
-    limit = summary["certificate"]["max_error"] if check else summary["worrying_error"]
+    limit = certificate["max_error"] if (certificate := granted(summary)) else summary["worrying_error"]
     if rise and not capped(summary) and rise["error"] > max(limit, _RISE * rise["error_before"]):
         yield f"{(_IN_DOUBT if check else _WORSE)[:-1]}, since {rise['start']}."
     if _promises_nothing(summary):
@@ -161,34 +174,35 @@ def _worries(summary: dict[str, Any]) -> Iterator[str | None]:
         yield f"The model accepts a wrong answer for {missed} of the rows that are not {imbalance.commonest!r}."
 
 
-def _reasons(summary: dict[str, Any]) -> list[str]:
+def _reasons(summary: AuditFigures) -> list[str]:
     estimate, check, is_probability = summary["estimate"], summary["check"], summary["is_probability"]
-    is_tested = check and check["n_labelled"]
-    reasons = (_tested(summary) if is_tested else []) + _risen(summary)
+    certificate, is_tested = granted(summary), check and check["n_labelled"]
+    reasons = (_tested(summary, check, certificate) if check and certificate and is_tested else []) + _risen(summary)
     if copied := summary["copied_labels"]:
         found, expected = (amount(copied[name], is_probability) for name in ("error", "expected"))
         reasons.append(
-            f"The {copied['n_labelled']:,} {'accepted ' * copied['is_of_accepted']}rows with a label have an error "
-            f"of {found}, where at least {expected} is expected."
+            f"The {copied['n_labelled']:,} {'accepted ' if copied['is_of_accepted'] else ''}rows with a label "
+            f"have an error of {found}, where at least {expected} is expected."
         )
-    if (accepted := estimate["accepted"]) and check and accepted["n_labelled"] < accepted["n_rows"]:
-        limit = "" if is_tested else f"; the promise is {promised(summary)}"
+    if (accepted := estimate["accepted"]) and certificate and accepted["n_labelled"] < accepted["n_rows"]:
+        limit = "" if is_tested else f"; the promise is {promised(certificate)}"
         if not capped(summary):
             reasons.append(f"The error among all accepted answers is {band(accepted, is_probability)}{limit}.")
     trained = amount(summary["training_error"], is_probability)
     overall = f"Over every row{', counted in full,' if capped(summary) else ''} the error is"
     reasons.append(f"{overall} {band(estimate, is_probability)}, against {trained} in training.")
     if estimate["shift"] or not (summary["drifts"] or _faults(summary)):
-        reasons.append(f"The rows {shift_words(estimate)}.")
+        reasons.append(f"The rows {_shift_words(estimate)}.")
     reasons += [_drifted(drift, summary) for drift in summary["drifts"][:_MOST_NAMED]]
     for each in _faults(summary)[:_MOST_NAMED]:
         reasons.append(f"{quoted([each['column']])} {each['fault']}, in about {percent(each['share'])} of the rows.")
     return reasons
 
 
-def audit_verdict(summary: dict[str, Any]) -> dict[str, Any]:
+def audit_verdict(summary: AuditFigures) -> Verdict:
     """The status is "broken" only on the evidence of labels; "warning" for lesser signs; else "ok"."""
     tested = summary["check"]["status"] if summary["check"] else "untested"
+    status: Status
     if tested == "broken":
         status, headline = "broken", "The promise is broken. Stop relying on the accepted answers."
     elif worry := next(filter(None, _worries(summary)), None):
@@ -198,7 +212,7 @@ def audit_verdict(summary: dict[str, Any]) -> dict[str, Any]:
     return {"status": status, "headline": headline, "reasons": _reasons(summary), "advice": _advice(summary, status)}
 
 
-def _advice(summary: dict[str, Any], status: str) -> list[str]:
+def _advice(summary: AuditFigures, status: Status) -> list[str]:
     advice, estimate, needed = [], summary["estimate"], summary.get("n_rows_needed")
     sample = (
         f"a fresh random sample{f' of about {needed:,} rows' if needed else ''} (diffident label --purpose certify)"
@@ -231,7 +245,7 @@ def _advice(summary: dict[str, Any], status: str) -> list[str]:
     return advice
 
 
-def audit_notes(summary: dict[str, Any]) -> list[str]:
+def audit_notes(summary: AuditFigures) -> list[str]:
     notes, check = [], summary["check"]
     if summary["n_labelled"] < summary["n_rows"]:
         notes.append(

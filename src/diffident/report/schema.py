@@ -1,0 +1,196 @@
+"""The keys of a summary. Summaries are plain dicts, which JSON can hold."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from diffident.confidence.learners import SecondOpinion
+from diffident.models.assessment import Assessment, HeldOutFindings
+from diffident.monitor.faults import FaultSummary
+from diffident.monitor.monitor import ErrorRise
+from diffident.monitor.reference_profile import Shift
+from diffident.monitor.sequential_test import Result
+
+type Status = Literal["ok", "warning", "broken", "none"]
+
+
+class Verdict(TypedDict):
+    status: Status
+    headline: str
+    reasons: list[str]
+    advice: list[str]
+
+
+class Part(TypedDict):
+    """A class or group with a promise of its own."""
+
+    value: str
+    threshold: float | None
+    n_rows: int
+    n_accepted: int
+    n_errors: float
+
+
+class CertificateSummary(TypedDict):
+    """The fields of a `Certificate`, with None for an infinite threshold."""
+
+    threshold: float | None
+    coverage: float
+    max_error: float
+    confidence_level: float
+    n_rows: int
+    n_accepted: int
+    n_errors: float
+    n_independent: int
+    reason: str | None
+    bound: float | None
+    by: str | int | None
+    group_cap: int | None
+    has_copies: bool
+    run_length: float
+    parts: list[Part]
+
+
+class SizeTried(TypedDict):
+    discriminator: str
+    n_parameters: int
+    error: float
+    chosen: bool
+
+
+class NetworkSummary(TypedDict):
+    description: str
+    n_parameters: int
+    sizes: list[SizeTried]
+    has_classes: bool
+
+
+class SliceSummary(TypedDict):
+    rule: str
+    n_rows: int
+    error: float
+    confirmed_error: float
+    error_elsewhere: float
+    share: float
+
+
+class SavedFile(TypedDict):
+    path: str
+    bytes: int
+
+
+class Source(TypedDict):
+    name: str
+    n_rows: int
+
+
+class Band(TypedDict):
+    value: float
+    low: float
+    high: float
+    n_rows: int
+    n_labelled: int
+
+
+class EstimateSummary(Band):
+    shift: bool
+    shifted_columns: list[str]
+    unfamiliar: bool
+    accepted: Band | None
+
+
+class Period(EstimateSummary):
+    period: str
+
+
+class DriftSummary(TypedDict):
+    start: str | int
+    end: str | int | None
+    columns: list[str]
+    estimate: EstimateSummary
+    period: str | None
+    is_from_first: bool
+
+
+class Description(TypedDict):
+    """What a model says of itself, also after loading."""
+
+    measure: str
+    is_probability: bool
+    tolerance: float
+    training_error: float
+    model: NetworkSummary | None
+    evidence: list[str]
+    second_opinion: SecondOpinion | None
+    related: dict[str, object] | None
+    n_looks: int
+    certificate: CertificateSummary | None
+    promise: str | None
+
+
+class Figures(Description, HeldOutFindings, total=False):
+    """What both kinds of summary may hold."""
+
+    slices: list[SliceSummary]
+    are_slices_estimated: bool
+    is_curve_estimated: bool
+    file: SavedFile  # this and the report are added by the command line
+    report: SavedFile
+
+
+class FitFigures(Figures, Assessment):
+    kind: Literal["fit"]
+
+
+class AuditFigures(Figures):
+    kind: Literal["audit"]
+    n_rows: int
+    n_labelled: int
+    n_accepted: int | None  # this and the check are None unless the certificate accepts some rows
+    check: Result | None
+    estimate: EstimateSummary
+    shifts: list[Shift]
+    periods: list[Period]
+    drifts: list[DriftSummary]
+    faults: list[FaultSummary]
+    training_rows: float
+    copied_labels: dict[str, float] | None
+    error_rise: ErrorRise | None
+    worrying_error: float
+    n_rows_needed: NotRequired[int | None]
+    unknown_labels: NotRequired[list[str]]
+    sources: NotRequired[list[Source]]
+
+
+class FitSummary(FitFigures):
+    verdict: Verdict
+    notes: list[str]
+
+
+class AuditSummary(AuditFigures):
+    verdict: Verdict
+    notes: list[str]
+
+
+type Summary = FitSummary | AuditSummary
+
+
+def granted(summary: Description) -> CertificateSummary | None:
+    """The certificate, unless there is none or it accepts nothing."""
+    certificate = summary["certificate"]
+    return certificate if certificate and certificate["n_accepted"] else None
+
+
+def bound_of(summary: Description) -> float | None:
+    return summary["certificate"]["bound"] if summary["certificate"] else None
+
+
+def max_error_in_full(summary: Description) -> float | None:
+    """The promised error, unless it has a bound: estimates and charts count errors in full, so do not compare."""
+    certificate = summary["certificate"]
+    return certificate["max_error"] if certificate and not certificate["bound"] else None
+
+
+def share_accepted(summary: Summary) -> float:
+    """Of the audited rows, or else of the certifying ones."""
+    if summary["kind"] == "audit":
+        return (summary["n_accepted"] or 0) / summary["n_rows"]
+    return summary["certificate"]["coverage"] if summary["certificate"] else 0.0
