@@ -8,11 +8,10 @@ import numpy as np
 from diffident.confidence.dependence import find_dependence, fresh_rows, order_design_effect
 from diffident.confidence.predictions import Predictions
 from diffident.guarantee.bounds import check_fraction
-from diffident.guarantee.candidates import Sample
+from diffident.guarantee.candidates import Sample, quantiles_of
 from diffident.guarantee.certificate import Certificate, Promise, certify_each, certify_sample
 from diffident.guarantee.looks import Looks
 from diffident.guarantee.sequence import RiskCoverageCurve
-from diffident.guarantee.thresholds import quantiles_of
 from diffident.table.cells import factorize_texts
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_column

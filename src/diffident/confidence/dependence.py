@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from diffident.guarantee.dependence import rows_per_independent_row
-from diffident.guarantee.tally import Dependence
+from diffident.guarantee.dependence import Dependence, rows_per_independent_row
 from diffident.table.copies import repeats_are_expected
 from diffident.table.encoder import Layout
 from diffident.table.labelled import Labelled
@@ -23,11 +22,11 @@ def order_design_effect(rows: Labelled, expected: np.ndarray, errors: np.ndarray
     explanations = [difficulty] if rows.strata is None else [difficulty, rows.strata]
     unrelated = one_each(rows.units, rows.n_rows)  # runs within a unit are allowed for already
     errors, explanations = errors[unrelated], [codes[unrelated] for codes in explanations]
-    inflation = rows_per_independent_row(errors, *explanations)
-    if inflation > 1 and is_sorted_by_a_column(rows):
+    design_effect = rows_per_independent_row(errors, *explanations)
+    if design_effect > 1 and is_sorted_by_a_column(rows):
         n_stretches = int(np.clip(len(errors) // 50, 1, N_STRETCHES))
         return rows_per_independent_row(errors, *explanations, np.arange(len(errors)) * n_stretches // len(errors))
-    return inflation
+    return design_effect
 
 
 def first_unseen(table: Table, layout: Layout, keys: np.ndarray, seen_keys: np.ndarray) -> np.ndarray | None:
@@ -68,10 +67,14 @@ def check_unseen(rows: Labelled, seen_keys: np.ndarray, sketches: Iterable[tuple
 
 
 def find_dependence(
-    rows: Labelled, expected: np.ndarray, errors: np.ndarray, fresh: np.ndarray | None, earlier_inflation: float = 1.0
+    rows: Labelled,
+    expected: np.ndarray,
+    errors: np.ndarray,
+    fresh: np.ndarray | None,
+    earlier_design_effect: float = 1.0,
 ) -> Dependence:
-    """A few errors cannot show how long their runs are, so `earlier_inflation`, found in fitting, then holds too."""
-    inflation = order_design_effect(rows, expected, errors)
+    """A few errors cannot show how long their runs are, so the design effect found in fitting then holds too."""
+    design_effect = order_design_effect(rows, expected, errors)
     if np.count_nonzero(errors) < _ERRORS_TO_SHOW_RUNS:
-        inflation = max(inflation, earlier_inflation)
-    return Dependence(rows.any_groups, None if fresh is None else rows.copies, fresh, inflation)
+        design_effect = max(design_effect, earlier_design_effect)
+    return Dependence(rows.any_groups, None if fresh is None else rows.copies, fresh, design_effect)

@@ -15,10 +15,11 @@ from numpy.typing import ArrayLike
 from diffident.core.stored_types import stored
 from diffident.guarantee.bounds import check_confidence_level, check_fraction, fewest_rows
 from diffident.guarantee.candidates import Sample, by_rank, by_reference
+from diffident.guarantee.dependence import Dependence
 from diffident.guarantee.looks import Looks
-from diffident.guarantee.refusal import refusal, rows_to_show
-from diffident.guarantee.sequence import RiskCoverageCurve, passing
-from diffident.guarantee.tally import Dependence, Tally
+from diffident.guarantee.sequence import RiskCoverageCurve, passing, rows_to_show
+from diffident.guarantee.tally import Tally
+from diffident.guarantee.wording import refusal
 from diffident.metrics import scores_and_errors
 from diffident.table.cells import as_answer, as_text, factorize_texts
 from diffident.table.labels import as_column
@@ -179,7 +180,9 @@ class Promise(NamedTuple):
         """A certificate that accepts nothing."""
         empty = Certificate(-math.inf, 0.0, self.max_error, self.confidence_level, n_rows, 0, 0, 0, None, self.bound)
         has_copies = dependence.first_copies is not None
-        return replace(empty, group_cap=dependence.group_cap, has_copies=has_copies, run_length=dependence.inflation)
+        return replace(
+            empty, group_cap=dependence.group_cap, has_copies=has_copies, run_length=dependence.design_effect
+        )
 
 
 def certify_sample(

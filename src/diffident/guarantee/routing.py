@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffident.guarantee.bounds import binomial_tail
+from diffident.guarantee.candidates import thresholds_at
 from diffident.guarantee.sequence import PLANNED_SHARE
-from diffident.guarantee.thresholds import thresholds_at
 
 _MOST_THRESHOLDS = 60
 _MOST_PREFIXES = 2000

@@ -12,10 +12,11 @@ import numpy as np
 from scipy import special
 
 from diffident.core.stored_types import stored
-from diffident.guarantee.bounds import fewest_rows
+from diffident.guarantee.bounds import binomial_tail, fewest_rows
 
 PLANNED_SHARE = 0.9  # of the level, for a start planned on other rows
 _RISK_FLOOR = 0.2  # of the promised rate
+_LAST_START_SHARE = 1 / 8  # about what the widest candidate has of the level, if none is handed on to it
 _GROWTH = 1.02
 
 
@@ -128,3 +129,13 @@ def passing(p_values: np.ndarray, levels: np.ndarray) -> list[int]:
         else:
             held = 0.0
     return passed
+
+
+def rows_to_show(true_error: float, rate: float, level: float) -> int | None:
+    """How many rows of this error would all be accepted four times in five; None if ten million would not."""
+    if not true_error:
+        return fewest_rows(rate, level)
+    sizes = np.ceil(fewest_rows(rate, level) * 1.03 ** np.arange(450))
+    unlucky = np.floor(sizes * true_error + 0.84 * np.sqrt(sizes * true_error * (1 - true_error)) + 0.5)
+    enough = sizes[(sizes <= 1e7) & (binomial_tail(unlucky, sizes, rate) <= _LAST_START_SHARE * level)]
+    return int(enough[0]) if len(enough) else None

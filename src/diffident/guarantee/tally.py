@@ -1,61 +1,11 @@
 """Counting accepted rows and their errors at each candidate threshold, and testing the counts."""
 
-import math
-from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from diffident.guarantee.bounds import binomial_tail, bounded_tail, upper_bound
-from diffident.guarantee.dependence import running_sum
-
-_ROWS_TO_SPARE = 8  # times the fewest that a promise takes; with fewer, a higher cap would leave it no chance
-
-
-@dataclass(frozen=True)
-class Dependence:
-    """What makes rows less than independent."""
-
-    groups: np.ndarray | None = None  # a code per row
-    copies: np.ndarray | None = None  # a code per row
-    first_copies: np.ndarray | None = None  # True for one copy of each row that the model has not seen
-    inflation: float = 1.0  # rows per independent row, from their order
-    drawn: np.ndarray | None = None  # True for at most one row of each group
-    group_cap: int | None = None  # the most rows that a group counts for in that draw
-
-    def take(self, rows: np.ndarray) -> Dependence:
-        return replace(self, **{name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)})
-
-    @property
-    def independent(self) -> np.ndarray | None:
-        """The rows that the exact test counts; None for all."""
-        return self.first_copies if self.drawn is None else self.drawn
-
-    def n_units(self, n_rows: int) -> int:
-        """The most independent rows that these can be worth."""
-        n_distinct = n_rows if self.independent is None else int(self.independent.sum())
-        return n_distinct if self.groups is None else min(n_distinct, len(np.unique(self.groups)))
-
-    def with_draw(self, order: np.ndarray, n_needed: int, rng: np.random.Generator) -> Dependence:
-        """Draw a row from each group: with the chance 1 / cap for each of its rows, or 1 / size if that is less.
-
-        The rows drawn are independent, and their error is that of all rows if no group counts for more than the cap.
-        A few groups set the cap, and give no row. `order` is any order of the rows that does not depend on the file's.
-        """
-        if self.groups is None or len(np.unique(self.groups)) == len(self.groups):
-            return replace(self, groups=None)
-        rows = order if self.first_copies is None else order[self.first_copies[order]]
-        _, first, codes, sizes = np.unique(
-            self.groups[rows], return_index=True, return_inverse=True, return_counts=True
-        )
-        shuffled = np.argsort(first)[rng.permutation(len(sizes))]
-        aside, others = np.split(shuffled, [min(math.isqrt(len(sizes)) + 1, len(sizes))])
-        affordable = sizes[aside].sum() / max(len(aside), 1) * max(len(others) / (_ROWS_TO_SPARE * n_needed), 2)
-        cap = max(int(min(sizes[aside].max(initial=1), affordable)), 1)
-        picks, drawn = np.full(len(sizes), -1), np.zeros(len(self.groups), bool)
-        picks[others] = 1 + rng.integers(np.maximum(sizes[others], cap))
-        drawn[rows] = _running_within(codes, np.ones(len(rows))) == picks[codes]
-        return replace(self, drawn=drawn, group_cap=cap)
+from diffident.guarantee.dependence import Dependence, running_sum, running_sum_within
 
 
 class Tally:
@@ -79,9 +29,9 @@ class Tally:
             # The promise counts copies once and groups up to a cap. The plain share of rows is held to it as well,
             # as far as its spread can be estimated: repeats may be the source's own, and large groups may fail more.
             repeats = _repeats(losses * counted, dependence.copies if dependence.groups is None else dependence.groups)
-            ways = [(counted, np.maximum(repeats, _usual_size(dependence.groups)) * dependence.inflation)]
+            ways = [(counted, np.maximum(repeats, _usual_size(dependence.groups)) * dependence.design_effect)]
             if dependence.independent is not None:
-                ways.append((counted & dependence.independent, dependence.inflation))
+                ways.append((counted & dependence.independent, dependence.design_effect))
             self._ways += [(running_sum(losses * rows) / each, running_sum(rows) / each) for rows, each in ways]
 
     def n_within(self, thresholds: np.ndarray) -> np.ndarray:
@@ -103,14 +53,6 @@ class Tally:
         return np.max([upper_bound(losses[n_surest], sizes[n_surest], level) for losses, sizes in self._ways], axis=0)
 
 
-def _running_within(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each row, the sum of the values of its code up to and including its own."""
-    order = np.argsort(codes, kind="stable")
-    totals, sums = running_sum(values[order]), np.empty(len(values))
-    sums[order] = totals[1:] - totals[np.searchsorted(codes[order], codes[order])]
-    return sums
-
-
 def _usual_size(groups: np.ndarray | None) -> float:
     """That of the average row's group. A sample tends to lack the largest, so its own counts for more."""
     if groups is None or not len(groups):
@@ -124,6 +66,6 @@ def _repeats(values: np.ndarray, codes: np.ndarray | None) -> np.ndarray | float
     """Among the 0, 1, 2... surest rows, the factor by which a sum varies more because a code's rows go together."""
     if codes is None:
         return 1.0
-    pairs = values * (2 * _running_within(codes, values) - values)
+    pairs = values * (2 * running_sum_within(codes, values) - values)
     design_effects: np.ndarray = np.maximum(running_sum(pairs) / np.maximum(running_sum(values**2), 1e-300), 1)
     return design_effects

@@ -9,10 +9,11 @@ from diffident.confidence.dependence import find_dependence, fresh_rows
 from diffident.confidence.measures import Measure
 from diffident.guarantee.bounds import fewest_rows
 from diffident.guarantee.certificate import Certificate, Promise
+from diffident.guarantee.dependence import Dependence
 from diffident.guarantee.looks import Looks, checksum_of
-from diffident.guarantee.refusal import refusal
 from diffident.guarantee.routing import Forecast, cheapest_to_pass
-from diffident.guarantee.tally import Dependence, Tally
+from diffident.guarantee.tally import Tally
+from diffident.guarantee.wording import refusal
 from diffident.models.cascade.stages import Relay, modules_of
 from diffident.table.labelled import Labelled
 
