@@ -41,6 +41,12 @@ class BinnedColumn(NamedTuple):
             return str(np.datetime64(round(cut * 86_400), "s")).removesuffix("T00:00:00").replace("T", " ")
         return f"{cut:.15g}"
 
+    def with_runs(self, by_bin: np.ndarray) -> np.ndarray:
+        """Along the last axis: the bins, and for numbers also every run of ranges from the lowest up."""
+        if self.kind != NUMBER:
+            return by_bin
+        return np.concatenate([by_bin, by_bin[..., :-2].cumsum(axis=-1)[..., 1:]], axis=-1)
+
     def labels(self) -> list[str]:
         if self.kind == TEXT:
             return self.texts

@@ -14,7 +14,6 @@ from scipy import special
 
 from diffident.monitor.bins import BinnedColumn
 from diffident.monitor.reference_profile import MATERIAL_SHARE, ReferenceProfile, likelihood_ratios
-from diffident.table.kinds import NUMBER
 
 DRIFT_LEVEL = 0.001
 _DECISIVE = 10.0  # twice a log likelihood ratio; chance gives as much less than once in 100
@@ -121,7 +120,7 @@ class ColumnScan:
         self.baseline, self.counts, self.sizes, self.design_effect = baseline, counts, sizes, design_effect
         self.answer, self.all = columns[-1], range(len(sizes))
         self.columns = columns if counts[:, self.answer.bins].any() else columns[:-1]
-        self.n_candidates = _candidates(self.all).shape[1]
+        self.n_candidates, self.running_counts = _candidates(self.all).shape[1], _running(counts)
 
     def spans(self) -> list[Span]:
         """In order of their start. Columns that moved together share a span."""
@@ -155,7 +154,7 @@ class ColumnScan:
             _dispersion(counts, self.sizes, variances, max(np.sum(variances > 0) - 1, 1)), self.design_effect
         )
         before = self.baseline.counts[column.bins] / n_before
-        series = Series(_running(counts), _running(self.sizes), before, n_before, dispersion)
+        series = Series(self.running_counts[:, column.bins], _running(self.sizes), before, n_before, dispersion)
         left, n_found = [self.all], 0
         while left and n_found < _MOST_SPANS:
             within = left.pop()
@@ -174,10 +173,8 @@ class ColumnScan:
         n_rows = np.diff(_running(self.sizes)[spans], axis=0)[0]
         n_before, found = self.baseline.n_rows, []
         for column in columns:
-            counts = np.vstack([self.baseline.counts[column.bins], self.counts[:, column.bins]])
-            if column.kind == NUMBER:  # also every run of ranges from the lowest up
-                counts = np.hstack([counts, np.cumsum(counts[:, :-2], axis=1)[:, 1:]])
-            before, running = counts[0] / n_before, _running(counts[1:])
+            before = column.with_runs(self.baseline.counts[column.bins]) / n_before
+            running = column.with_runs(self.running_counts[:, column.bins])
             now = (running[spans[1]] - running[spans[0]]) / n_rows[:, None]
             at, bins = np.nonzero(np.abs(now - before) >= MATERIAL_SHARE)
             ratios = likelihood_ratios(now[at, bins], n_rows[at] / dispersion, before[bins], n_before)

@@ -207,7 +207,8 @@ def find_faults(
     design_effect: float,
 ) -> list[Fault]:
     """`scalings` are by position. `drifted` has, by name, masks of the rows in which a column is searched apart."""
-    columns, found = baseline.cells.columns(layout) if layout.kinds else [], []
+    every = baseline.columns(layout)  # the last is the answer
+    columns, found = every[:-1] if layout.kinds else [], []
     for column, given in zip(columns, read_columns(table, layout, [each.position for each in columns]), strict=False):
         shares = baseline.counts[column.bins] / baseline.n_rows
         profile = ColumnProfile(column, shares, baseline.n_rows, scalings.get(column.position))
@@ -234,11 +235,11 @@ def find_faults(
                 is_open &= ~sign.rows
 
     # A fault moves its own column, and the answers. A change in the mix of rows moves the columns that go with it too.
-    faulty = {fault.profile.column.name for fault in found} | {baseline.columns(layout)[-1].name}
+    faulty = {fault.profile.column.name for fault in found} | {every[-1].name}
 
     def has_mix_changed(rows: np.ndarray) -> bool:
-        moves = baseline.moves(layout, members[rows].sum(axis=0), len(rows))
-        shifts = baseline.shifts(layout, moves, max(len(rows) / design_effect, 1), _LEVEL)
+        moves = baseline.moves(members[rows].sum(axis=0), len(rows))
+        shifts = baseline.shifts(every, moves, max(len(rows) / design_effect, 1), _LEVEL)
         return any(shift["column"] not in faulty for shift in shifts)
 
     return [fault for fault in found if fault.is_plain or not has_mix_changed(fault.searched)]

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TypedDict
 
 import numpy as np
+from scipy import sparse
 
 from diffident.monitor.drift import DRIFT_LEVEL, ColumnScan, Span, error_rise, likeliest_span
 from diffident.monitor.estimate import (
@@ -21,6 +22,7 @@ from diffident.monitor.faults import Fault, find_faults, summarize_faults
 from diffident.monitor.harm import Harm, Prober
 from diffident.monitor.observed import Observed, Reservoir
 from diffident.monitor.periods import Blocks, Periods, Timeline
+from diffident.monitor.reference_profile import DiffuseTest
 from diffident.table.source import Table
 
 _CELLS_PER_STEP = 2_000_000
@@ -73,7 +75,11 @@ class Monitor:
     def estimate(self) -> Estimate:
         sample = self.sample.rows
         assert sample
-        self.estimator.study(sample, self.sample.n_offered)
+        estimator, members = self.estimator, None
+        estimator.design_effect = sample.design_effect(estimator.layout, self.sample.n_offered, by_group=False)
+        if baseline := estimator.baseline:
+            members = baseline.members(sample.table, estimator.layout, sample.answers)
+            estimator.diffuse = DiffuseTest.of(members, baseline.counts / baseline.n_rows)
         shown = None
         if sample.times is None:
             self._scanned = self.blocks.timeline(sample.positions)
@@ -82,7 +88,7 @@ class Monitor:
                 _ROWS_PER_PERIOD, lambda flat: Sums.of(flat).bins[..., ROWS].sum(), sample.times
             )
         spans = self._spans(is_by_row=shown is None)
-        faults = self._find_faults(sample, spans)
+        faults = self._find_faults(sample, members, spans)
         estimate = self._estimate(np.asarray(self._total), np.ones(sample.n_rows, bool))
         periods = {
             str(name): self._estimate(shown.sums[at], shown.places == at, len(shown.names))
@@ -111,7 +117,7 @@ class Monitor:
             return []
         totals = _totals(self._scanned).sum(axis=1)
         counts, sizes = np.array([Sums.of(flat).counts.sum(axis=0) for flat in flats]), totals[:, ROWS]
-        spans = ColumnScan(baseline, baseline.columns(estimator.layout), counts, sizes, estimator.design_effect).spans()
+        spans = ColumnScan(baseline, estimator.columns, counts, sizes, estimator.design_effect).spans()
 
         def has_moved(periods: range, n_candidates: int) -> bool:
             sums = Sums.of(flats[periods.start : periods.stop].sum(axis=0))
@@ -148,7 +154,7 @@ class Monitor:
             period = str(shown.names[shown.place_of[key]])
         return Drift(names[start], names[stop] if stop < len(names) else None, columns, estimate, period, start == 0)
 
-    def _find_faults(self, sample: Observed, spans: list[Span]) -> list[Fault]:
+    def _find_faults(self, sample: Observed, members: sparse.csr_array | None, spans: list[Span]) -> list[Fault]:
         layout, baseline = self.estimator.layout, self.estimator.baseline
         if baseline is None:
             return []
@@ -156,7 +162,6 @@ class Monitor:
         for span in spans:
             for column in span.columns:
                 drifted.setdefault(column.name, []).append(self._among(span.periods))
-        members = baseline.members(sample.table, layout, sample.answers)
         scalings, design_effect = self.prober.scalings, self.estimator.design_effect
         if faults := find_faults(sample.table, layout, baseline, members, scalings, drifted, design_effect):
             self._harm = self.prober.harm(sample, layout, baseline, members, faults)

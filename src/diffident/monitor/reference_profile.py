@@ -26,7 +26,7 @@ N_BINS = N_GROUPS * BINS_PER_GROUP
 SHIFT_LEVEL = 0.002  # the chance of calling rows from the same source shifted
 MATERIAL_SHARE = 0.05
 _MATERIAL_DISTANCE = 0.05  # squared standard deviations along the direction of a diffuse move
-_MOST_DIFFUSE_BINS, _FEWEST_DIFFUSE_ROWS = 400, 200
+_MOST_DIFFUSE_BINS, _FEWEST_DIFFUSE_ROWS, _MOST_DIFFUSE_ROWS = 400, 200, 4000
 
 
 class Shift(TypedDict):
@@ -159,9 +159,8 @@ class ReferenceProfile:
         else:
             self.dispersion = float(np.sum((residuals / scale.unit) ** 2) / (relative @ relative + 1e-300)) + 1e-6
             effective_errors = np.full(batch.n_rows, 1 / self.dispersion)
-        self.effective_errors = np.bincount(
-            scale.bins(batch.expected) // BINS_PER_GROUP, effective_errors, N_GROUPS
-        ).astype(np.float32)
+        groups = scale.bins(batch.expected) // BINS_PER_GROUP
+        self.effective_errors = np.bincount(groups, effective_errors, N_GROUPS).astype(np.float32)
         uncertainties, residuals = uncertainty(some.expected, scale.is_probability), some.errors - some.expected
         self.uncertainty, self.uncertainty_spread = float(uncertainties.mean()), float(uncertainties.std())
         self.uncertainty_effects = bin_effects(members, uncertainties, _RIDGE)
@@ -169,43 +168,41 @@ class ReferenceProfile:
 
     def members(self, table: Table, layout: Layout, answers: np.ndarray | None) -> sparse.csr_array:
         """Rows by bins. With no answers, their bins are empty."""
-        answer_layout = _answer_layout(self.answer_kind)
         if answers is None:
-            of_answers = sparse.csr_array((table.n_rows, self.output_bins.columns(answer_layout)[0].bins.stop))
+            of_answers = sparse.csr_array((table.n_rows, self._answer_column().bins.stop))
         else:
-            of_answers = self.output_bins.members(Table(answers[:, None]), answer_layout)
+            of_answers = self.output_bins.members(Table(answers[:, None]), _answer_layout(self.answer_kind))
         return sparse.hstack([self.cells.members(table, layout), of_answers], format="csr")
 
-    def columns(self, layout: Layout) -> list[BinnedColumn]:
-        own = self.cells.columns(layout)
-        answer = self.output_bins.columns(_answer_layout(self.answer_kind))[0]
-        return [*own, answer._replace(bins=slice(len(self.counts) - answer.bins.stop, len(self.counts)))]
+    def _answer_column(self) -> BinnedColumn:
+        return self.output_bins.columns(_answer_layout(self.answer_kind))[0]
 
-    def moves(self, layout: Layout, counts: np.ndarray, n_rows: float) -> np.ndarray:
+    def columns(self, layout: Layout) -> list[BinnedColumn]:
+        answer, n_bins = self._answer_column(), len(self.counts)
+        return [*self.cells.columns(layout), answer._replace(bins=slice(n_bins - answer.bins.stop, n_bins))]
+
+    def moves(self, counts: np.ndarray, n_rows: float) -> np.ndarray:
         """How far each bin's share has moved in `n_rows` new rows, of which `counts` fall in each."""
         moves: np.ndarray = counts / n_rows - self.counts / self.n_rows
-        answers = self.columns(layout)[-1].bins
+        answers = slice(-self._answer_column().bins.stop, None)
         moves[answers] *= counts[answers].any()
         return moves
 
-    def shifts(self, layout: Layout, moves: np.ndarray, n_independent: float, level: float) -> list[Shift]:
+    def shifts(self, columns: list[BinnedColumn], moves: np.ndarray, n_independent: float, level: float) -> list[Shift]:
         """The columns that have moved by more than chance, and by enough to matter; the largest move first."""
         before = self.counts / self.n_rows
-        now = np.clip(before + moves, 0, 1)
+        shares = np.stack([before, np.clip(before + moves, 0, 1)])
         found: list[Shift] = []
-        for column in (columns := self.columns(layout)):
-            pair = np.stack([before[column.bins], now[column.bins]])
-            if column.kind == NUMBER:  # also every run of ranges from the lowest up
-                pair = np.hstack([pair, np.cumsum(pair[:, :-2], axis=1)])
+        for column in columns:
+            pair = column.with_runs(shares[:, column.bins])
             sizes = np.abs(pair[1] - pair[0])
             if sizes.max(initial=0) < MATERIAL_SHARE:
                 continue
             is_sure = are_unlike(pair, np.array([self.n_rows, n_independent]), level / len(columns))
             if (size := float(sizes[is_sure].max(initial=0))) >= MATERIAL_SHARE:
-                old, new = before[column.bins].tolist(), now[column.bins].tolist()
-                found.append(
-                    Shift(column=column.name, kind=column.kind, size=size, cells=column.labels(), before=old, now=new)
-                )
+                old, new = shares[:, column.bins].tolist()
+                labels = column.labels()
+                found.append(Shift(column=column.name, kind=column.kind, size=size, cells=labels, before=old, now=new))
         return sorted(found, key=lambda shift: -shift["size"])
 
 
@@ -214,9 +211,8 @@ def are_unlike(shares: np.ndarray, sizes: np.ndarray, level: float) -> np.ndarra
 
     The test is by likelihood ratio, which is sounder than z for rare bins.
     """
-    return np.asarray(
-        likelihood_ratios(shares[0], sizes[0], shares[1], sizes[1]) > special.chdtri(1, level / shares.shape[1])
-    )
+    least = float(special.chdtri(1, level / shares.shape[1]))
+    return likelihood_ratios(shares[0], sizes[0], shares[1], sizes[1]) > least
 
 
 def likelihood_ratios(
@@ -278,7 +274,7 @@ class DiffuseTest:
         if members.shape[0] < _FEWEST_DIFFUSE_ROWS or len(bins) < 2:
             return None
         bins = bins[:: len(bins) // _MOST_DIFFUSE_BINS + 1]
-        rows = np.random.default_rng(0).permutation(members[:, bins].toarray())
+        rows = members[np.random.default_rng(0).permutation(members.shape[0])[:_MOST_DIFFUSE_ROWS]][:, bins].toarray()
         first, second = (half - half.mean(axis=0) for half in np.array_split(rows, 2))
         doubt = np.diag((now * (1 - now))[bins]) * (0.1 + len(bins) / len(first))
         whitening = linalg.inv(linalg.cholesky(first.T @ first / len(first) + doubt, lower=True))
