@@ -161,6 +161,13 @@ def test_a_state_that_would_fail_later_is_refused_at_loading(part, name, value, 
         diffident.load(tmp_path / "model.dfd")
 
 
+def test_a_pickled_classifier_holds_no_row_that_it_was_asked_about():
+    model = stream.DifferentialClassifier(seed=0)
+    model.learn_one({"city": "Oslo"}, True)
+    model.predict_one({"city": "Ouagadougou"})
+    assert b"Ouagadougou" not in pickle.dumps(model)
+
+
 def test_another_process_resumes_rows_that_wait(tmp_path):
     """Python's own hashes of text differ between processes."""
     model, rows = stream.ConfidentClassifier(), [({"city": f"c{at % 7}", "n": at}, at % 7 > 3) for at in range(60)]

@@ -137,7 +137,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         task = self._task(rows, known, encoder, inputs)
         increments = getattr(self, "_increments", None) or Increments(self._generator())
         if is_first:
-            self._start_stream(rows, known, encoder, task, increments.rng)
+            self._start_partial_fit(rows, known, encoder, task, increments.rng)
         self._increments = increments
         hyperparameters = Hyperparameters(self.regularization_, squash=self.discriminator_ == "logistic")
         with serial_blas():
@@ -146,7 +146,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         self.n_rows_seen_ += rows.n_rows
         return self
 
-    def _start_stream(
+    def _start_partial_fit(
         self, rows: Labelled, classes: np.ndarray, encoder: Encoder, task: Task, rng: np.random.Generator
     ) -> None:
         discriminator, size = self._unsearched(self._checked_size(len(classes)), task.inputs)

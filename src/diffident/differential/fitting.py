@@ -128,11 +128,8 @@ class NetworkEstimator(TableEstimator):
                     self._route = SearchPath(trial.first_size, trial.steps, has_terms).shortened()
                 network, calibration = tuner.finish(trial, calibration_weights)
         self._remember_columns(rows.layout)
-        self.discriminator_, self.size_, self.regularization_ = (
-            trial.discriminator,
-            trial.size,
-            trial.hyperparameters.level,
-        )
+        self.discriminator_, self.size_ = trial.discriminator, trial.size
+        self.regularization_ = trial.hyperparameters.level
         self.encoder_, self.network_, self.calibration_ = encoder, network, calibration
         for step in self.size_path_:
             step["n_parameters"] += self.n_parameters_ - network.n_parameters

@@ -26,7 +26,7 @@ class Increments:
     def learn(
         self, task: Task, network: Network, hyperparameters: Hyperparameters, n_rows_seen: int, weights: np.ndarray
     ) -> None:
-        """One pass over the batch. With no end in sight, the pace falls and the count sharpens ever more slowly."""
+        """One pass over the batch. With no end in sight, the rate falls and the count sharpens ever more slowly."""
         prepared, rows = network.prepare(task.inputs), np.arange(task.inputs.n_rows)
         # Outputs from before a row is learned are held-out outputs, fit to calibrate on.
         latest = network.evaluate(prepared, rows[-_RECENT_ROWS:]), task.lines, weights
@@ -39,18 +39,8 @@ class Increments:
         lr_scales = 0.5 * np.sqrt(batch_size / _BATCH / (1 + seen / 3000))
         schedule = make_schedule(task, hyperparameters, lr_scales, 0.8 * seen / (seen + 10_000))
         self.state = self.state or optimizer_state(network)
-        train(
-            task,
-            network,
-            prepared,
-            rows,
-            hyperparameters,
-            schedule,
-            np.ones(len(rows), np.float32),
-            self.rng,
-            self.state,
-            batch_size,
-        )
+        need = np.ones(len(rows), np.float32)
+        train(task, network, prepared, rows, hyperparameters, schedule, need, self.rng, self.state, batch_size)
 
     def calibration(self, current: Calibration | None, tilted: bool) -> Calibration:
         """Refitted whenever a tenth of the recent rows are new."""

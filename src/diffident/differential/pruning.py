@@ -57,19 +57,19 @@ def thin_curves(networks: list[Network], share: float) -> list[Network]:
         heights[at, curved] = network.weights.curves
         reach[at, curved, 0] = np.linalg.norm(network.weights.dense[: len(curved)], axis=1)
     sizes = np.isfinite(knots).sum(axis=1)
-    kept, misses = np.zeros(knots.shape, bool), np.zeros(knots.shape)
+    kept, losses = np.zeros(knots.shape, bool), np.zeros(knots.shape)
 
     def keep(column: int, chosen: list[int]) -> None:
         kept[column, chosen] = True
         xs, on = knots[column, : sizes[column]], kept[column, : sizes[column]]
         gaps = [ys - np.interp(xs, xs[on], ys[on]) for ys in heights[:, column, : len(xs)]]
-        misses[column, : len(xs)] = np.sum((reach[:, column] * gaps) ** 2, axis=0)
+        losses[column, : len(xs)] = np.sum((reach[:, column] * gaps) ** 2, axis=0)
 
     for column, size in enumerate(sizes):
         keep(column, [0, size - 1])
     for _ in range(int(share * sizes[reach.any(axis=(0, 2))].sum())):
-        column = int(misses.sum(axis=1).argmax())
-        keep(column, [int(misses[column].argmax())])
+        column = int(losses.sum(axis=1).argmax())
+        keep(column, [int(losses[column].argmax())])
 
     order = np.argsort(~kept, axis=1, kind="stable")[:, : kept.sum(axis=1).max()]
     fewer = np.take_along_axis(np.where(kept, knots, np.float32(np.inf)), order, axis=1)

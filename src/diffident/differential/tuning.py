@@ -216,33 +216,20 @@ class Tuner:
             train(self.task, reduced, subspace.prepared, rows, hyperparameters, schedule, need, rng)
             network.weights.dense[:] = subspace.basis @ reduced.weights.dense
         else:
-            train(
-                self.task,
-                network,
-                self.prepared(start),
-                rows,
-                hyperparameters,
-                schedule,
-                need,
-                rng,
-                None,
-                batch_for(len(rows)),
-            )
+            prepared, batch_size = self.prepared(start), batch_for(len(rows))
+            train(self.task, network, prepared, rows, hyperparameters, schedule, need, rng, batch_size=batch_size)
         return network, need
 
     def _is_text(self, trial: Trial) -> bool:
         """A linear model on thousands of sparse terms, which settles within a few passes."""
         return trial.networks[0].kind == LINEAR and self.task.inputs.is_wide
 
-    def _has_unlearned_classes(self, trial: Trial) -> bool:
-        """Starting on the count would abandon them. With few classes, so many errors mean a model too simple."""
-        return trial.error > 0.5 and self.task.n_outputs > _MANY_CLASSES
-
     def _has_wrong_labels(self, trial: Trial) -> bool:
         """Whether errors are nearly as common among the surest rows as elsewhere, which overlap does not cause."""
         if not self.task.has_classes or self.task.costs is not None:
             return False
-        if self._has_unlearned_classes(trial):
+        # Many classes are yet to be learned, and the count would abandon them: 88% errors for 58%, with 1,000.
+        if trial.error > 0.5 and self.task.n_outputs > _MANY_CLASSES:
             return False
         top_two = np.partition(trial.outputs, -2, axis=1)[:, -2:]
         surest = np.argsort(top_two[:, 0] - top_two[:, 1])[: len(top_two) // 3 + 1]
@@ -250,40 +237,40 @@ class Tuner:
         return bool(floor > max(0.04, 0.4 * trial.error))
 
     def tune(self, start: Trial) -> Trial:
-        """Rounds of doubling length, until one no longer helps."""
-        if self._is_text(start):
-            first = self.race(
-                start, [start.hyperparameters, *_neighbours(start.hyperparameters, [1])], 0.6 * self.first_effort
-            )
+        """Rounds of doubling length, until one no longer helps. Gains are those measured by leaving a rule out."""
+        first_candidates = [start.hyperparameters, *_neighbours(start.hyperparameters, [1])]
+        if self._is_text(start):  # a fifth of the time, and no more errors
+            first = self.race(start, first_candidates, 0.6 * self.first_effort)
             return min(first, self.race(first, [first.hyperparameters], 2 * first.effort), key=lambda trial: trial.loss)
 
-        n_rows, n_dense = self.task.inputs.dense.shape
-        is_linear, can_count = start.networks[0].kind == LINEAR, self.task.objective == "cfm"
-        has_cheap_steps = is_linear and len(start.networks[0].used) <= max(n_dense, 50) and self.task.n_outputs <= 50
-        effort = self.first_effort * (float(np.clip(n_rows / 250, 2, 5)) if has_cheap_steps else 1)
-        best = self.race(start, [start.hyperparameters, *_neighbours(start.hyperparameters, [1])], effort)
+        network, (n_rows, n_dense) = start.networks[0], self.task.inputs.dense.shape
+        is_linear, can_count = network.kind == LINEAR, self.task.objective == "cfm"
+        effort = self.first_effort
+        if is_linear and len(network.used) <= max(n_dense, 50) and self.task.n_outputs <= 50:
+            effort *= float(np.clip(n_rows / 250, 2, 5))  # its steps are cheap; up to 2% fewer errors
+        best = self.race(start, first_candidates, effort)
         is_noisy = self._has_wrong_labels(best)
         if is_noisy and can_count:  # start again: what it has memorised of them would stay
             best = self.race(start, [replace(best.hyperparameters, counting=True)], effort)
-        is_costly = start.networks[0].weights.output.size > _MANY_OUTPUT_WEIGHTS
-        careful = (self.thorough and not is_costly) or is_linear or is_noisy
-        # On a wide table of few rows, later rounds cost much and seldom gain.
-        n_rounds = 3 if n_dense > 128 and n_rows < 20_000 and not careful else _MOST_ROUNDS
+        # Racing on saves 6% of the errors where labels are wrong. In a search or a linear model it saves none on
+        # average, but over 10% on some tables. With hundreds of classes it only doubles the time.
+        keeps_racing = is_noisy or is_linear or (self.thorough and network.weights.output.size <= _MANY_OUTPUT_WEIGHTS)
+        # On a wide table of few rows, later rounds add a fifth to the time and gain nothing.
+        n_rounds = 3 if n_dense > 128 and n_rows < 20_000 and not keeps_racing else _MOST_ROUNDS
 
         for number in range(1, n_rounds):
             effort *= 2
-            candidates, is_rising = [best.hyperparameters], best.hyperparameters.level > start.hyperparameters.level
-            is_hard = self.task.has_classes and best.error > _HARD_ERROR
-            if number <= 2 and (careful or (is_hard and is_rising)):
-                candidates += _neighbours(best.hyperparameters, [1] if is_rising else [-1, 1])
-            # Counting also pays where the model is too simple to get every row right.
-            is_simple = is_linear or (is_hard and not is_noisy and not self._has_unlearned_classes(best))
-            if can_count and is_simple and number <= 1 + careful:
-                candidates.append(replace(best.hyperparameters, counting=not best.hyperparameters.counting))
+            current = best.hyperparameters
+            candidates, is_rising = [current], current.level > start.hyperparameters.level
+            is_hard = self.task.has_classes and best.error > _HARD_ERROR  # with 100 classes, a fifth fewer errors
+            if number <= 2 and (keeps_racing or (is_hard and is_rising)):
+                candidates += _neighbours(current, [1] if is_rising else [-1, 1])
+            if number <= 2 and is_linear and can_count:  # too simple to get every row right; 1% fewer errors
+                candidates.append(replace(current, counting=not current.counting))
             trial = self.race(best, candidates, effort)
             helped = trial.loss < (1 - _LEAST_GAIN) * best.loss and best.shortfall(trial) > 1
             best = min(best, trial, key=lambda trial: trial.loss)
-            if not helped and number > careful:
+            if not helped and number > keeps_racing:
                 break
         return best
 
@@ -294,9 +281,9 @@ class Tuner:
         """
         rows = np.arange(self.task.inputs.n_rows)
         # A net that a search has cut down still gains from a longer round.
-        stretch = 1.5 if self.thorough and self.holds_all_rows and trial.networks[0].kind != LINEAR else 0.75
+        factor = 1.5 if self.thorough and self.holds_all_rows and trial.networks[0].kind != LINEAR else 0.75
         least = (4 if self._is_text(trial) else 3 if self.thorough else 2) * self.first_effort
-        effort = max(stretch * trial.effort, least)
+        effort = max(factor * trial.effort, least)
         network = self._round(trial, 0, trial.hyperparameters, rows, effort, int(self.rng.integers(1 << 62)))[0]
         return self._calibrated(trial, network, calibration_weights)
 

@@ -21,7 +21,7 @@ _NOISY = 0.43  # of the way from a usual region to pure chance
 class NoiseMap:
     """How near to chance the held-out answers were, 0 for perfect and 1 for chance, by bin and by region.
 
-    Cells catch noise that follows a column, and regions noise that lies in a cluster.
+    Bins catch noise that follows a column, and regions noise that lies in a cluster.
     """
 
     offset: float

@@ -40,11 +40,11 @@ _TAIL = 4  # degrees of freedom: labels can overrule a prior that proves far off
 
 # From shifts made by holding writers and clusters out of training rows, and by perturbing them.
 _SHRINK = 0.55  # of the log odds, at most. On held-out clusters the band holds 90% of the time, and 83% without.
-# Spreads of the offset where columns have moved, and for each e-fold of unexplained uncertainty. Without the first,
-# bands hold 5 times fewer in 100; without the second, 2 times fewer, and they miss by far more.
+# Spreads of the offset where columns have moved, and for each e-fold of unexplained uncertainty. Without them,
+# the coverage of bands falls by 5 points, and by 2.
 _SHIFT_UP, _SHIFT_DOWN = 0.3, 0.1
 _SURPRISE_UP, _SURPRISE_DOWN = 0.55, 0.4
-_LEAST_SPREAD = 0.08  # without it, a regressor's bands hold 3 times fewer in 100
+_LEAST_SPREAD = 0.08  # without it, the coverage of a regressor's bands falls by 3 points
 _FEWEST_EFFECTIVE_ERRORS = 0.25  # in a group of bins; or a few rows past the training range widen a band by 45%
 _HIGHEST = np.array([0.99, 0.99, 1 - 1e-5])  # mean chances of error: the lowest, the likeliest and the highest
 _FARTHEST = 9.0  # a reach that stays within the offsets
@@ -96,7 +96,7 @@ class Drift:
     ----------
     start : the name of its first period; with no time column, about its first row, counted from 0
     end : the same for the first period after it; None if it has not ended
-    columns : those that moved then, the clearest first; none where many moved a little, or the module grew unsure
+    columns : those that moved then, the clearest first; none where many moved a little, or the module grew uncertain
     estimate : of its rows
     period : the key of `Estimate.periods` that `start` falls in, which may be a week where `start` is a day
     is_from_first : whether the rows begin with it, so that it may have begun earlier
@@ -231,7 +231,7 @@ class PerformanceEstimator:
         if self.diffuse and not shifts:
             moved = min(self.diffuse.distance(moves, 1 / n_independent + 1 / baseline.n_rows, level / 3), 1)
         # Reweighting leaves fewer training rows to rest on: by this much, for the column that moved most.
-        # Without that, bands hold 2 times fewer in 100.
+        # Without that, the coverage of bands falls by 2 points.
         inflation = max((_weights_variance(shift, baseline.n_rows) for shift in shifts), default=1.0)
 
         def reweighted(mean: float, effects: np.ndarray | None) -> float:

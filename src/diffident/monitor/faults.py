@@ -156,9 +156,8 @@ class _Search:
         cuts, cumulative = self.profile.column.cuts, self.profile.cumulative
 
         def misfits(factors: np.ndarray) -> np.ndarray:
-            return np.asarray(
-                np.abs(ordered.searchsorted(factors[:, None] * cuts, "right") / len(ordered) - cumulative).max(axis=1)
-            )
+            shares = ordered.searchsorted(factors[:, None] * cuts, "right") / len(ordered)
+            return np.asarray(np.abs(shares - cumulative).max(axis=1))
 
         by_chance = 0.01 + np.sqrt(1 / self.n_independent + 1 / self.profile.n_rows)
         if len(cuts) < 3 or misfits(np.ones(1))[0] < max(2.5 * by_chance, 0.08) or by_chance > 0.1:

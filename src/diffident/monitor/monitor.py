@@ -123,7 +123,7 @@ class Monitor:
             sums = Sums.of(flats[periods.start : periods.stop].sum(axis=0))
             return estimator.is_shifted(sums, DRIFT_LEVEL / 2 / n_candidates)
 
-        # What no one column shows: small moves in many, and a module that has grown unsure.
+        # What no one column shows: small moves in many, and a module that has grown uncertain.
         features = []
         if (diffuse := estimator.diffuse) and not spans:
             moves = counts - sizes[:, None] * baseline.counts / baseline.n_rows

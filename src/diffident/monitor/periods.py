@@ -74,9 +74,8 @@ class Periods:
     def _read(self, table: Table, position: int) -> np.ndarray:
         if self._unit == "":
             codes, texts = table.texts(position)
-            return np.asarray(
-                np.array([self._names.setdefault(t, len(self._names)) if t else np.nan for t in texts], float)[codes]
-            )
+            numbers = [self._names.setdefault(text, len(self._names)) if text else np.nan for text in texts]
+            return np.array(numbers, float).take(codes)
         if not isinstance(self._unit, str):
             return table.numbers(position)
         moments, day_first = read_dates(table, position, self._day_first, AS_WRITTEN)

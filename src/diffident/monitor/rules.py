@@ -46,11 +46,8 @@ class Condition(NamedTuple):
 def rows_meeting(table: Table, layout: Layout, conditions: tuple[Condition, ...]) -> np.ndarray:
     positions = [condition.column.position for condition in conditions]
     layout = replace(layout, kinds=[kind if at in positions else IGNORE for at, kind in enumerate(layout.kinds)])
-    return np.asarray(
-        np.logical_and.reduce(
-            list(map(Condition.holds, conditions, read_columns(table, layout, positions), strict=True))
-        )
-    )
+    each = list(map(Condition.holds, conditions, read_columns(table, layout, positions), strict=True))
+    return np.asarray(np.logical_and.reduce(each))
 
 
 def in_words(conditions: tuple[Condition, ...]) -> str:
