@@ -67,6 +67,10 @@ def table(n_rows, seed):
     ]
     rows["town"] = [f"town {at}" for at in (rng.rand(n_rows) ** 2 * 120).astype(int)]
     rows[AXES] = rng.normal(size=(n_rows, len(AXES))).round(3)
+    rows["opens"] = [f"{hour}:30" for hour in rng.randint(24, size=n_rows)]
+    rows["position"] = rows[AXES[:3]].to_numpy().tolist()
+    rows["tags"] = [text.split()[:2] for text in rows.message]
+    rows["sent"] = rows.day.dt.tz_localize("Asia/Tokyo")
     return rows
 
 
@@ -171,6 +175,7 @@ MODELS = {
         wrapper(NetRegressor(discriminator="linear"), ConfidentRegressor, max_error=0.5, bound=2.0), 1500, "amount"
     ),
     "rare_words": lambda: fit(wrapper(linear()), 120, columns=["age", "note", "town"]),
+    "kinds": lambda: fit(wrapper(linear()), 300, columns=["age", "opens", "position", "tags", "sent"]),
     "cascade": fit_cascade,
     "command": lambda: fit_file([*INPUTS, "day"]),
     "log": lambda: fit_file([*INPUTS, "logged", "score"], "--prediction", "logged", "--score", "score"),

@@ -1,16 +1,15 @@
 """The values that each column had in training, and how much it matters when a row has another."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 
 from diffident.core.compiled import kernel
 from diffident.core.stored_types import stored
-from diffident.table.cells import MISSING_WORDS, factorize_texts
-from diffident.table.encoder import MOST_DENSE_CATEGORIES, Encoder
+from diffident.table.cells import factorize_texts
+from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
-from diffident.table.kinds import CATEGORY, NUMBER, TEXT
+from diffident.table.kinds import NUMBER
 from diffident.table.source import Table
 
 # Why a row is unfamiliar. The first five are the columns of `Support.departures`.
@@ -29,7 +28,6 @@ LEAST_IMPORTANCE = 0.01  # summed over the columns in which a row departs
 FEWEST_NUMBERS_FOR_BLANK = 3
 _LEVERAGE = 5
 _SAMPLED_ROWS, _N_TREES = 2000, 8
-_HAS_CONTENT = re.compile(r"[^\W_]")
 
 
 @kernel
@@ -53,15 +51,14 @@ def _is_rare(n_rows: np.ndarray, n_all: int) -> np.ndarray:
     return n_rows < min(0.01 * n_all + 0.5, 50)
 
 
-@stored("Support", "columns limits categories texts blank")
+@stored("Support", "columns limits importances blank")
 @dataclass
 class Support:
     """Importance is the share of the variation in answers and expected errors that a column accounts for."""
 
     columns: np.ndarray  # of the encoder's numbers, those with any importance
     limits: np.ndarray  # for each: lowest, highest, and its importance if outside them and if missing
-    categories: np.ndarray  # the importance of each; 0 where new values are usual
-    texts: np.ndarray  # 1 for each that is read and seldom without content
+    importances: np.ndarray  # per column encoder; 0 where unfamiliar cells are usual
     blank: float  # 1 if rows with only zeros and gaps were rare
 
     @classmethod
@@ -90,17 +87,13 @@ class Support:
             if_outside = np.maximum(shares, np.minimum(_LEVERAGE * shares, LEAST_IMPORTANCE))
             limits = np.column_stack([ranges, if_outside, shares * has_few_gaps])
 
-        categories, first = np.ones(len(encoder.categories)), scaler.width if scaler else 0
-        for at, known in enumerate(encoder.categories):
-            if len(known) <= MOST_DENSE_CATEGORIES:
-                categories[at], first = importance[first : first + len(known)].sum(), first + len(known)
-        texts = np.array([text.width > 0 for text in encoder.texts], float)
+        importances = np.zeros(len(encoder.column_encoders))
+        for at, (each, column) in enumerate(encoder.columns(positions)):
+            if each.cause and _is_rare(each.is_unfamiliar(table, column).sum(), n_rows):
+                of_numbers = importance[encoder.scaled_columns(encoder.number_slices[at])].sum()
+                importances[at] = 1 if each.n_sparse else of_numbers + importance[encoder.dense_slices[at]].sum()
         can_be_blank = not encoder.layout.kinds or len(positions[NUMBER]) >= FEWEST_NUMBERS_FOR_BLANK
-        support = cls(columns, limits, categories, texts, float(can_be_blank))
-        for at, column in enumerate(positions[CATEGORY].tolist()):
-            categories[at] *= _is_rare(_is_new(table, column, encoder, at).sum(), n_rows)
-        for at, column in enumerate(positions[TEXT].tolist()):
-            texts[at] *= _is_rare(_lacks_content(table, column).sum(), n_rows)
+        support = cls(columns, limits, importances, float(can_be_blank))
         support.blank *= float(_is_rare(support.departures(table, encoder, inputs)[:, BLANK].sum(), n_rows))
         return support
 
@@ -113,23 +106,11 @@ class Support:
             few = encoder.few_numbers(table, positions)
             for rows, block in encoder.number_chunks(table, positions) if few is None else [(slice(None), few)]:
                 _depart(block, len(positions[NUMBER]), self.columns, self.limits, self.blank, found[rows])
-        for at, importance in enumerate(self.categories.tolist()):
-            if importance:
-                found[:, NEW_CATEGORY] += importance * _is_new(table, int(positions[CATEGORY][at]), encoder, at)
-        for at, importance in enumerate(self.texts.tolist()):
-            if importance:
-                found[:, NO_CONTENT] += importance * _lacks_content(table, int(positions[TEXT][at]))
+        if encoder.column_encoders:
+            for (each, column), importance in zip(encoder.columns(positions), self.importances.tolist(), strict=True):
+                if importance:
+                    found[:, CAUSES.index(each.cause)] += importance * each.is_unfamiliar(table, column)
         return found
-
-
-def _is_new(table: Table, column: int, encoder: Encoder, at: int) -> np.ndarray:
-    codes, texts = table.texts(column)
-    return (encoder.categories[at].positions(texts, forgiving=True) < 0)[codes]
-
-
-def _lacks_content(table: Table, column: int) -> np.ndarray:
-    codes, texts = table.texts(column)
-    return np.array([not _HAS_CONTENT.search(text) or text[:9].lower() in MISSING_WORDS for text in texts])[codes]
 
 
 def _range(values: np.ndarray) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """Giving types to columns that were read as text, however their numbers and dates are spelled."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,13 @@ from diffident.io.fast_cast import plain_numbers, plain_words
 from diffident.io.numbers import NumberColumn
 from diffident.io.sources import Source
 from diffident.table.cells import MISSING_WORDS, TRUTH_WORDS, as_text, loosely
-from diffident.table.dates import DateColumn, DateStyle, Times, look_like_dates
-from diffident.table.kinds import DATE, NUMBER, VECTOR, hold_numbers, spell_lists
+from diffident.table.columns.date import DateEncoder
+from diffident.table.columns.vector import VectorEncoder, read_vectors
+from diffident.table.dates import DateColumn, Times, look_like_dates
+from diffident.table.encoder import Encoder
+from diffident.table.kinds import DATE, NUMBER, VECTOR
+from diffident.table.lists import hold_numbers, spell_lists
 from diffident.table.source import Table
-from diffident.table.vectors import read_vectors
 from diffident.table.zones import UTC
 
 
@@ -27,22 +30,20 @@ class CellFormats:
     other columns. The file is read ahead only as far as that takes.
     """
 
-    def __init__(
-        self,
-        file: DataFile | None,
-        trained: Mapping[str, DateStyle] | None = None,
-        widths: Mapping[str, int] | None = None,
-    ) -> None:
-        """`trained` is how training had each date column: its zone, and its order for a file that does not show it.
+    def __init__(self, file: DataFile | None, trained: Iterable[Encoder] = ()) -> None:
+        """`trained` have the zones of dates, their order for a file that does not show it, and the widths of vectors.
 
-        `widths` are those of its vectors. Without training, the first rows that are read settle zones and widths.
+        Without training, the first rows that are read settle zones and widths.
         """
+        columns = [(loosely(name), each) for encoder in trained for name, each in encoder.by_name().items()]
+        dates = [(name, each) for name, each in columns if isinstance(each, DateEncoder)]
+        dates.sort(key=lambda pair: pair[1].zone is not None)  # where encoders differ, a zone keeps the instants
         self._source = file.source if file else Source(Path())
         self.is_all_text = bool(file and file.reader.separator)
         self._has_semicolons = bool(file and file.reader.separator == ";")
-        self._trained = {loosely(name): style.day_first for name, style in (trained or {}).items()}
-        self._zones = {loosely(name): style.zone for name, style in (trained or {}).items()}
-        self._widths = {loosely(name): width for name, width in (widths or {}).items()}
+        self._trained = {name: each.day_first for name, each in dates}
+        self._zones = {name: each.zone for name, each in dates}
+        self._widths = {name: each.width for name, each in columns if isinstance(each, VectorEncoder)}
         self._shown: dict[str, dict[str, bool]] = {NUMBER: {}, DATE: {}}  # by column: a comma, or the day first
         self._kinds: dict[str, str] = {}
         self._guessed: set[str] = set()
@@ -70,6 +71,12 @@ class CellFormats:
             return self._source.dates == "day-first"
         shown = set(self._shown[DATE].values())
         return self._shown[DATE].get(name, shown.pop() if len(shown) == 1 and name in self._kinds else None)
+
+    def record_in(self, encoder: Encoder) -> None:
+        """Give an encoder that was fitted on typed rows what their spelling showed, for reading later text."""
+        for name, each in encoder.by_name().items():
+            if isinstance(each, DateEncoder):
+                each.day_first = self.day_first(name)
 
     def has_vectors(self, name: str) -> bool:
         return loosely(name) in self._widths

@@ -16,10 +16,14 @@ from typing import Any
 import numpy as np
 
 from diffident.core.stored_types import stored, stored_type_of
+from diffident.table.columns.category import CategoryEncoder
+from diffident.table.columns.date import DateEncoder
+from diffident.table.columns.text import TextEncoder
+from diffident.table.encoder import Encoder
 
 _NOT_STATE = {"_sklearn_version", "_increments", "_route", "_seen_keys", "assessment_"}
 # While empty these do not count, so that a file of format 1 still takes an estimator with one of ours inside it.
-_ADDED_FIELDS = {"Encoder": ("zones", "widths", "tags"), "FeatureIndex": ("n_secret",), "Terms": ("n_buckets",)}
+_ADDED_FIELDS = {"FeatureIndex": ("n_secret",), "Terms": ("n_buckets",)}
 _PLAIN = (str, bytes, int, float, complex, type(None), np.generic, np.dtype, range, slice)
 _CONTAINERS = (np.ndarray, list, tuple, set, frozenset, dict)
 _MOST_COPIED_BYTES = 20_000_000
@@ -30,6 +34,18 @@ def _field_values(part: Any) -> list[Any]:
         return [getattr(part, name) for name in part.__dataclass_fields__]
     fields = {name: getattr(part, attribute) for name, attribute in declared.arguments.items()}
     return [item for name, item in fields.items() if name not in _ADDED_FIELDS.get(declared.tag, ()) or item]
+
+
+def _as_in_format_1(encoder: Encoder) -> list[object]:
+    """The fields that it had then, so that its digest is the same. What they cannot hold follows them."""
+    columns = encoder.column_encoders
+    dates = [each for each in columns if isinstance(each, DateEncoder)]
+    categories = [each.vocabulary for each in columns if isinstance(each, CategoryEncoder)]
+    texts = [each for each in columns if isinstance(each, TextEncoder)]
+    others = [each for each in columns if not isinstance(each, DateEncoder | CategoryEncoder | TextEncoder)]
+    added = [*(dates if any(each.zone for each in dates) else ()), *others]
+    day_first = [each.day_first for each in dates]
+    return [encoder.layout, encoder.scaler, day_first, categories, texts, encoder.sparse_scales, *added]
 
 
 def _named_state(estimator: Any) -> tuple[str, dict[str, Any]]:
@@ -80,6 +96,10 @@ class _Walk:
             return sorted(self.digest(key, None) + b":" + self.digest(item, None) for key, item in value.items())
         if isinstance(value, types.FunctionType):
             return [value.__qualname__.encode()]
+        if isinstance(value, Encoder):
+            if self.met is not None:
+                self.met += [value.column_encoders, *value.column_encoders]
+            return [self.digest(item, None) for item in _as_in_format_1(value)]
         if hasattr(value, "__dataclass_fields__"):  # without what its properties have cached
             return [self.digest(item, None) for item in _field_values(value)]
         if hasattr(value, "model_to_string"):  # LightGBM's settings read differently after a pickle; its trees do not

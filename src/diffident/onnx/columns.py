@@ -1,7 +1,7 @@
 """The inputs of a graph: which columns a model reads, and their cells in the forms that it reads them in."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,31 +10,19 @@ import numpy as np
 
 from diffident.onnx import hashing
 from diffident.onnx.characters import Texts
-from diffident.onnx.clocks import ClockTimes
-from diffident.onnx.dates import Moments
+from diffident.onnx.converters import CONVERTERS
 from diffident.onnx.graph import Graph, Value, concat, stack
-from diffident.onnx.words import Words
 from diffident.table.cells import as_answer, as_text, loosely
+from diffident.table.columns import ColumnEncoder
 from diffident.table.encoder import Encoder, Layout
-from diffident.table.kinds import CATEGORY, CLOCK, DATE, NUMBER, TAGS, TEXT, VECTOR
+from diffident.table.kinds import CATEGORY, INPUT_KINDS, NUMBER
 from diffident.table.vocabulary import digest
 
 SPARSE_INPUT = "X"
-_ABOUT = {
-    NUMBER: "Numbers; NaN where one is missing.",
-    CATEGORY: "Categories; an empty string where one is missing.",
-    DATE: "Dates like 2024-01-31 or 2024-01-31 08:30:00+01:00; an empty string where one is missing.",
-    TEXT: "Text; an empty string where it is missing.",
-    CLOCK: "Times of day like 13:05:00 or 1:05 PM; an empty string where one is missing.",
-    VECTOR: "Vectors; a row of NaN where one is missing.",
-    TAGS: "One tag to a cell, in any order; empty strings fill the rest of each row.",
-}
-_FORMS = {NUMBER: NUMBER, VECTOR: VECTOR, TAGS: TAGS}  # all other kinds are one string to a cell
-_USUAL_TAGS = 4
 
 
 def names_of(layout: Layout, *kinds: str) -> list[str]:
-    return [layout.names[at] if layout.names else f"x{at}" for at in layout.of_kind(*kinds)]
+    return [layout.name(at) for at in layout.of_kind(*kinds)]
 
 
 @dataclass
@@ -46,7 +34,7 @@ class InputColumn:
 
     @property
     def dtype(self) -> type:
-        return np.float64 if self.kind in (NUMBER, VECTOR) else object
+        return CONVERTERS[self.kind].dtype
 
 
 class InputColumns(dict[str, InputColumn]):
@@ -56,7 +44,8 @@ class InputColumns(dict[str, InputColumn]):
         if not name:
             raise ValueError("A column with an empty name cannot be an ONNX input. Name it, and fit again.")
         column = self.setdefault(name, InputColumn(kind, width))
-        if _FORMS.get(column.kind) != _FORMS.get(kind) or column.width != width:
+        old, new = CONVERTERS[column.kind], CONVERTERS[kind]
+        if (old.dtype, old.is_list, column.width) != (new.dtype, new.is_list, width):
             raise ValueError(
                 f"The column {name!r} is read both as a {column.kind} and as a {kind}, and an ONNX input has one type. "
                 "Give the estimator and the module the same column_kinds."
@@ -68,31 +57,28 @@ class InputColumns(dict[str, InputColumn]):
         column.is_label = True
         column.usual.update(usual)
 
-    def need_layout(self, layout: Layout, widths: Mapping[str, int] | None = None) -> None:
-        """`widths` are those of its vectors."""
+    def need_layout(self, layout: Layout, encoders: Mapping[str, ColumnEncoder] | None = None) -> None:
         if not layout.kinds:
             self.need(SPARSE_INPUT, NUMBER, layout.n_columns)
-        for at, name in sorted(zip(layout.of_kind(*_ABOUT), names_of(layout, *_ABOUT), strict=True)):
-            kind = layout.kinds[at]
-            if kind == VECTOR and widths is None:
-                raise ValueError(
-                    f'A module with learner="counts" does not keep the length of the vectors in {name!r}, which an '
-                    'ONNX input needs. Use learner="auto" or "net".'
-                )
-            self.need(name, kind, _USUAL_TAGS if kind == TAGS else (widths or {}).get(name) or 1)
+        for at in sorted(layout.of_kind(*INPUT_KINDS)):
+            name, kind = layout.name(at), layout.kinds[at]
+            if kind not in CONVERTERS:
+                raise ValueError(f"The column {name!r} is of the kind {kind!r}, which cannot be exported to ONNX.")
+            converter, encoder = CONVERTERS[kind], (encoders or {}).get(name)
+            column = self.need(name, kind, converter.width(encoder, name))
+            column.is_label |= converter.is_label
+            column.usual.update(converter.known_labels(encoder) if encoder else ())
 
     def need_encoder(self, encoder: Encoder) -> None:
-        self.need_layout(encoder.layout, dict(zip(names_of(encoder.layout, VECTOR), encoder.widths, strict=True)))
-        for name, known in zip(names_of(encoder.layout, TAGS), encoder.tags, strict=True):
-            self[name].usual.update(known.texts)
-        for name, known in zip(names_of(encoder.layout, CATEGORY), encoder.categories, strict=True):
-            self.need_label(name, known.texts)
+        self.need_layout(encoder.layout, encoder.by_name())
 
     def declare(self, graph: Graph) -> dict[str, Value]:
-        return {
-            name: graph.input(name, each.dtype, ["n", None if each.kind == TAGS else each.width], _ABOUT[each.kind])
-            for name, each in self.items()
-        }
+        inputs = {}
+        for name, column in self.items():
+            converter = CONVERTERS[column.kind]
+            shape: list[str | int | None] = ["n", None if converter.is_padded else column.width]
+            inputs[name] = graph.input(name, converter.dtype, shape, converter.description)
+        return inputs
 
 
 class Labels(NamedTuple):
@@ -111,18 +97,14 @@ class GraphInputs:
         first = next(iter(values.values()))
         self.graph, self.n_rows = first.graph, first.size()
         self.encoded: dict[int, Any] = {}  # by the id of an encoder, which a predictor and its module may share
-        self._words: dict[tuple[str, int], Words] = {}
+        self._parsed: dict[tuple[str, int, object], Any] = {}
 
-    def words(self, name: str, at: int = 0) -> Words:
-        if (name, at) not in self._words:
-            self._words[name, at] = Words.of(self.values[name][:, at : at + 1])
-        return self._words[name, at]
-
-    def moments(self, name: str, zone: str | None) -> Moments:
-        return Moments.read(self.values[name], name, zone)
-
-    def clock_times(self, name: str) -> ClockTimes:
-        return ClockTimes.read(self.values[name], name)
+    def parsed[T](self, name: str, at: int, parse: Callable[[Value], T]) -> T:
+        """`parse` of one column of an input, which the graph then holds once for all encoders."""
+        if (name, at, parse) not in self._parsed:
+            self._parsed[name, at, parse] = parse(self.values[name][:, at : at + 1])
+        found: T = self._parsed[name, at, parse]
+        return found
 
     def labels(self, name: str, at: int = 0) -> Labels:
         hashes, first = self._hashes_by_column
@@ -150,7 +132,9 @@ class GraphInputs:
         """Under None, those of all columns of labels; then those of each column of tags."""
         labels = [self.values[name] for name, column in self.columns.items() if column.is_label]
         blocks: dict[str | None, Value] = {None: concat(labels, 1)} if labels else {}
-        blocks |= {name: self.values[name] for name, column in self.columns.items() if column.kind == TAGS}
+        blocks |= {
+            name: self.values[name] for name, column in self.columns.items() if CONVERTERS[column.kind].is_padded
+        }
         return {name: block.reshape(-1) for name, block in blocks.items()}
 
     @cached_property

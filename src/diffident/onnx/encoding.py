@@ -1,20 +1,18 @@
 """`Encoder` in a graph."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from diffident.onnx import hashing
-from diffident.onnx.columns import SPARSE_INPUT, GraphInputs, Labels, names_of
+from diffident.onnx.columns import SPARSE_INPUT, GraphInputs, names_of
+from diffident.onnx.converters import CONVERTERS
 from diffident.onnx.graph import Value, concat, where
-from diffident.onnx.ragged import Entries, count_by, pick, sum_by, sum_runs
-from diffident.table.cells import MISSING_WORDS, loosely
-from diffident.table.encoder import MOST_DENSE_CATEGORIES, Encoder, Layout
+from diffident.onnx.ragged import Entries, count_by, pick
+from diffident.table.encoder import Encoder, Layout
 from diffident.table.inputs import Inputs
-from diffident.table.kinds import CATEGORY, CLOCK, DATE, NUMBER, TAGS, TEXT, VECTOR
+from diffident.table.kinds import INPUT_KINDS, NUMBER
 from diffident.table.scaling import FARTHEST, LINEAR_RANGE, Scaler
-from diffident.table.vocabulary import Vocabulary, digest
 
 _BEYOND_SPARSE = 10
 
@@ -51,56 +49,29 @@ def _encode(encoder: Encoder, cells: GraphInputs, source: str | Value | None) ->
     if encoder.sparse_scales is not None:
         return _encode_sparse(cells.values[SPARSE_INPUT], encoder.sparse_scales)
     graph, layout = cells.graph, encoder.layout
-
-    def places(kind: str) -> list[tuple[str, int]]:
-        if isinstance(source, str):
-            return [(source, at) for at in layout.of_kind(kind)]
-        return [(name, 0) for name in names_of(layout, kind)]
-
     dense = [graph.full(np.float32(0), cells.n_rows, 0)]
     if encoder.scaler and encoder.scaler.width:
         given = cells.values[source] if isinstance(source, str) else source
         dense = _scale(encoder.scaler, given or numbers(encoder, cells))
-    blocks = []
-    for known, place in zip(encoder.categories, places(CATEGORY), strict=True):
-        found = category_positions(known, cells.labels(*place))
-        if len(known) <= MOST_DENSE_CATEGORIES:
-            dense.append(found[:, None].equals(np.arange(len(known))).astype(np.float32) * 2)
-        else:
-            blocks.append(Entries.one_each(found, len(known)))
+    blocks: list[Entries] = []
     n_unknown = n_words = graph.full(0, cells.n_rows)
-    for text, place in zip(encoder.texts, places(TEXT), strict=True):
-        weights, unknown, total = cells.words(*place).encode(text)
-        blocks, n_unknown, n_words = blocks + weights, n_unknown + unknown, n_words + total
-    for known, (name, _) in zip(encoder.tags, places(TAGS), strict=True):
-        labels, rows = cells.tags(name)
-        rows, found = _distinct_pairs(rows, category_positions(known, labels), len(known))
-        ones = graph.full(np.float32(1), rows.size())
-        if len(known) <= MOST_DENSE_CATEGORIES:
-            flat = sum_by(rows * len(known) + found, ones * 2, cells.n_rows * len(known))
-            dense.append(flat.reshape(cells.n_rows, len(known)))
-        else:
-            blocks.append(Entries(rows, found, ones, len(known)))
+    for each, column in encoder.columns():
+        place = (source, column) if isinstance(source, str) else (layout.name(column), 0)
+        features = CONVERTERS[each.kind].transform(each, cells, *place)
+        dense += features.dense
+        blocks += features.sparse
+        if features.words:
+            n_unknown, n_words = n_unknown + features.words[0], n_words + features.words[1]
     return Encoded(concat(dense, 1), Entries.side_by_side(blocks), _share(n_unknown, n_words))
 
 
 def numbers(encoder: Encoder, cells: GraphInputs) -> Value:
     """As `Encoder.number_chunks`."""
-    layout = encoder.layout
-    block = [cells.values[name] for name in names_of(layout, NUMBER)]
-    for name, style in zip(names_of(layout, DATE), encoder.date_styles, strict=True):
-        block.append(cells.moments(name, style.zone).features())
-    block += [cells.clock_times(name).features() for name in names_of(layout, CLOCK)]
-    block += [cells.values[name] for name, width in zip(names_of(layout, VECTOR), encoder.widths, strict=True) if width]
+    block = [cells.values[name] for name in names_of(encoder.layout, NUMBER)]
+    block += [
+        CONVERTERS[each.kind].numbers(each, cells, name) for name, each in encoder.by_name().items() if each.n_numbers
+    ]
     return concat(block, 1)
-
-
-def _distinct_pairs(rows: Value, codes: Value, n_codes: int | Value) -> tuple[Value, Value]:
-    """Without the codes of -1."""
-    width = codes.like(n_codes).at_least(1)
-    pairs = (rows * width + codes)[codes >= 0].sorted()[0]
-    pairs = sum_runs(pairs, pairs)[0]
-    return pairs // width, pairs % width
 
 
 def _share(part: Value, whole: Value) -> Value:
@@ -115,16 +86,6 @@ def _scale(scaler: Scaler, block: Value) -> list[Value]:
     if len(scaler.gaps):
         scaled.append((~(abs(z[:, scaler.gaps]) < FARTHEST)).astype(np.float32) * 2)
     return scaled
-
-
-def category_positions(known: Vocabulary, labels: Labels) -> Value:
-    """`Vocabulary.positions`, forgiving."""
-    found = labels.digests.position_among(np.array([*map(digest, known.texts), *known.digests], np.int64))
-    formats = sorted({*map(loosely, known.texts), *MISSING_WORDS})
-    loose = {text: at for text in formats if (at := known.loose_positions.get(text)) is not None}
-    return where(
-        found < 0, labels.loose_keys.look_up(hashing.keys_of(list(loose)), np.array([*loose.values()]), -1), found
-    )
 
 
 def _nonzero(matrix: Value) -> tuple[Value, Value, Value]:
@@ -153,25 +114,9 @@ def row_keys(layout: Layout, cells: GraphInputs, zone: str) -> Value:
     keys = graph.full(np.uint64(0), cells.n_rows)
     numbers = [cells.values[name] for name in names_of(layout, NUMBER)]
     bits = _bits(concat(numbers, 1)) if numbers else keys
-    parts: Sequence[tuple[int, Value]] = [
-        *((column, bits[:, at]) for at, column in enumerate(layout.of_kind(NUMBER))),
-        *zip(
-            layout.of_kind(CATEGORY, TEXT),
-            (cells.labels(n).digests for n in names_of(layout, CATEGORY, TEXT)),
-            strict=True,
-        ),
-    ]
-    for column, name in zip(layout.of_kind(DATE), names_of(layout, DATE), strict=True):
-        moments = cells.moments(name, zone or None)
-        parts = [*parts, (column, where(moments.is_missing, np.iinfo(np.int64).min, moments.microseconds)[:, 0])]
-    for column, name in zip(layout.of_kind(CLOCK), names_of(layout, CLOCK), strict=True):
-        times = cells.clock_times(name)
-        parts = [*parts, (column, where(times.is_missing, -1, times.microseconds)[:, 0])]
-    for column, name in zip(layout.of_kind(TAGS), names_of(layout, TAGS), strict=True):
-        labels, rows = cells.tags(name)
-        digests, _, codes, _ = labels.digests.unique()
-        rows, codes = _distinct_pairs(rows, codes, digests.size())
-        parts = [*parts, (column, sum_by(rows, pick(digests, codes), cells.n_rows))]
+    parts = [(column, bits[:, at]) for at, column in enumerate(layout.of_kind(NUMBER))]
+    for column in layout.of_kind(*INPUT_KINDS.keys() - {NUMBER}):
+        parts.append((column, CONVERTERS[layout.kinds[column]].keys(cells, layout.name(column), zone)))
     for column, part in parts:
         keys = keys + hashing.scramble(part.astype(np.uint64), graph.constant(column, np.uint64))
     return keys.astype(np.int64)

@@ -1,20 +1,16 @@
 """`Gate` in a graph."""
 
-import re
-
 import numpy as np
 
 from diffident.confidence.class_distance import BACKGROUND_WEIGHT, ClassDistance
 from diffident.confidence.support import Support
-from diffident.onnx.columns import GraphInputs, names_of
-from diffident.onnx.encoding import Encoded, category_positions, numbers
+from diffident.onnx.columns import GraphInputs
+from diffident.onnx.converters import CONVERTERS
+from diffident.onnx.encoding import Encoded, numbers
 from diffident.onnx.graph import Value, where
 from diffident.onnx.ragged import sum_by
-from diffident.table.cells import MISSING_WORDS
 from diffident.table.encoder import Encoder
-from diffident.table.kinds import CATEGORY, NUMBER, TEXT
-
-_NO_CONTENT = rf"(?is)[^\pL\pN]*|\s*({'|'.join(map(re.escape, sorted(MISSING_WORDS)))})\s*"
+from diffident.table.kinds import NUMBER
 
 
 def departure(support: Support, encoder: Encoder, cells: GraphInputs, inputs: Encoded) -> Value:
@@ -31,12 +27,9 @@ def departure(support: Support, encoder: Encoder, cells: GraphInputs, inputs: En
             total += where(abs(values) < np.inf, is_outside * outside, missing).sum()
         if support.blank:
             total += (abs(block[:, : layout.kinds.count(NUMBER)]) > 0).astype(float).sum().equals(0).astype(float)
-    for name, known, importance in zip(names_of(layout, CATEGORY), encoder.categories, support.categories, strict=True):
+    for (name, each), importance in zip(encoder.by_name().items(), support.importances, strict=True):
         if importance:
-            total += (category_positions(known, cells.labels(name)) < 0).astype(float)[:, None] * importance
-    for name, importance in zip(names_of(layout, TEXT), support.texts, strict=True):
-        if importance:
-            total += cells.values[name].matches(_NO_CONTENT).astype(float) * importance
+            total += CONVERTERS[each.kind].is_unfamiliar(each, cells, name).astype(float) * importance
     return total
 
 

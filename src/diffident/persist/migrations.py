@@ -85,7 +85,6 @@ _ADDED: dict[str, dict[str, Any]] = {
     "Certificate": {"group_cap": None, "has_copies": False, "run_length": 1.0},
     "ConfidenceModule": {"rows_are_new": False},
     "CountLearner": {"zone": ""},
-    "Encoder": {"zones": [], "widths": [], "tags": []},
     "FeatureIndex": {"n_secret": _EMPTY},
     "IntervalModel": {"bounds": None},
     "OutputSchema": {"score_names": [], "watches_order": False},
@@ -107,6 +106,14 @@ def _added_state(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
     return added
 
 
+def _with_column_encoders(fields: dict[str, Any]) -> dict[str, Any]:
+    """An Encoder had a list for each kind of column."""
+    columns = [_object("CategoryEncoder", {"vocabulary": each}) for each in fields["categories"]]
+    columns += [_object("DateEncoder", {"day_first": each, "zone": None}) for each in fields["day_first"]]
+    kept = {name: fields[name] for name in ("layout", "scaler")}
+    return kept | {"column_encoders": columns + fields["texts"], "sparse_scales": fields["sparse_scales"]}
+
+
 def _object(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
     """The fields keep their order, which is that of their arrays in the tensors."""
     fields = {_FIELDS.get(tag, {}).get(name, name): item for name, item in fields.items()}
@@ -122,7 +129,7 @@ def _batch_from_format_1(tree: Any) -> Any:
     if "fields" in tree:
         kind: str = tree["type"]
         fields = {name: _batch_from_format_1(item) for name, item in tree["fields"].items()}
-        return _object(_TAGS.get(kind, kind), fields)
+        return _object(_TAGS.get(kind, kind), _with_column_encoders(fields) if kind == "Encoder" else fields)
     tree = {key: _batch_from_format_1(item) for key, item in tree.items()}
     if tree["type"] == "dict":  # it was a list of pairs
         tree["value"] = [[key for key, _ in tree["value"]], [item for _, item in tree["value"]]]

@@ -5,9 +5,11 @@ kernels trust and what decides the size of an array; and the model has to answer
 """
 
 import functools
+import itertools
 import math
 import types
 import typing
+from collections import Counter
 from collections.abc import Callable, Set
 from typing import Any
 
@@ -55,8 +57,8 @@ def check_arguments(stored: StoredType, arguments: dict[str, Any]) -> None:
     tag = stored.tag
     if stored.is_estimator:  # they check their own parameters
         return
-    for attribute, due in _declared_types(stored.cls).items():
-        if not _has_type(value := arguments[attribute], due):
+    for attribute, value in arguments.items():
+        if not _has_type(value, _declared_types(stored.cls).get(attribute)):
             raise ValueError(f"{tag}.{attribute} has the wrong type")
         if stored.is_stream and isinstance(value, np.ndarray) and not np.isfinite(value).all():
             raise ValueError(f"{tag}.{attribute} is not finite")
@@ -88,22 +90,25 @@ def _are_distinct(array: np.ndarray) -> bool:
 
 
 def _layout(layout: Any) -> bool:
-    from diffident.table.kinds import IDENTIFIER, KINDS
+    from diffident.table.kinds import IDENTIFIER, IGNORE, INPUT_KINDS
 
     names_fit = layout.names is None or len(set(layout.names)) == len(layout.names) == layout.n_columns
-    kinds_fit = len(layout.kinds) in (0, layout.n_columns) and set(layout.kinds) <= {*KINDS, IDENTIFIER}
+    kinds_fit = len(layout.kinds) in (0, layout.n_columns) and set(layout.kinds) <= {*INPUT_KINDS, IGNORE, IDENTIFIER}
     return names_fit and kinds_fit and 0 < layout.n_columns < 1 << 31
 
 
 def _encoder(encoder: Any) -> bool:
-    count, scales = encoder.layout.kinds.count, encoder.sparse_scales
-    if not encoder.layout.kinds:
-        return _are_numbers(scales, encoder.layout.n_columns, dtype=np.float32) and scales.all() and not encoder.scaler
-    parts = {"date": encoder.day_first, "category": encoder.categories, "text": encoder.texts}
-    parts |= {"vector": encoder.widths, "tags": encoder.tags}
-    widths_fit = min(encoder.widths, default=0) >= 0 and sum(encoder.widths) <= _MOST_OUTPUTS
-    zones_fit = len(encoder.zones) in (0, count("date"))
-    return scales is None and widths_fit and zones_fit and all(len(part) == count(kind) for kind, part in parts.items())
+    from diffident.table.kinds import INPUT_KINDS, NUMBER
+
+    layout, scales, columns = encoder.layout, encoder.sparse_scales, encoder.column_encoders
+    runs = [(kind, len(list(run))) for kind, run in itertools.groupby(each.kind for each in columns)]
+    due = Counter(kind for kind in layout.kinds if kind in INPUT_KINDS and kind != NUMBER)
+    sizes = [each.n_numbers for each in columns]
+    if sorted(runs) != sorted(due.items()) or min(sizes, default=0) < 0 or sum(sizes) > _MOST_OUTPUTS:
+        return False
+    if layout.kinds:
+        return scales is None
+    return _are_numbers(scales, layout.n_columns, dtype=np.float32) and scales.all() and not encoder.scaler
 
 
 def _scaler(scaler: Any) -> bool:
@@ -165,7 +170,7 @@ def _support(support: Any) -> bool:
     limits_fit = _is(support.limits, np.float64, len(support.columns), 4) and _are_numbers(
         support.limits[:, 2:], None, 2
     )
-    weights_fit = all(_are_numbers(each, None, least=0) for each in (support.categories, support.texts))
+    weights_fit = _are_numbers(support.importances, None, least=0)
     return limits_fit and weights_fit and _are_positions(support.columns, 1 << 31) and _are_distinct(support.columns)
 
 

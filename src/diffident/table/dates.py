@@ -1,4 +1,4 @@
-"""Dates: reading their spellings, and the numbers that a model learns from."""
+"""Reading dates in their many spellings."""
 
 import re
 import warnings
@@ -9,7 +9,7 @@ import numpy as np
 
 from diffident.table.cells import MISSING_WORDS, CellError, as_text, factorize
 from diffident.table.source import Table
-from diffident.table.zones import UTC, offsets_at, zone_names, zone_with
+from diffident.table.zones import UTC, offsets_at, zone_with
 
 _DAY_FIRST = ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y"]
 _MONTH_FIRST = ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y", "%m-%d-%y"]
@@ -26,7 +26,6 @@ _COUNT_OF_DAYS = re.compile(r"[2-5]\d{4}([.,]\d+)?")  # as a spreadsheet keeps t
 
 _EARLY_YEAR = r"^[^:]*\b0\d{3}\b"
 
-N_DATE_FEATURES = 7
 AS_WRITTEN = ""  # in place of a zone: each time by its own clock
 
 
@@ -196,32 +195,3 @@ def read_dates(
         return instants + offsets_at(instants, zone), None
     times, shown = read_times(table, column, day_first)
     return times.in_zone(zone), shown
-
-
-class DateStyle(NamedTuple):
-    """What reading later rows takes from the training rows. None where they did not show it."""
-
-    day_first: bool | None
-    zone: str | None
-
-
-def find_date_style(table: Table, column: int) -> DateStyle:
-    if (named := table.zone(column)) and named in zone_names():
-        return DateStyle(None, named)
-    times, day_first = read_times(table, column)
-    if times.offsets is None:
-        return DateStyle(day_first, None)
-    # Python's datetimes carry their zone one by one.
-    names = {str(zone) for cell in table.values(column) if (zone := getattr(cell, "tzinfo", None))}
-    return DateStyle(day_first, names.pop() if len(names) == 1 and names <= zone_names() else times.find_zone())
-
-
-def date_features(moments: np.ndarray) -> np.ndarray:
-    """Columns: time, weekday, weekend, day of the month, two for the season, and hour."""
-    day = np.timedelta64(1, "D")
-    days = (moments - np.datetime64(0, "us")) / day
-    weekday = (np.floor(days) + 3) % 7  # 1 January 1970 was a Thursday
-    weekend = np.floor(weekday / 5)
-    day_of_month = np.floor((moments - moments.astype("datetime64[M]")) / day)
-    season = 2 * np.pi * (moments - moments.astype("datetime64[Y]")) / day / 365.25
-    return np.column_stack([days, weekday, weekend, day_of_month, np.sin(season), np.cos(season), days % 1 * 24])

@@ -2,14 +2,16 @@
 
 import ast
 import contextlib
+import itertools
 import json
 import re
-from collections.abc import Mapping, Sized
+from collections.abc import Iterable, Mapping, Sized
 
 import numpy as np
 
-from diffident.table.cells import MISSING_WORDS, as_number, is_missing
+from diffident.table.cells import MISSING_WORDS, as_number, is_missing, is_number
 
+SAMPLED_LISTS = 100
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 _ITEM = re.compile(rf"{_QUOTED}|[^\s,]+")
 _NUMPY_SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
@@ -61,3 +63,17 @@ def _item(word: str) -> object:
     if word[0] in "'\"" and word[1:].endswith(word[0]):
         return ast.literal_eval(word) if "\\" in word else word[1:-1]
     return ... if word == "..." else as_number(word)  # NumPy prints a long array with its middle left out
+
+
+def spell_lists(texts: Iterable[str]) -> bool:
+    """Whether most of the first distinct texts are lists or records, as JSON or Python writes them."""
+    sample = list(itertools.islice(itertools.filterfalse(is_gap, texts), SAMPLED_LISTS))
+    bracketed = [text for text in sample if text.lstrip().startswith(("[", "{", "("))]
+    return sum(as_list(text) is not None or is_nested(text) for text in bracketed) > len(sample) / 2
+
+
+def hold_numbers(cells: Iterable[object]) -> bool:
+    """Whether the first lists among them hold numbers, but for a stray item that is reported when they are read."""
+    lists = itertools.islice(filter(None, map(as_list, cells)), SAMPLED_LISTS)
+    items = [item for each in lists for item in each[:100] if item is not None]
+    return sum(map(is_number, items)) > len(items) / 2

@@ -1,20 +1,24 @@
-"""A table's numbers and the components of its vectors, side by side."""
+"""A table's numbers and the measurements in its other columns, side by side."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from diffident.table.encoder import Layout
-from diffident.table.kinds import NUMBER, VECTOR
+from diffident.table.kinds import INPUT_KINDS, NUMBER
 from diffident.table.source import Table
-from diffident.table.vectors import read_vectors
 
 
 def measurement_chunks(table: Table, layout: Layout) -> Iterator[tuple[slice, np.ndarray]]:
     positions = layout.located(table)
-    vectors = [read_vectors(table, column) for column in positions[VECTOR].tolist()]
+    others = [
+        values
+        for name, kind in INPUT_KINDS.items()
+        for column in positions[name].tolist()
+        if name != NUMBER and (values := kind.measurements(table, column)) is not None
+    ]
     for rows, block in table.number_chunks(positions[NUMBER], keep_float32=True):
-        yield rows, np.hstack([block, *(each[rows] for each in vectors)]) if vectors else block
+        yield rows, np.hstack([block, *(each[rows] for each in others)]) if others else block
 
 
 def measurements(table: Table, layout: Layout) -> np.ndarray:

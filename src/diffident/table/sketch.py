@@ -10,10 +10,9 @@ import numpy as np
 
 from diffident.core.stored_types import stored
 from diffident.table.encoder import Layout
-from diffident.table.kinds import CATEGORY, TEXT
+from diffident.table.kinds import INPUT_KINDS
 from diffident.table.measurements import measurement_chunks
 from diffident.table.source import Table
-from diffident.table.vocabulary import digest
 
 MOST_BYTES = 8192
 _ROWS_PER_BUCKET = 3
@@ -49,9 +48,9 @@ def rounded_keys(table: Table, layout: Layout) -> np.ndarray:
     positions, keys = layout.located(table), np.zeros(table.n_rows, np.uint64)
     for rows, block in measurement_chunks(table, layout):
         keys[rows] = _rounded_bits(block) @ _factors(np.arange(block.shape[1]))
-    for column in [*positions[CATEGORY].tolist(), *positions[TEXT].tolist()]:
-        codes, texts = table.texts(column)
-        keys = mixed(keys) + np.array([digest(text) for text in texts], np.int64).view(np.uint64)[codes]
+    for name, kind in INPUT_KINDS.items():
+        for column in positions[name].tolist() if kind.is_verbatim else ():
+            keys = mixed(keys) + kind.keys(table, column).view(np.uint64)
     return mixed(keys)
 
 

@@ -15,6 +15,7 @@ from sklearn.utils import check_array
 
 from diffident.table.cells import CellError, as_number, as_text, factorize, factorize_texts, loose_index, loosely
 from diffident.table.corpus import Corpus
+from diffident.table.inputs import Inputs
 
 MAX_COLUMNS = 100_000
 _CELLS_PER_CHUNK = 1 << 19
@@ -90,12 +91,16 @@ class _ByRow(Protocol):
     def __getitem__(self, rows: np.ndarray, /) -> Self: ...
 
 
+class _Encoder(Protocol):
+    def transform(self, table: Table, owner: str, /) -> Inputs: ...
+
+
 class Table:
     """`X` as columns, without copying it. One text or series counts as a table of one column."""
 
     matrix: Any = None
     is_sparse = False
-    encoded: tuple[Any, Any] | None = None  # the latest encoder to read it, and the result
+    _encoded: tuple[_Encoder, Inputs] | None = None
     _rows: np.ndarray | None = None  # of `frame` or `matrix`, if not all
     _cells: np.ndarray | None = None
     _whole: Table | None = None  # that `_rows` were taken from
@@ -154,7 +159,7 @@ class Table:
         part = copy.copy(self)
         part._rows, part.n_rows = rows if self._rows is None else self._rows[rows], len(rows)
         part._whole, part._kept, part._parsed = self._whole or self, {}, {}
-        part._texts, part._corpora, part._blocks, part._cells, part.encoded = {}, {}, {}, None, None
+        part._texts, part._corpora, part._blocks, part._cells, part._encoded = {}, {}, {}, None, None
         return part
 
     def as_given(self) -> Any:
@@ -219,6 +224,12 @@ class Table:
         if key not in self._parsed:
             self._parsed[key] = parse(self, column)
         return self._parsed[key]
+
+    def encoded(self, encoder: _Encoder, owner: str) -> Inputs:
+        """`encoder.transform(self, owner)`. The latest is kept, as a predictor and its module may share an encoder."""
+        if self._encoded is None or self._encoded[0] is not encoder:
+            self._encoded = encoder, encoder.transform(self, owner)
+        return self._encoded[1]
 
     def texts(self, column: int) -> tuple[np.ndarray, list[str]]:
         """A column as codes and distinct texts; missing is ""."""

@@ -1,17 +1,41 @@
-"""Free text in a graph: the terms of `table.text`, and their weights."""
+"""Free text in a graph: the terms of `TextEncoder`, and their weights."""
 
-from typing import NamedTuple
+import re
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from diffident.onnx import hashing
 from diffident.onnx.characters import SPACE, Texts
+from diffident.onnx.converters import ODD_STRINGS, ColumnConverter, Features, converts
 from diffident.onnx.graph import Value, concat, where
 from diffident.onnx.ragged import Entries, Spans, count_by, following, pick, previous, sum_by, sum_runs, unroll
+from diffident.table.cells import MISSING_WORDS
+from diffident.table.columns.text import TextEncoder
 from diffident.table.corpus import tokens
-from diffident.table.text import Terms, TextEncoder
+from diffident.table.text import Terms
+
+if TYPE_CHECKING:
+    from diffident.onnx.columns import GraphInputs
 
 _PIECE_SIZES = (2, 3, 4)
+_NO_CONTENT = rf"(?is)[^\pL\pN]*|\s*({'|'.join(map(re.escape, sorted(MISSING_WORDS)))})\s*"
+
+
+@converts(TextEncoder)
+class TextConverter(ColumnConverter[TextEncoder]):
+    description = "Text; an empty string where it is missing."
+
+    def transform(self, encoder: TextEncoder, cells: GraphInputs, name: str, at: int) -> Features:
+        return cells.parsed(name, at, Words.of).encode(encoder)
+
+    def is_unfamiliar(self, encoder: TextEncoder, cells: GraphInputs, name: str) -> Value:
+        return cells.values[name].matches(_NO_CONTENT)
+
+    def like_training(self, encoder: TextEncoder, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        terms = np.array(encoder.phrases.vocabulary.texts + encoder.pieces.vocabulary.texts[:20] + ODD_STRINGS, object)
+        picks = (len(terms) ** rng.random((len(numbers), 8))).astype(int) - 1  # common terms come first, and more often
+        return np.array([[" ".join(terms[row[: 1 + at % 8]])] for at, row in enumerate(picks)], object)
 
 
 def _stands_alone(character: str) -> bool:
@@ -47,8 +71,7 @@ class Words(NamedTuple):
         phrases = words.join(pairs), concat([word_rows, rows], 0)
         return cls(*phrases, Spans.join(*pieces), concat(piece_rows, 0), word_rows.size(), n_rows)
 
-    def encode(self, encoder: TextEncoder) -> tuple[list[Entries], Value, Value]:
-        """The blocks of weights; then each row's unknown words, and all its words."""
+    def encode(self, encoder: TextEncoder) -> Features:
         phrases, pieces = (
             hashing.positions(spans, terms.vocabulary.texts, terms.vocabulary.digests)
             for spans, terms in [(self.phrases, encoder.phrases), (self.pieces, encoder.pieces)]
@@ -60,7 +83,8 @@ class Words(NamedTuple):
         blocks = [self._weigh(encoder.phrases, columns, self.phrase_rows)]
         blocks.append(self._weigh(encoder.pieces, pieces, self.piece_rows))
         rows = self.phrase_rows[: self.n_words]
-        return blocks, count_by(rows[phrases[: self.n_words] < 0], self.n_rows), count_by(rows, self.n_rows)
+        n_unknown = count_by(rows[phrases[: self.n_words] < 0], self.n_rows)
+        return Features(sparse=blocks, words=(n_unknown, count_by(rows, self.n_rows)))
 
     def _weigh(self, terms: Terms, found: Value, rows: Value) -> Entries:
         """TF-IDF with each row of unit length, rounded where Python's is."""

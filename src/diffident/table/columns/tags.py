@@ -4,17 +4,59 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
+from diffident.core.stored_types import stored
 from diffident.table.cells import CellError, as_text, factorize
+from diffident.table.columns import ColumnSample, column_kind
+from diffident.table.columns.category import DENSE_STEP, MOST_DENSE_CATEGORIES, LabelEncoder
 from diffident.table.lists import as_list, is_container, is_gap, is_nested
 from diffident.table.source import Table
-from diffident.table.vocabulary import Vocabulary, merge_slips
+from diffident.table.vocabulary import Vocabulary, digest, merge_slips
+from diffident.table.zones import UTC
 
 _SEPARATOR = re.compile(r"[;|,]")
 _FEWEST_TO_JUDGE = 10
+
+
+@column_kind
+@stored("TagsEncoder", "vocabulary")
+class TagsEncoder(LabelEncoder):
+    kind, order = "tags", 60
+
+    @classmethod
+    def detect(cls, sample: ColumnSample) -> bool:
+        """Lists of numbers have been taken as vectors by now."""
+        may_be_separated = sample.reads_lists and not sample.are_documents
+        return sample.lists is not None or (may_be_separated and _look_separated(sample.texts))
+
+    @classmethod
+    def keys(cls, table: Table, column: int, zone: str = UTC) -> np.ndarray:
+        sets = read_tags(table, column)
+        digests = np.array([digest(tag) for tag in sets.tags], np.int64)
+        return np.diff(np.append(0, np.cumsum(digests[sets.members.indices]))[sets.members.indptr])
+
+    @classmethod
+    def has_many_terms(cls, table: Table, column: int) -> bool:
+        return bool(np.count_nonzero(read_tags(table, column).n_rows_by_tag) > MOST_DENSE_CATEGORIES)
+
+    @classmethod
+    def fit(cls, table: Table, column: int, most_terms: int) -> Self:
+        sets = read_tags(table, column)
+        most = most_terms if cls.has_many_terms(table, column) else MOST_DENSE_CATEGORIES
+        return cls(Vocabulary.fit(sets.tags, merge_slips(sets.tags, sets.n_rows_by_tag), most)[0])
+
+    def transform(self, table: Table, column: int, dense: np.ndarray) -> sparse.csr_array | None:
+        sets = read_tags(table, column)
+        found = self.vocabulary.positions(sets.tags, forgiving=True)[sets.members.indices]
+        members = _members(found, sets.members.indptr, len(self.vocabulary)).astype(np.float32)
+        if self.n_sparse:
+            return members
+        dense[:] = DENSE_STEP * members.toarray()
+        return None
 
 
 @dataclass
@@ -28,14 +70,6 @@ class TagSets:
     @property
     def n_rows_by_tag(self) -> np.ndarray:
         return np.bincount(self.members.indices, minlength=len(self.tags))
-
-    def vocabulary(self, most: int) -> Vocabulary:
-        return Vocabulary.fit(self.tags, merge_slips(self.tags, self.n_rows_by_tag), most)[0]
-
-    def encode(self, known: Vocabulary) -> sparse.csr_array:
-        """Rows by known tags, 1 where the row has the tag in any spelling."""
-        found = known.positions(self.tags, forgiving=True)[self.members.indices]
-        return _members(found, self.members.indptr, len(known)).astype(np.float32)
 
 
 def _members(codes: np.ndarray, starts: np.ndarray, n_tags: int) -> sparse.csr_array:
@@ -84,7 +118,7 @@ def _separated(text: str) -> list[str]:
     return [tag.strip() for tag in _SEPARATOR.split(text[1:-1] if text[:1] + text[-1:] in ("[]", "{}") else text)]
 
 
-def look_like_separated_tags(texts: Sequence[str]) -> bool:
+def _look_separated(texts: Sequence[str]) -> bool:
     """Whether distinct texts are like "red;sale": short labels that recur, at any place in the list.
 
     In "Paris, France" or "1,234,567" each part has a place of its own, which a set would lose.

@@ -1,20 +1,68 @@
 """ISO 8601 dates in a graph, and the numbers that a model learns from them."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from diffident.onnx.converters import ColumnConverter, converts
 from diffident.onnx.graph import RUNTIME, Value, concat, where
 from diffident.table.cells import MISSING_WORDS
-from diffident.table.dates import OFFSET
+from diffident.table.columns.date import DateEncoder
+from diffident.table.dates import OFFSET, Times, read_times
+from diffident.table.source import Table
 from diffident.table.zones import offset_changes
+
+if TYPE_CHECKING:
+    from diffident.onnx.columns import GraphInputs, InputColumn
 
 _TIME = rf"[ T]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{{1,9}})?)?( ?({OFFSET}))?"
 _ISO = rf"\d{{4}}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])({_TIME})?"
 GAP = f"(?i) *({'|'.join(map(re.escape, sorted(MISSING_WORDS)))}) *"
 _FIELDS = "YYYY-MM-DD hh:mm:ss.ffffff"
 _DAY = 86_400_000_000  # microseconds
+
+
+@converts(DateEncoder)
+class DateConverter(ColumnConverter[DateEncoder]):
+    description = "Dates like 2024-01-31 or 2024-01-31 08:30:00+01:00; an empty string where one is missing."
+
+    def numbers(self, encoder: DateEncoder, cells: GraphInputs, name: str) -> Value:
+        return Moments.read(cells.values[name], name, encoder.zone).features()
+
+    def keys(self, cells: GraphInputs, name: str, zone: str) -> Value:
+        moments = Moments.read(cells.values[name], name, zone)
+        return where(moments.is_missing, np.iinfo(np.int64).min, moments.microseconds)[:, 0]
+
+    def feed(self, encoder: DateEncoder | None, table: Table, column: int) -> np.ndarray:
+        return _with_offsets(read_times(table, column, encoder.day_first if encoder else True)[0])[:, None]
+
+    def usual_cells(self, column: InputColumn, n_rows: int, rng: np.random.Generator) -> np.ndarray:
+        return np.full((n_rows, column.width), "2024-02-29", object)
+
+    def like_training(self, encoder: DateEncoder, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        days = numbers[:, :1].clip(-300_000, 2_000_000)
+        offsets = np.array(["", "Z", "+09:00", "-0330", "-08"] if encoder.zone else [""], object)
+        return as_iso((days * 86_400).astype(np.int64).astype("datetime64[s]")) + rng.choice(offsets, days.shape)
+
+    def odd_cells(self, usual: np.ndarray) -> Sequence[object]:
+        return ["", "NaT"]
+
+
+def as_iso(moments: np.ndarray) -> np.ndarray:
+    return np.datetime_as_string(moments).astype(object)
+
+
+def _with_offsets(times: Times) -> np.ndarray:
+    """So that the graph's own conversion to the training zone is what is checked."""
+    texts = as_iso(times.written)
+    if times.offsets is not None:
+        # Offsets of before 1900 or so have seconds, which ISO 8601 cannot spell.
+        has_offset, minutes = ~np.isnat(times.offsets), times.offsets.astype("timedelta64[m]")
+        spelled = [f"{'+-'[n < 0]}{abs(n) // 60:02}:{abs(n) % 60:02}" for n in minutes[has_offset].astype(int).tolist()]
+        texts[has_offset] = as_iso((times.written - times.offsets + minutes)[has_offset]) + np.array(spelled, object)
+    return texts
 
 
 class Moments(NamedTuple):
@@ -55,7 +103,7 @@ class Moments(NamedTuple):
         return cls(moments, in_month, in_year, is_missing)
 
     def features(self) -> Value:
-        """As `dates.date_features`."""
+        """As `DateEncoder.numbers`."""
         days = self.microseconds.astype(float) / _DAY
         weekday = ((days.floor().astype(np.int64) + 3) % 7).astype(float)
         season = 2 * np.pi * self.in_year.astype(float) / _DAY / 365.25

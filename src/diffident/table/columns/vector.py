@@ -1,13 +1,59 @@
 """Columns in which each cell is a list of as many numbers, such as an embedding."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from diffident.core.stored_types import stored
 from diffident.table.cells import CellError, as_number
-from diffident.table.lists import as_list, is_gap
+from diffident.table.columns import ColumnEncoder, ColumnSample, column_kind
+from diffident.table.hashing import hash_each
+from diffident.table.lists import as_list, hold_numbers, is_gap
 from diffident.table.source import Table
+from diffident.table.zones import UTC
 
+_CELLS_AT_ONCE = 1 << 19
 _NO_VECTOR = "where a list of numbers is due. Write it in full like [0.1, 0.2], or leave it empty."
+
+
+@column_kind
+@stored("VectorEncoder", "width")
+@dataclass
+class VectorEncoder(ColumnEncoder):
+    width: int  # 0 if the column had no vector
+    kind, order = "vector", 50
+
+    @classmethod
+    def detect(cls, sample: ColumnSample) -> bool:
+        return sample.lists is not None and hold_numbers(sample.lists)
+
+    @classmethod
+    def keys(cls, table: Table, column: int, zone: str = UTC) -> np.ndarray:
+        """Missing components add nothing, so a missing vector has one key, whatever else is in the batch."""
+        vectors = read_vectors(table, column)
+        keys, step = np.zeros(len(vectors), np.uint64), _CELLS_AT_ONCE // max(vectors.shape[1], 1) + 1
+        for start in range(0, len(vectors), step):
+            block = np.add(vectors[start : start + step], 0.0, dtype=np.float64)
+            hashes = hash_each(block.ravel(), np.tile(np.arange(block.shape[1]), len(block))).reshape(block.shape)
+            keys[start : start + step] = hashes.sum(axis=1, where=block == block)
+        return keys
+
+    @classmethod
+    def measurements(cls, table: Table, column: int) -> np.ndarray:
+        return read_vectors(table, column)
+
+    @classmethod
+    def fit(cls, table: Table, column: int, most_terms: int) -> Self:
+        return cls(read_vectors(table, column).shape[1])
+
+    @property
+    def n_numbers(self) -> int:
+        return self.width
+
+    def read(self, table: Table, column: int) -> np.ndarray:
+        return read_vectors(table, column, self.width)
 
 
 def read_vectors(table: Table, column: int, width: int | None = None) -> np.ndarray:

@@ -1,15 +1,17 @@
-"""Times of day without a date: finding them, reading them, and the numbers that a model learns from."""
+"""Columns of times of day without a date."""
 
 import re
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from diffident.core.stored_types import stored
 from diffident.table.cells import MISSING_WORDS, CellError
+from diffident.table.columns import ColumnEncoder, ColumnSample, column_kind
 from diffident.table.dates import OFFSET, offset_minutes
 from diffident.table.source import Table
+from diffident.table.zones import UTC
 
-N_CLOCK_FEATURES = 3
 DAY = 86_400_000_000  # microseconds
 _SECONDS = r":[0-5][0-9](?:\.[0-9]{1,9})?"
 # The ONNX graph matches this too, so it keeps to the syntax that RE2 shares.
@@ -21,18 +23,32 @@ _CLOCK_TIME = re.compile(CLOCK_TIME)
 _FIELDS = re.compile(r"(\d+):?(\d*):?([\d.]*) ?(?:([ap])\.?m\.?)? ?(.*)", re.IGNORECASE)
 
 
-def look_like_clock_times(texts: Sequence[str]) -> bool:
-    """Whether nearly all of the first distinct values are times of day."""
-    sample = [text for text in texts[:200] if text.lower() not in MISSING_WORDS]
-    return sum(bool(_CLOCK_TIME.fullmatch(text)) for text in sample) >= 0.9 * len(sample) > 0
+@column_kind
+@stored("ClockEncoder", "")
+@dataclass
+class ClockEncoder(ColumnEncoder):
+    kind, order, n_numbers = "clock", 40, 3
 
+    @classmethod
+    def detect(cls, sample: ColumnSample) -> bool:
+        texts = [text for text in sample.texts[:200] if text.lower() not in MISSING_WORDS]
+        return sum(bool(_CLOCK_TIME.fullmatch(text)) for text in texts) >= 0.9 * len(texts) > 0
 
-def read_clock_times(table: Table, column: int) -> np.ndarray:
-    """Microseconds since midnight, or NaN. A time with an offset is read in UTC, as a zone's rules need a date."""
-    return table.parsed(column, _parse)
+    @classmethod
+    def keys(cls, table: Table, column: int, zone: str = UTC) -> np.ndarray:
+        return np.nan_to_num(table.parsed(column, _parse), nan=-1).astype(np.int64)
+
+    def read(self, table: Table, column: int) -> np.ndarray:
+        return table.parsed(column, _parse)
+
+    def numbers(self, values: np.ndarray) -> np.ndarray:
+        """The hour, and two for its place on a circle, where midnight is no break."""
+        days = values / DAY
+        return np.column_stack([days * 24, np.sin(2 * np.pi * days), np.cos(2 * np.pi * days)])
 
 
 def _parse(table: Table, column: int) -> np.ndarray:
+    """Microseconds since midnight, or NaN. A time with an offset is read in UTC, as a zone's rules need a date."""
     codes, texts = table.texts(column)
     times = np.full(len(texts), np.nan)
     for code, text in enumerate(texts):
@@ -48,9 +64,3 @@ def _parse(table: Table, column: int) -> np.ndarray:
             )
             raise CellError(table.name(column), int(np.argmax(codes == code)), text, problem)
     return times[codes]
-
-
-def clock_features(times: np.ndarray) -> np.ndarray:
-    """Columns: the hour, and two for its place on a circle, where midnight is no break."""
-    days = times / DAY
-    return np.column_stack([days * 24, np.sin(2 * np.pi * days), np.cos(2 * np.pi * days)])
