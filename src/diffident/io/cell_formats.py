@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -49,7 +48,7 @@ class CellFormats:
         self._guessed: set[str] = set()
         self._ahead: Iterator[Batch] = file.batches() if file else iter(())
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """A copy on another machine knows what was shown so far, and does not read ahead."""
         return vars(self) | {"_ahead": iter(())}
 

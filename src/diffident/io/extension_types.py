@@ -38,10 +38,12 @@ def _periods(ordinals: np.ndarray, frequency: str, anchor: str) -> np.ndarray | 
 
     match frequency:
         case "Q":
-            return spelled(ordinals // 4, "Y") + "Q" + (ordinals % 4 + 1).astype(str)
+            quarters: np.ndarray = spelled(ordinals // 4, "Y") + "Q" + (ordinals % 4 + 1).astype(str)
+            return quarters
         case "W" if anchor in _WEEKDAYS:
             last_days = 7 * ordinals + _WEEKDAYS.index(anchor) - 4
-            return spelled(last_days - 6, "D") + "/" + spelled(last_days, "D")
+            weeks: np.ndarray = spelled(last_days - 6, "D") + "/" + spelled(last_days, "D")
+            return weeks
         case "B":
             return spelled(np.busday_offset(np.datetime64("1970-01-01"), ordinals), "D")
         case "h" | "H":

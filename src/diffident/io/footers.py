@@ -69,7 +69,7 @@ def _has_units(top: pl.DataFrame) -> bool:
     return len(words) >= 2 or bool(above and has_units_alone)
 
 
-def _is_footer(cells: tuple) -> bool:
+def _is_footer(cells: tuple[object, ...]) -> bool:
     return len(cells) > 1 and bool(_FOOTER.fullmatch(as_text(cells[0]))) and not any(map(as_text, cells[1:]))
 
 

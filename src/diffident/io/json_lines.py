@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -44,7 +43,7 @@ class JsonLinesReader(TextReader):
             records = [json.dumps(self._load(record, number, dict)) for number, record in lines if record.strip()]
             return pl.read_ndjson("\n".join(records).encode(), schema=schema, infer_schema_length=None)
 
-    def _load(self, text: str, line: int, kind: type) -> Any:
+    def _load[T](self, text: str, line: int, kind: type[T]) -> T:
         try:
             value = json.loads(text, parse_constant={"NaN": None, "Infinity": "inf", "-Infinity": "-inf"}.get)
         except (ValueError, RecursionError) as error:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from decimal import Decimal
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 import polars as pl
 
@@ -134,7 +134,7 @@ def _write_delimited(
         file.write(safe.write_csv(include_header=False, separator=separator, decimal_comma=decimal_comma).encode())
 
 
-def _is_formula(cells: Any) -> Any:
+def _is_formula[Cells: (pl.Series, pl.Expr)](cells: Cells) -> Cells:
     return cells.str.contains(_FORMULA) & ~cells.str.contains(_SIGNED_NUMBER)
 
 
@@ -172,7 +172,7 @@ def _write_workbook(frames: Iterator[pl.DataFrame], file: IO[bytes], path: PathL
 def _fill_sheet(book: Workbook, frames: Iterator[pl.DataFrame], like: Reader) -> None:
     sheet, row, typed_in = book.add_worksheet(), 0, set(like.names if like.separator else ())
     styles = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
-    formats: dict[Any, Any] = {dtype: book.add_format({"num_format": style}) for dtype, style in styles.items()}
+    formats: dict[object, object] = {dtype: book.add_format({"num_format": style}) for dtype, style in styles.items()}
     for frame in map(_as_cells, frames):
         lengths = frame.select(pl.col(pl.String).str.len_chars().max().fill_null(0))
         is_too_long = any(column[0] > _SHEET_CELL for column in lengths)

@@ -3,16 +3,24 @@
 import datetime
 import io
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import polars as pl
-from python_calamine import CalamineError, CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from diffident.io.batches import BLANK_ROW, MOST_TITLE_ROWS, Batch, Reader, find_header, name_columns
 from diffident.io.sources import Source
 from diffident.table.cells import loosely
 from diffident.table.source import quoted
+
+type Cell = int | float | str | bool | datetime.time | datetime.date | datetime.datetime | datetime.timedelta
 
 
 class WorkbookReader(Reader):
@@ -40,16 +48,16 @@ class WorkbookReader(Reader):
         yield self._batch.take(slice(None))
 
 
-def _filled(rows: list[list[Any]]) -> list[int]:
+def _filled(rows: list[list[Cell]]) -> list[int]:
     return [at for at, cells in enumerate(rows) if any(str(cell).strip() for cell in cells)]
 
 
-def _top(rows: list[list[Any]]) -> list[list[str]]:
+def _top(rows: list[list[Cell]]) -> list[list[str]]:
     top = rows[:MOST_TITLE_ROWS]
     return [list(map(_as_typed, top[at])) for at in _filled(top)]
 
 
-def _choose_sheet(book: CalamineWorkbook, source: Source, wanted: Sequence[str]) -> tuple[str, list[list[Any]]]:
+def _choose_sheet(book: CalamineWorkbook, source: Source, wanted: Sequence[str]) -> tuple[str, list[list[Cell]]]:
     """The one that was asked for, or the one visible sheet that has most of the `wanted` columns."""
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     titles = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
@@ -57,7 +65,7 @@ def _choose_sheet(book: CalamineWorkbook, source: Source, wanted: Sequence[str])
         titles = [sheet.name for sheet in sheets if loosely(sheet.name) == loosely(source.sheet)]
         if not titles:
             raise ValueError(f"{source} has no sheet {source.sheet!r}. Its sheets are {quoted(book.sheet_names)}.")
-    best: dict[str, Any] = {}
+    best: dict[str, CalamineSheet] = {}
     most = -1
     for title in titles:
         sheet = _sheet(book, title)
@@ -77,20 +85,20 @@ def _choose_sheet(book: CalamineWorkbook, source: Source, wanted: Sequence[str])
     return title, rows
 
 
-def _sheet(book: CalamineWorkbook, title: str) -> Any:
+def _sheet(book: CalamineWorkbook, title: str) -> CalamineSheet:
     try:
         return book.get_sheet_by_name(title, load_merged_cells=True)
     except MergedCellsNotSupported:  # ods
         return book.get_sheet_by_name(title, load_merged_cells=False)
 
 
-def _as_typed(cell: Any) -> str:
+def _as_typed(cell: Cell) -> str:
     if isinstance(cell, bool):
         return str(cell).lower()
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else str(cell)
 
 
-def _column(cells: Sequence[Any]) -> pl.Series:
+def _column(cells: Sequence[Cell]) -> pl.Series:
     """The cells' own type if they share one, and otherwise text."""
     values = [None if cell == "" else cell for cell in cells]
     types = set(map(type, values)) - {type(None)}

@@ -11,7 +11,6 @@ import operator
 import types
 import zlib
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -29,9 +28,9 @@ _CONTAINERS = (np.ndarray, list, tuple, set, frozenset, dict)
 _MOST_COPIED_BYTES = 20_000_000
 
 
-def _field_values(part: Any) -> list[Any]:
+def _field_values(part: object) -> list[object]:
     if (declared := stored_type_of(part)) is None:
-        return [getattr(part, name) for name in part.__dataclass_fields__]
+        return [getattr(part, name) for name in getattr(part, "__dataclass_fields__", ())]
     fields = {name: getattr(part, attribute) for name, attribute in declared.arguments.items()}
     return [item for name, item in fields.items() if name not in _ADDED_FIELDS.get(declared.tag, ()) or item]
 
@@ -48,7 +47,7 @@ def _as_in_format_1(encoder: Encoder) -> list[object]:
     return [encoder.layout, encoder.scaler, day_first, categories, texts, encoder.sparse_scales, *added]
 
 
-def _named_state(estimator: Any) -> tuple[str, dict[str, Any]]:
+def _named_state(estimator: object) -> tuple[str, dict[str, object]]:
     """The name of its type, and its attributes."""
     state = {attribute: item for attribute, item in vars(estimator).items() if attribute not in _NOT_STATE}
     if (declared := stored_type_of(estimator)) is None or not declared.is_estimator or declared.is_stream:
@@ -62,9 +61,9 @@ class _Walk:
         self.skipped = set(skipped)
         self.by_path: dict[str, bytes] = {}
         self._open: set[int] = set()
-        self.met: list[Any] | None = []  # all that can change; None once a part has hidden state
+        self.met: list[object] | None = []  # all that can change; None once a part has hidden state
 
-    def digest(self, value: Any, path: str | None) -> bytes:
+    def digest(self, value: object, path: str | None) -> bytes:
         """`path` names the attributes of estimators, however nested; other parts have None."""
         if isinstance(value, _PLAIN):
             return repr(value.item() if isinstance(value, np.generic) else value).encode(errors="replace")
@@ -80,7 +79,7 @@ class _Walk:
         finally:
             self._open.remove(id(value))
 
-    def _parts(self, value: Any, path: str | None) -> list[bytes]:
+    def _parts(self, value: object, path: str | None) -> list[bytes]:
         if isinstance(value, np.ndarray):
             if value.dtype.names:
                 return [self.digest(value[name], None) for name in value.dtype.names]
@@ -116,7 +115,7 @@ class _Walk:
             return [reduced.encode()]
         return [self.digest(list(part) if at > 1 and part else part, None) for at, part in enumerate(reduced[1:5])]
 
-    def _attributes(self, estimator: Any, path: str | None) -> list[bytes]:
+    def _attributes(self, estimator: object, path: str | None) -> list[bytes]:
         kind, state = _named_state(estimator)
         parts = [kind.encode()]
         for name, item in sorted(state.items()):
@@ -131,7 +130,7 @@ class _Walk:
 class _Likeness:
     """A shallow copy of every part of an estimator. Comparing it is many times faster than hashing."""
 
-    def __init__(self, parts: list[Any]) -> None:
+    def __init__(self, parts: list[object]) -> None:
         self.estimator = parts[0]
         self._arrays = [part for part in parts if isinstance(part, np.ndarray)]
         self._lists = [part for part in parts if isinstance(part, list | set | dict)]
@@ -140,18 +139,18 @@ class _Likeness:
         self._members, self._bytes = self._now()
 
     @classmethod
-    def of(cls, parts: list[Any] | None) -> _Likeness | None:
+    def of(cls, parts: list[object] | None) -> _Likeness | None:
         if not parts or not all(isinstance(part, _CONTAINERS) or hasattr(part, "__dict__") for part in parts):
             return None
         arrays = [part for part in parts if isinstance(part, np.ndarray)]
         is_plain = all(array.dtype.kind != "T" for array in arrays)
         return cls(parts) if is_plain and sum(array.nbytes for array in arrays) <= _MOST_COPIED_BYTES else None
 
-    def _now(self) -> tuple[list[Any], list[bytes]]:
+    def _now(self) -> tuple[list[object], list[bytes]]:
         values = [each.values() for each in (*self._dicts, *map(vars, self._objects))]
         return [*itertools.chain(*self._lists, *values)], [*map(np.ndarray.tobytes, self._arrays)]
 
-    def holds(self, estimator: Any) -> bool:
+    def holds(self, estimator: object) -> bool:
         members, content = self._now()
         is_same = estimator is self.estimator and len(members) == len(self._members) and content == self._bytes
         return is_same and all(map(operator.is_, members, self._members, strict=True))
@@ -165,10 +164,10 @@ class Fingerprint:
     _likeness = None  # of the estimator that last matched
 
     @classmethod
-    def of(cls, estimator: Any, volatile: list[str]) -> Fingerprint:
+    def of(cls, estimator: object, volatile: list[str]) -> Fingerprint:
         return cls(_Walk(volatile).digest(estimator, "").hex(), volatile)
 
-    def matches(self, estimator: Any) -> bool:
+    def matches(self, estimator: object) -> bool:
         if self._likeness and self._likeness.holds(estimator):
             return True
         walk = _Walk(self.volatile)
@@ -176,11 +175,11 @@ class Fingerprint:
         self._likeness = _Likeness.of(walk.met) if is_same and not self.volatile else None
         return is_same
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_likeness"}
 
 
-def snapshot(estimator: Any) -> dict[str, bytes]:
+def snapshot(estimator: object) -> dict[str, bytes]:
     walk = _Walk([])
     walk.digest(estimator, "")
     return walk.by_path

@@ -110,8 +110,8 @@ class Texts(NamedTuple):
     def of(cls, strings: Value) -> Texts:
         """Flat strings in Unicode's NFKC form."""
         graph, filler = strings.graph, "<>"
-        settings = {"mark": 0, "mincharnum": 1, "pad_value": filler, "separators": [""]}
-        padded = graph.op("StringConcat", " ", strings).op("Tokenizer", domain=RUNTIME, **settings)
+        spaced = graph.op("StringConcat", " ", strings)
+        padded = spaced.op("Tokenizer", domain=RUNTIME, mark=0, mincharnum=1, pad_value=filler, separators=[""])
         characters = padded.reshape(-1)
         codes = characters.position_among(np.array([*map(chr, range(128)), filler], object))
         is_real = ~codes.equals(128)

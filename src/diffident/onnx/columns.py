@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from diffident.table.columns import ColumnEncoder
 from diffident.table.encoder import Encoder, Layout
 from diffident.table.kinds import CATEGORY, INPUT_KINDS, NUMBER
 from diffident.table.vocabulary import digest
+
+if TYPE_CHECKING:
+    from diffident.onnx.encoding import Encoded
 
 SPARSE_INPUT = "X"
 
@@ -96,15 +99,14 @@ class GraphInputs:
         self.columns, self.values = columns, values
         first = next(iter(values.values()))
         self.graph, self.n_rows = first.graph, first.size()
-        self.encoded: dict[int, Any] = {}  # by the id of an encoder, which a predictor and its module may share
-        self._parsed: dict[tuple[str, int, object], Any] = {}
+        self.encoded: dict[int, Encoded] = {}  # by the id of an encoder, which a predictor and its module may share
+        self._parsed: dict[tuple[str, int, object], object] = {}
 
     def parsed[T](self, name: str, at: int, parse: Callable[[Value], T]) -> T:
         """`parse` of one column of an input, which the graph then holds once for all encoders."""
         if (name, at, parse) not in self._parsed:
             self._parsed[name, at, parse] = parse(self.values[name][:, at : at + 1])
-        found: T = self._parsed[name, at, parse]
-        return found
+        return cast(T, self._parsed[name, at, parse])
 
     def labels(self, name: str, at: int = 0) -> Labels:
         hashes, first = self._hashes_by_column

@@ -3,10 +3,10 @@
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
 from diffident.core.packing import narrowest
@@ -17,9 +17,11 @@ _IR_VERSION = 9
 _END = np.iinfo(np.int64).max
 
 Shape = Sequence[int | str | None]
+type Operand = Value | ArrayLike
+type Index = Operand | slice | None
 
 
-def _onnx_type(dtype: Any) -> int:
+def _onnx_type(dtype: DTypeLike) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
@@ -33,8 +35,10 @@ def tensor(array: np.ndarray, name: str = "") -> onnx.TensorProto:
     return numpy_helper.from_array(array, name)
 
 
-def _operator(kind: str, result: Any = None, *, reflected: bool = False) -> Callable[[Value, Any], Value]:
-    def apply(self: Value, other: Any) -> Value:
+def _operator(
+    kind: str, result: DTypeLike | None = None, *, reflected: bool = False
+) -> Callable[[Value, Operand], Value]:
+    def apply(self: Value, other: Operand) -> Value:
         pair = self, self.like(other)
         return self.graph.op(kind, *(pair[::-1] if reflected else pair), dtype=result)
 
@@ -62,11 +66,13 @@ class Value:
     __and__, __or__, __xor__ = _operator("And"), _operator("Or"), _operator("BitwiseXor")
     equals, at_least, at_most = _operator("Equal", bool), _operator("Max"), _operator("Min")
 
-    def like(self, other: Any) -> Value:
+    def like(self, other: Operand) -> Value:
         return other if isinstance(other, Value) else self.graph.constant(other, self.dtype)
 
-    def op(self, kind: str, *others: Any, **attributes: Any) -> Value:
-        return self.graph.op(kind, self, *others, **attributes)
+    def op(
+        self, kind: str, *others: Operand, dtype: DTypeLike | None = None, domain: str = "", **attributes: object
+    ) -> Value:
+        return self.graph.op(kind, self, *others, dtype=dtype, domain=domain, **attributes)
 
     def __neg__(self) -> Value:
         return self.op("Neg")
@@ -77,13 +83,13 @@ class Value:
     def __invert__(self) -> Value:
         return self.op("Not")
 
-    def __lshift__(self, bits: Any) -> Value:
+    def __lshift__(self, bits: Operand) -> Value:
         return self.op("BitShift", self.like(bits), direction="LEFT")
 
-    def __rshift__(self, bits: Any) -> Value:
+    def __rshift__(self, bits: Operand) -> Value:
         return self.op("BitShift", self.like(bits), direction="RIGHT")
 
-    def __getitem__(self, key: Any) -> Value:
+    def __getitem__(self, key: Index | tuple[Index, ...]) -> Value:
         """Per axis: a slice, None, or positions. A mask picks along the first axis."""
         value, axis = self, 0
         for part in key if isinstance(key, tuple) else (key,):
@@ -99,7 +105,7 @@ class Value:
             axis += not isinstance(part, int)
         return value
 
-    def astype(self, dtype: Any) -> Value:
+    def astype(self, dtype: DTypeLike) -> Value:
         return self if self.dtype == dtype else self.op("Cast", dtype=dtype, to=_onnx_type(dtype))
 
     def reshape(self, *sizes: int | Value) -> Value:
@@ -111,7 +117,7 @@ class Value:
     def size(self, axis: int = 0) -> Value:
         return self.op("Shape", dtype=np.int64)[axis]
 
-    def clip(self, low: Any, high: Any) -> Value:
+    def clip(self, low: Operand, high: Operand) -> Value:
         return self.at_least(low).at_most(high)
 
     def exp(self) -> Value:
@@ -176,12 +182,12 @@ class Value:
         return distinct, first, codes, counts
 
 
-def where(condition: Value, yes: Any, no: Any) -> Value:
-    model = next((each for each in (yes, no) if isinstance(each, Value)), None) or condition.graph.constant(yes)
+def where(condition: Value, yes: Operand, no: Operand) -> Value:
+    model = yes if isinstance(yes, Value) else no if isinstance(no, Value) else condition.graph.constant(yes)
     return condition.op("Where", model.like(yes), model.like(no), dtype=model.dtype)
 
 
-def concat(parts: Sequence[Any], axis: int) -> Value:
+def concat(parts: Sequence[Operand], axis: int) -> Value:
     model = next(part for part in parts if isinstance(part, Value))
     return model if len(parts) == 1 else model.graph.op("Concat", *map(model.like, parts), axis=axis)
 
@@ -207,15 +213,15 @@ class Graph:
         self._domains = {""}
         self._undeducible: dict[str, onnx.ValueInfoProto] = {}  # outputs of operators that ONNX's checker lacks
 
-    def _fresh(self, dtype: Any) -> Value:
+    def _fresh(self, dtype: DTypeLike) -> Value:
         self._n_names += 1
         return Value(self, f"{self._prefix}{self._n_names}", np.dtype(dtype))
 
-    def input(self, name: str, dtype: Any, shape: Shape, about: str) -> Value:
+    def input(self, name: str, dtype: DTypeLike, shape: Shape, about: str) -> Value:
         self._inputs.append(helper.make_tensor_value_info(name, _onnx_type(dtype), shape, about))
         return Value(self, name, np.dtype(dtype))
 
-    def constant(self, values: Any, dtype: Any = None) -> Value:
+    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         array = np.asarray(values, dtype)
         written = tensor(array.astype(object) if array.dtype.kind in "UT" else array)
         key = written.SerializeToString()
@@ -242,21 +248,22 @@ class Graph:
         return value
 
     def shape(self, *sizes: int | Value) -> Value:
-        if not any(isinstance(size, Value) for size in sizes):
-            return self.constant(sizes, np.int64)
+        if len(known := [size for size in sizes if not isinstance(size, Value)]) == len(sizes):
+            return self.constant(known, np.int64)
         return concat([size[None] if isinstance(size, Value) else [size] for size in sizes], 0)
 
-    def full(self, fill: Any, *sizes: int | Value) -> Value:
+    def full(self, fill: ArrayLike, *sizes: int | Value) -> Value:
         return self.constant(fill).expand(*sizes)
 
     def range(self, end: Value) -> Value:
         return self.op("Range", 0, end, 1)
 
     def node(
-        self, kind: str, inputs: Sequence[Any], dtypes: Sequence[Any], domain: str = "", **attributes: Any
+        self, kind: str, inputs: Sequence[Operand], dtypes: Sequence[DTypeLike], domain: str = "", **attributes: object
     ) -> list[Value]:
         names = [(each if isinstance(each, Value) else self.constant(each)).name for each in inputs]
-        node = helper.make_node(kind, names, [], domain=domain or None, **attributes)
+        node = helper.make_node(kind, names, [], domain=domain or None, name=str(attributes.pop("name", "")))
+        node.attribute.extend(helper.make_attribute(key, value) for key, value in sorted(attributes.items()))
         key = node.SerializeToString()
         if key not in self._known:
             self._known[key] = [self._fresh(dtype) for dtype in dtypes]
@@ -267,16 +274,20 @@ class Graph:
                 self._undeducible[node.output[0]] = _described(self._known[key][0], None)
         return self._known[key]
 
-    def op(self, kind: str, *inputs: Any, dtype: Any = None, **attributes: Any) -> Value:
+    def op(
+        self, kind: str, *inputs: Operand, dtype: DTypeLike | None = None, domain: str = "", **attributes: object
+    ) -> Value:
         """A node with one output, of the type of its first input unless `dtype` is given."""
         first = inputs[0] if isinstance(inputs[0], Value) else self.constant(inputs[0])
-        return self.node(kind, inputs, [first.dtype if dtype is None else dtype], **attributes)[0]
+        return self.node(kind, inputs, [first.dtype if dtype is None else dtype], domain, **attributes)[0]
 
     def refuse(self, is_bad: Value, problem: str) -> Value:
         """Zero, unless any of `is_bad` holds: the run then fails, in a node whose name says why."""
         return self.op("Gather", [0], is_bad.any().astype(np.int64), name=problem)
 
-    def _subgraph(self, inputs: list[Value], build: Callable[[], Sequence[Value]]) -> tuple[onnx.GraphProto, list[Any]]:
+    def _subgraph(
+        self, inputs: list[Value], build: Callable[[], Sequence[Value]]
+    ) -> tuple[onnx.GraphProto, list[np.dtype]]:
         self._scopes.append([])
         self._known = self._known.new_child()
         outputs = [self._renamed(value, self._fresh(value.dtype).name) for value in build()]
@@ -286,7 +297,9 @@ class Graph:
         body = self._close_scope("body", given, [_described(value, None) for value in outputs])
         return body, [value.dtype for value in outputs]
 
-    def _close_scope(self, name: str, inputs: list[Any], outputs: list[Any]) -> onnx.GraphProto:
+    def _close_scope(
+        self, name: str, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]
+    ) -> onnx.GraphProto:
         nodes = self._scopes.pop()
         notes = [self._undeducible[node.output[0]] for node in nodes if node.domain == RUNTIME]
         return helper.make_graph(nodes, name, inputs, outputs, value_info=notes)
@@ -301,13 +314,17 @@ class Graph:
         (yes, dtypes), (no, _) = self._subgraph([], build), self._subgraph([], lambda: otherwise)
         return self.node("If", [condition], dtypes, then_branch=yes, else_branch=no)
 
-    def loop(self, n_turns: int | Value, carried: Sequence[Value], step: Callable[..., Sequence[Any]]) -> list[Value]:
-        """`step(turn, *carried)` returns whether to go on, the new `carried`, then any values to stack over turns."""
-        turn, going, *given = (self._fresh(dtype) for dtype in (np.int64, bool, *(each.dtype for each in carried)))
+    def loop(
+        self,
+        n_turns: int | Value,
+        carried: Sequence[Value],
+        step: Callable[..., Sequence[Value | bool]],
+    ) -> list[Value]:
+        """`step(turn, *carried)` returns True or whether to go on, the new `carried`, then any values to stack."""
+        turn, going, given = self._fresh(np.int64), self._fresh(bool), [self._fresh(each.dtype) for each in carried]
 
         def build() -> list[Value]:
-            goes_on, *results = step(turn, *given)
-            return [going if goes_on is True else goes_on, *results]
+            return [going if isinstance(each, bool) else each for each in step(turn, *given)]
 
         body, dtypes = self._subgraph([turn, going, *given], build)
         return self.node("Loop", [n_turns, True, *carried], dtypes[1:], body=body)

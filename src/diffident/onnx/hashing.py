@@ -1,12 +1,12 @@
 """Finding spans of characters among known texts, and among the digests of rare ones."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from diffident.onnx.graph import Value, concat, where
 from diffident.onnx.ragged import Spans, pick, sum_by
+from diffident.table.hashing import sum_between
 
 _GOLDEN = 0x9E3779B97F4A7C15
 
@@ -19,11 +19,12 @@ _EIGHT_BYTE_DIGEST = 0x01010008
 _BLOCK = 128
 
 
-def scramble(values: Any, places: Any) -> Any:
-    """`copies._mix`, for unsigned 64-bit arrays or graph values."""
+def scramble[Bits: (np.ndarray, Value)](values: Bits, places: Bits | int) -> Bits:
+    """`table.hashing.hash_each`, for unsigned 64-bit arrays or graph values."""
     mixed = values + (places + 1) * _GOLDEN
     mixed = (mixed ^ (mixed >> 32)) * 0xBF58476D1CE4E5B9
-    return mixed ^ (mixed >> 29)
+    scrambled: Bits = mixed ^ (mixed >> 29)
+    return scrambled
 
 
 def keys(spans: Spans) -> Value:
@@ -39,8 +40,7 @@ def keys_of(texts: Sequence[str]) -> np.ndarray:
     starts = np.cumsum(lengths) - lengths
     codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<u4").astype(np.uint64)
     places = (np.arange(len(codes)) - np.repeat(starts, lengths)).astype(np.uint64)
-    totals = np.cumsum(np.append(np.uint64(0), scramble(scramble(codes, places), 0)))
-    return (totals[starts + lengths] - totals[starts]).view(np.int64)
+    return sum_between(scramble(scramble(codes, places), 0), np.append(starts, len(codes))).view(np.int64)
 
 
 def positions(spans: Spans, texts: Sequence[str], rare: np.ndarray) -> Value:
@@ -116,7 +116,7 @@ def _compress(states: Value, blocks: Value, n_read: Value, is_last: Value) -> Va
     def rotate(values: Value, bits: int) -> Value:
         return (values >> bits) ^ (values << 64 - bits)
 
-    def mix(turn: Value, a: Value, b: Value, c: Value, d: Value) -> list[Any]:
+    def mix(turn: Value, a: Value, b: Value, c: Value, d: Value) -> list[Value | bool]:
         for half, (first, second) in enumerate([(32, 24), (16, 63)]):
             a = a + b + words[schedule[turn][:, half]]
             d = rotate(d ^ a, first)

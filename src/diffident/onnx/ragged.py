@@ -1,7 +1,7 @@
 """Lists of unequal lengths in a graph: one flat tensor, beside the number of the list that owns each entry."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,11 +29,11 @@ def count_by(owners: Value, n_owners: Value) -> Value:
     return sum_by(owners, owners.graph.full(1, owners.size()), n_owners)
 
 
-def previous(values: Value, first: Any) -> Value:
+def previous(values: Value, first: float) -> Value:
     return concat([[first], values], 0)[:-1]
 
 
-def following(values: Value, last: Any) -> Value:
+def following(values: Value, last: float) -> Value:
     return concat([values, [last]], 0)[1:]
 
 

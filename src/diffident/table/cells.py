@@ -90,9 +90,9 @@ def as_number(value: Any) -> float:
     return TRUTH_WORDS[text] if text in TRUTH_WORDS else float(text)
 
 
-def factorize(values: Iterable[Any]) -> tuple[np.ndarray, list[Any]]:
+def factorize[T](values: Iterable[T]) -> tuple[np.ndarray, list[T]]:
     """Return codes and distinct values, in order of first appearance."""
-    code_of: dict[Any, int] = defaultdict(itertools.count().__next__)
+    code_of: dict[T, int] = defaultdict(itertools.count().__next__)
     return np.fromiter(map(code_of.__getitem__, values), np.int32), list(code_of)
 
 

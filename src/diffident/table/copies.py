@@ -3,7 +3,7 @@
 import numpy as np
 
 from diffident.table.encoder import Layout
-from diffident.table.hashing import hash_each, hash_rows
+from diffident.table.hashing import hash_each, hash_rows, sum_between
 from diffident.table.kinds import INPUT_KINDS, NUMBER
 from diffident.table.source import Table
 from diffident.table.zones import UTC
@@ -18,7 +18,7 @@ def row_keys(table: Table, layout: Layout, zone: str = UTC) -> np.ndarray:
     if not layout.kinds:
         matrix = table.sparse_rows()
         mixed = hash_each(matrix.data.astype(np.float64), matrix.indices) * (matrix.data != 0)
-        return np.diff(np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed)])[matrix.indptr])
+        return sum_between(mixed, matrix.indptr)
     positions = layout.locate(table)
     keys = np.zeros(table.n_rows, np.uint64)
     numbers = np.array(layout.of_kind(NUMBER), int)

@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -125,7 +124,7 @@ class Corpus:
         return words @ term_counts(codes, self.pieces[2], n_pieces)
 
 
-class Phrases(Sequence[str]):
+class Phrases:
     """Words, then pairs, which are spelled out only when asked for: most occur once and are never kept."""
 
     def __init__(self, words: list[str], lefts: np.ndarray, rights: np.ndarray) -> None:
@@ -134,7 +133,7 @@ class Phrases(Sequence[str]):
     def __len__(self) -> int:
         return self.n_words + len(self.lefts)
 
-    def __getitem__(self, at: Any) -> Any:
+    def __getitem__(self, at: int) -> str:
         if at < self.n_words:
             return self.words[at]
         return f"{self.words[self.lefts[at - self.n_words]]} {self.words[self.rights[at - self.n_words]]}"

@@ -80,7 +80,8 @@ def _parse_offsets(texts: Sequence[str]) -> np.ndarray | None:
         return None
     distinct = spelled.drop_nulls().unique()
     minutes = spelled.replace_strict(distinct, [offset_minutes(each) for each in distinct], return_dtype=pl.Float64)
-    return minutes.to_numpy() * np.timedelta64(60, "s")
+    offsets: np.ndarray = minutes.to_numpy() * np.timedelta64(60, "s")
+    return offsets
 
 
 class Times(NamedTuple):
@@ -112,7 +113,8 @@ class Times(NamedTuple):
         offsets = offsets_at(self.written - offsets_at(self.written, zone), zone)
         if self.offsets is not None:
             offsets = np.where(np.isnat(self.offsets), offsets, self.offsets)
-        return self.written - offsets
+        instants: np.ndarray = self.written - offsets
+        return instants
 
     def find_zone(self) -> str | None:
         """One that has these offsets, or else UTC; None if there are none."""
@@ -163,7 +165,7 @@ class DateColumn:
     def _by_row(self, of_due: np.ndarray) -> np.ndarray:
         of_all = np.full(len(self._texts), "NaT", of_due.dtype)
         of_all[self._due] = of_due
-        return of_all[self._codes]
+        return of_all.take(self._codes)
 
     def _refuse(self, where: np.ndarray, problem: str) -> CellError:
         code = self._due[np.argmax(where)]

@@ -3,7 +3,6 @@
 import hashlib
 import pickle
 from collections.abc import Iterator
-from typing import Any
 
 from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 
@@ -20,7 +19,7 @@ def exact_digest(table: Table) -> bytes:
     return summed.digest()
 
 
-def _parts(table: Table) -> Iterator[Any]:
+def _parts(table: Table) -> Iterator[object]:
     """A pickle of the whole would hold what its library has cached, and for Arrow all that it was sliced from."""
     if is_pandas_dataframe(given := table.as_given()) or is_pandas_series(given):
         yield given.index.to_numpy()

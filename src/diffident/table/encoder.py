@@ -209,7 +209,8 @@ class Encoder:
         if not counts:
             return np.zeros(table.n_rows)
         unknown, total = map(sum, zip(*counts, strict=True))
-        return unknown / np.maximum(total, 1)
+        shares: np.ndarray = unknown / np.maximum(total, 1)
+        return shares
 
     def few_numbers(self, table: Table, positions: Positions) -> np.ndarray | None:
         """The only block of `number_chunks`, by a short cut, if the rows are few and the cells need no reading."""

@@ -29,3 +29,9 @@ def hash_each(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """A hash of each 64-bit value in its column."""
     bits = np.array(values).view(np.uint64)
     return hash_rows(bits.reshape(-1, 1), np.array(columns, np.int64).reshape(-1, 1))
+
+
+def sum_between(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """From each start to the next. Sums of hashes wrap around."""
+    sums: np.ndarray = np.diff(np.append(values.dtype.type(0), np.cumsum(values))[starts])
+    return sums

@@ -1,6 +1,6 @@
 """Encoded rows, in the one form that kernels are compiled for."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +18,7 @@ class Inputs(NamedTuple):
     sparse_width: int
 
     @classmethod
-    def of(cls, dense: np.ndarray, matrix: Any = None) -> Inputs:
+    def of(cls, dense: np.ndarray, matrix: sparse.csr_array | None = None) -> Inputs:
         if dense.dtype != np.float32 or not dense.flags.carray:
             dense = np.array(dense, np.float32, order="C")
         if matrix is None:

@@ -1,8 +1,8 @@
 """The rows that an estimator learns from, gathered from the arguments of `fit`."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -23,6 +23,14 @@ class Related:
     stamps: tuple[str, ...] = ()  # columns, such as a load date, in which alone copies differ
     group_column: str | None = None
     n_groups: int = 0
+
+
+class _Relations(TypedDict, total=False):
+    weights: np.ndarray
+    groups: np.ndarray | None
+    near_copies: np.ndarray | None
+    possible_groups: np.ndarray | None
+    related: Related
 
 
 @dataclass
@@ -67,13 +75,15 @@ class Labelled:
     def take(self, rows: np.ndarray) -> Labelled:
         if len(rows) == self.n_rows and np.array_equal(rows, np.arange(self.n_rows)):
             return self
-        per_row = {field.name: getattr(self, field.name) for field in fields(self)}
-        taken: dict[str, Any] = {name: each[rows] for name, each in per_row.items() if isinstance(each, np.ndarray)}
-        part = replace(self, table=self.table.take(rows), **taken)
+        groups, near_copies, possible_groups = (
+            None if codes is None else codes[rows] for codes in (self.groups, self.near_copies, self.possible_groups)
+        )
+        given = self.table.take(rows), self.layout, self.y[rows], self.weights[rows], groups, self.positions[rows]
+        part = Labelled(*given, near_copies, possible_groups, self.related)
         part.keys = self.keys[rows]
         return part
 
-    def with_relations(self, **changed: Any) -> Labelled:
+    def with_relations(self, **changed: Unpack[_Relations]) -> Labelled:
         """The same rows with other groups, near copies or weights. What was worked out from their cells is kept."""
         rows = replace(self, **changed)
         rows.keys, rows.strata, rows.exact_copies = self.keys, self.strata, self.exact_copies

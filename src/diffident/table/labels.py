@@ -52,7 +52,7 @@ def is_present(values: np.ndarray) -> np.ndarray:
     """Per row, whether every value is there. Blank text counts as missing."""
     if values.dtype.kind in "OUT":
         codes, texts = factorize_texts(values.ravel())
-        present = np.array([text != "" for text in texts], bool)[codes]
+        present: np.ndarray = np.array([text != "" for text in texts], bool)[codes]
     else:
         present = values == values
     return present.reshape(len(values), -1).all(axis=1)
@@ -93,7 +93,7 @@ def class_codes(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     exact = {label: position for position, label in enumerate(known)}
     spelled = {as_text(label): position for position, label in enumerate(known)}
     positions = [-1 if is_missing(label) else exact.get(label, spelled.get(as_text(label), -1)) for label in distinct]
-    return np.array(positions, np.int32)[codes]
+    return np.array(positions, np.int32).take(codes)
 
 
 def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from diffident.core.stored_types import stored
 from diffident.table.encoder import Layout
+from diffident.table.hashing import sum_between
 from diffident.table.kinds import INPUT_KINDS
 from diffident.table.measurements import measurement_chunks
 from diffident.table.source import Table
@@ -36,15 +37,15 @@ def _rounded_bits(numbers: np.ndarray) -> np.ndarray:
 
 
 def _factors(columns: np.ndarray) -> np.ndarray:
-    return mixed(columns, 1) | np.uint64(1)
+    factors: np.ndarray = mixed(columns, 1) | np.uint64(1)
+    return factors
 
 
 def rounded_keys(table: Table, layout: Layout) -> np.ndarray:
     """A hash of each row that outlasts rounding, and a change to its dates or to the order of the columns."""
     if not layout.kinds:
         matrix = table.sparse_rows()
-        totals = np.cumsum(_rounded_bits(matrix.data) * _factors(matrix.indices))
-        return mixed(np.diff(np.append(np.uint64(0), totals)[matrix.indptr]))
+        return mixed(sum_between(_rounded_bits(matrix.data) * _factors(matrix.indices), matrix.indptr))
     positions, keys = layout.located(table), np.zeros(table.n_rows, np.uint64)
     for rows, block in measurement_chunks(table, layout):
         keys[rows] = _rounded_bits(block) @ _factors(np.arange(block.shape[1]))
@@ -103,7 +104,8 @@ class RowSketch:
     def agreements(self, keys: np.ndarray) -> np.ndarray:
         """+1 or -1 for each distinct row."""
         buckets, signs = _buckets_and_signs(_distinct(keys), 8 * len(self.bits))
-        return signs * (np.unpackbits(self.bits)[buckets] * 2.0 - 1)
+        agreements: np.ndarray = signs * (np.unpackbits(self.bits)[buckets] * 2.0 - 1)
+        return agreements
 
     def share_seen(self, keys: np.ndarray) -> float:
         """About how many of these rows were training rows; 0 unless that is surely more than chance gives."""

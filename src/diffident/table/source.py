@@ -5,7 +5,7 @@ import difflib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -45,7 +45,7 @@ def find_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int]:
     return positions
 
 
-def quoted(values: Sequence[Any], most: int = 8) -> str:
+def quoted(values: Sequence[object], most: int = 8) -> str:
     shown = ", ".join(repr(value) for value in values[:most])
     return shown if len(values) <= most else f"{shown} and {len(values) - most} more"
 
@@ -100,6 +100,8 @@ class Table:
 
     matrix: Any = None
     is_sparse = False
+    n_rows: int
+    n_columns: int
     _encoded: tuple[_Encoder, Inputs] | None = None
     _rows: np.ndarray | None = None  # of `frame` or `matrix`, if not all
     _cells: np.ndarray | None = None
@@ -111,7 +113,7 @@ class Table:
         self._texts: dict[int, tuple[np.ndarray, list[str]]] = {}
         self._kept: dict[int, np.ndarray] = {}  # which of the whole table's texts these are
         self._corpora: dict[int, Corpus] = {}
-        self._parsed: dict[tuple[int, object], Any] = {}
+        self._parsed: dict[tuple[int, object], _ByRow] = {}
         if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
             self.matrix, self.names = X, None
             self.n_rows, self.n_columns = X.shape
@@ -219,11 +221,11 @@ class Table:
     def parsed[T: _ByRow](self, column: int, parse: Callable[[Table, int], T]) -> T:
         """`parse(self, column)`, worked out once. A fold takes its rows from the whole table's result."""
         key = column, parse
-        if self._whole and key in self._whole._parsed:
-            return self._whole._parsed[key][self._rows]
+        if self._whole and self._rows is not None and key in self._whole._parsed:
+            return cast(T, self._whole._parsed[key][self._rows])
         if key not in self._parsed:
             self._parsed[key] = parse(self, column)
-        return self._parsed[key]
+        return cast(T, self._parsed[key])
 
     def encoded(self, encoder: _Encoder, owner: str) -> Inputs:
         """`encoder.transform(self, owner)`. The latest is kept, as a predictor and its module may share an encoder."""
@@ -282,7 +284,7 @@ class Table:
             except ValueError:
                 row = int(np.argmax(codes == code))
                 raise CellError(self.name(column), row, text, "where a number is due.") from None
-        return parsed[codes]
+        return parsed.take(codes)
 
     def few_numbers(self, columns: np.ndarray) -> np.ndarray | None:
         """Columns as one float64 block, if the rows are few and the cells need no reading."""
@@ -293,7 +295,9 @@ class Table:
             return np.ascontiguousarray(cells, np.float64)
         return None
 
-    def number_chunks(self, columns: Any, *, keep_float32: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
+    def number_chunks(
+        self, columns: Sequence[int] | np.ndarray, *, keep_float32: bool = False
+    ) -> Iterator[tuple[slice, np.ndarray]]:
         """Columns as float64 blocks of rows, so that no second copy of a large table is made.
 
         With `keep_float32`, a large float32 table is not widened, and a block may be a view of it.

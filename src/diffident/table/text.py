@@ -1,6 +1,5 @@
 """Counting terms in texts, and weighing them by TF-IDF."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +8,7 @@ from scipy import sparse
 
 from diffident.core.compiled import kernel
 from diffident.core.stored_types import stored
-from diffident.table.vocabulary import Vocabulary
+from diffident.table.vocabulary import Texts, Vocabulary
 
 MOST_BUCKETS = 64
 
@@ -40,9 +39,10 @@ def texts_per_term(counts: sparse.csr_array) -> np.ndarray:
 
 def weighted_texts_per_term(counts: sparse.csr_array, worth: np.ndarray) -> np.ndarray:
     """`texts_per_term`, where each text is worth a number of texts."""
-    if not len(repeated := np.flatnonzero(worth > 1)):
-        return texts_per_term(counts)
-    return texts_per_term(counts) + (worth[repeated] - 1) @ _summed(counts[repeated]).astype(bool)
+    n_texts = texts_per_term(counts)
+    if len(repeated := np.flatnonzero(worth > 1)):
+        n_texts += (worth[repeated] - 1) @ _summed(counts[repeated]).astype(bool)
+    return n_texts
 
 
 @stored("Terms", "vocabulary idf n_buckets")
@@ -64,7 +64,7 @@ class Terms:
             raise ValueError("The number of buckets for rare words is impossible: the model is damaged.")
 
     @classmethod
-    def fit(cls, n_texts: np.ndarray, n_all_texts: int, terms: Sequence[str], most: int) -> Terms:
+    def fit(cls, n_texts: np.ndarray, n_all_texts: int, terms: Texts, most: int) -> Terms:
         vocabulary, kept = Vocabulary.fit(terms, n_texts, most)
         idf = 1 + np.log((1 + n_all_texts) / (1 + n_texts[kept]))
         return cls(vocabulary, idf.astype(np.float16).astype(np.float32))

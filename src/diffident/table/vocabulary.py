@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -12,6 +13,12 @@ from diffident.table.cells import MISSING_WORDS, loose_index, loosely
 from diffident.table.secrets import is_secret as is_secret
 
 MIN_ROWS_AS_TEXT = 5  # or as a digest, which would confirm a guess
+
+
+class Texts(Protocol):
+    """A list, or something that spells out a text only when asked for it."""
+
+    def __getitem__(self, at: int, /) -> str: ...
 
 
 def digest(text: str) -> int:
@@ -40,7 +47,7 @@ class Vocabulary:
     digests: np.ndarray  # of further, rare entries; only files of format 1 have any
 
     @classmethod
-    def fit(cls, texts: Sequence[str], n_rows: np.ndarray, most: int) -> tuple[Vocabulary, np.ndarray]:
+    def fit(cls, texts: Texts, n_rows: np.ndarray, most: int) -> tuple[Vocabulary, np.ndarray]:
         """Keep the commonest of `texts`, each seen in `n_rows` rows. Also return their positions."""
         fewest = MIN_ROWS_AS_TEXT
         if 0 < most < len(n_rows):

@@ -44,7 +44,9 @@ class DateConverter(ColumnConverter[DateEncoder]):
     def like_training(self, encoder: DateEncoder, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         days = numbers[:, :1].clip(-300_000, 2_000_000)
         offsets = np.array(["", "Z", "+09:00", "-0330", "-08"] if encoder.zone else [""], object)
-        return as_iso((days * 86_400).astype(np.int64).astype("datetime64[s]")) + rng.choice(offsets, days.shape)
+        cells = as_iso((days * 86_400).astype(np.int64).astype("datetime64[s]"))
+        cells += rng.choice(offsets, days.shape)
+        return cells
 
     def odd_cells(self, usual: np.ndarray) -> Sequence[object]:
         return ["", "NaT"]

@@ -35,7 +35,7 @@ class ColumnEncoder(Protocol):
     def keys(cls, table: Table, column: int, zone: str = UTC) -> np.ndarray:
         """A 64-bit value per row, the same for cells that mean the same. Times are compared in `zone`."""
         codes, texts = table.texts(column)
-        return np.array([digest(text) for text in texts], np.int64)[codes]
+        return np.array([digest(text) for text in texts], np.int64).take(codes)
 
     @classmethod
     def is_countable(cls, distinct_keys: np.ndarray) -> bool:

@@ -67,4 +67,4 @@ class CategoryEncoder(LabelEncoder):
 
     def is_unfamiliar(self, table: Table, column: int) -> np.ndarray:
         codes, texts = table.texts(column)
-        return (self.vocabulary.positions(texts, forgiving=True) < 0)[codes]
+        return (self.vocabulary.positions(texts, forgiving=True) < 0).take(codes)

@@ -36,7 +36,8 @@ class ClockEncoder(ColumnEncoder):
 
     @classmethod
     def keys(cls, table: Table, column: int, zone: str = UTC) -> np.ndarray:
-        return np.nan_to_num(table.parsed(column, _parse), nan=-1).astype(np.int64)
+        times = table.parsed(column, _parse)
+        return np.where(times == times, times, -1).astype(np.int64)
 
     def read(self, table: Table, column: int) -> np.ndarray:
         return table.parsed(column, _parse)
@@ -63,4 +64,4 @@ def _parse(table: Table, column: int) -> np.ndarray:
                 "If the column holds something else, fit with its kind declared."
             )
             raise CellError(table.name(column), int(np.argmax(codes == code)), text, problem)
-    return times[codes]
+    return times.take(codes)

@@ -13,6 +13,7 @@ from diffident.core.stored_types import stored
 from diffident.table.cells import CellError, as_text, factorize
 from diffident.table.columns import ColumnSample, column_kind
 from diffident.table.columns.category import DENSE_STEP, MOST_DENSE_CATEGORIES, LabelEncoder
+from diffident.table.hashing import sum_between
 from diffident.table.lists import as_list, is_container, is_gap, is_nested
 from diffident.table.source import Table
 from diffident.table.vocabulary import Vocabulary, digest, merge_slips
@@ -37,7 +38,7 @@ class TagsEncoder(LabelEncoder):
     def keys(cls, table: Table, column: int, zone: str = UTC) -> np.ndarray:
         sets = read_tags(table, column)
         digests = np.array([digest(tag) for tag in sets.tags], np.int64)
-        return np.diff(np.append(0, np.cumsum(digests[sets.members.indices]))[sets.members.indptr])
+        return sum_between(digests[sets.members.indices], sets.members.indptr)
 
     @classmethod
     def has_many_terms(cls, table: Table, column: int) -> bool:

@@ -76,7 +76,8 @@ class TextEncoder(ColumnEncoder):
 
     def is_unfamiliar(self, table: Table, column: int) -> np.ndarray:
         codes, texts = table.texts(column)
-        return np.array([not _HAS_CONTENT.search(text) or text[:9].lower() in MISSING_WORDS for text in texts])[codes]
+        is_empty = [not _HAS_CONTENT.search(text) or text[:9].lower() in MISSING_WORDS for text in texts]
+        return np.array(is_empty).take(codes)
 
     def _weigh(self, corpus: Corpus) -> sparse.csr_array:
         codes, starts, terms = corpus.phrases
