@@ -12,7 +12,7 @@ import polars as pl
 
 from diffident.core.writing import PathLike
 from diffident.io.batches import Batch, Reader, check_cell_lengths
-from diffident.io.footers import without_margins
+from diffident.io.footers import data_rows
 from diffident.io.sources import Source, format_suffix
 from diffident.table.cells import CellError
 
@@ -34,7 +34,7 @@ class DataFile:
         """One pass over the rows. No batch is empty."""
         n_rows, batches = 0, (batch for batch in self.reader.read() if batch.frame.height)
         with explaining_damage(self.source):
-            for batch in without_margins(batches, self._skipped) if self.reader.is_laid_out else batches:
+            for batch in data_rows(batches, self._skipped) if self.reader.is_laid_out else batches:
                 check_cell_lengths(batch)
                 n_rows += batch.frame.height
                 yield batch

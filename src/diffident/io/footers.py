@@ -21,7 +21,7 @@ _TOTAL = re.compile(
 )
 
 
-def without_margins(batches: Iterator[Batch], skipped: dict[str, None]) -> Iterator[Batch]:
+def data_rows(batches: Iterator[Batch], skipped: dict[str, None]) -> Iterator[Batch]:
     """Add a description of each row that is left out to `skipped`."""
 
     def skip(batch: Batch, row: int, what: str) -> None:

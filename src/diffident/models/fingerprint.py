@@ -56,12 +56,12 @@ def _named_state(estimator: object) -> tuple[str, dict[str, object]]:
     return declared.tag, {names.get(attribute, attribute): item for attribute, item in state.items()}
 
 
-class _Walk:
+class _Hasher:
     def __init__(self, skipped: list[str]) -> None:
         self.skipped = set(skipped)
         self.by_path: dict[str, bytes] = {}
         self._open: set[int] = set()
-        self.met: list[object] | None = []  # all that can change; None once a part has hidden state
+        self.mutable_parts: list[object] | None = []  # all that can change; None once a part has hidden state
 
     def digest(self, value: object, path: str | None) -> bytes:
         """`path` names the attributes of estimators, however nested; other parts have None."""
@@ -72,8 +72,8 @@ class _Walk:
         if id(value) in self._open:
             return b"cycle"
         self._open.add(id(value))
-        if self.met is not None:
-            self.met.append(value)
+        if self.mutable_parts is not None:
+            self.mutable_parts.append(value)
         try:
             return hashlib.blake2b(b"\0".join(self._parts(value, path)), digest_size=16).digest()
         finally:
@@ -96,17 +96,17 @@ class _Walk:
         if isinstance(value, types.FunctionType):
             return [value.__qualname__.encode()]
         if isinstance(value, Encoder):
-            if self.met is not None:
-                self.met += [value.column_encoders, *value.column_encoders]
+            if self.mutable_parts is not None:
+                self.mutable_parts += [value.column_encoders, *value.column_encoders]
             return [self.digest(item, None) for item in _as_in_format_1(value)]
         if hasattr(value, "__dataclass_fields__"):  # without what its properties have cached
             return [self.digest(item, None) for item in _field_values(value)]
         if hasattr(value, "model_to_string"):  # LightGBM's settings read differently after a pickle; its trees do not
-            self.met = None
+            self.mutable_parts = None
             return [value.model_to_string().partition("end of trees")[0].encode()]
         if (hasattr(value, "predict") and hasattr(value, "__dict__")) or hasattr(value, "get_params"):
             return self._attributes(value, path)
-        self.met = None
+        self.mutable_parts = None
         try:
             reduced = value.__reduce_ex__(4)
         except TypeError:  # a lock or a connection: no part of what the model computes
@@ -127,7 +127,7 @@ class _Walk:
         return parts
 
 
-class _Likeness:
+class _ShallowCopy:
     """A shallow copy of every part of an estimator. Comparing it is many times faster than hashing."""
 
     def __init__(self, parts: list[object]) -> None:
@@ -139,7 +139,7 @@ class _Likeness:
         self._members, self._bytes = self._now()
 
     @classmethod
-    def of(cls, parts: list[object] | None) -> _Likeness | None:
+    def of(cls, parts: list[object] | None) -> _ShallowCopy | None:
         if not parts or not all(isinstance(part, _CONTAINERS) or hasattr(part, "__dict__") for part in parts):
             return None
         arrays = [part for part in parts if isinstance(part, np.ndarray)]
@@ -161,28 +161,28 @@ class _Likeness:
 class Fingerprint:
     digest: str
     volatile: list[str]  # attributes that merely predicting changes, such as a cache or a call counter
-    _likeness = None  # of the estimator that last matched
+    _copy = None  # of the estimator that last matched
 
     @classmethod
     def of(cls, estimator: object, volatile: list[str]) -> Fingerprint:
-        return cls(_Walk(volatile).digest(estimator, "").hex(), volatile)
+        return cls(_Hasher(volatile).digest(estimator, "").hex(), volatile)
 
     def matches(self, estimator: object) -> bool:
-        if self._likeness and self._likeness.holds(estimator):
+        if self._copy and self._copy.holds(estimator):
             return True
-        walk = _Walk(self.volatile)
-        is_same = walk.digest(estimator, "").hex() == self.digest
-        self._likeness = _Likeness.of(walk.met) if is_same and not self.volatile else None
+        hasher = _Hasher(self.volatile)
+        is_same = hasher.digest(estimator, "").hex() == self.digest
+        self._copy = _ShallowCopy.of(hasher.mutable_parts) if is_same and not self.volatile else None
         return is_same
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_likeness"}
+        return {name: value for name, value in vars(self).items() if name != "_copy"}
 
 
 def snapshot(estimator: object) -> dict[str, bytes]:
-    walk = _Walk([])
-    walk.digest(estimator, "")
-    return walk.by_path
+    hasher = _Hasher([])
+    hasher.digest(estimator, "")
+    return hasher.by_path
 
 
 def changed_attributes(before: dict[str, bytes], after: dict[str, bytes]) -> list[str]:

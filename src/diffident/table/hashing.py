@@ -15,12 +15,12 @@ def _scrambled(bits: np.uint64, column: int) -> np.uint64:
 
 @kernel
 def hash_rows(bits: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """The sum over each row. `columns` is one line for all rows, or a line for each."""
+    """The sum over each row. `columns` has one row for all, or one for each."""
     sums = np.empty(len(bits), np.uint64)
     for i in range(len(bits)):
-        total, line = np.uint64(0), columns[i if len(columns) > 1 else 0]
+        total, positions = np.uint64(0), columns[i if len(columns) > 1 else 0]
         for j in range(bits.shape[1]):
-            total += _scrambled(bits[i, j], line[j])
+            total += _scrambled(bits[i, j], positions[j])
         sums[i] = total
     return sums
 

@@ -16,7 +16,7 @@ DENSE_STEP = 2.0  # the step that a two-valued number makes
 
 
 @dataclass
-class LabelEncoder(ColumnEncoder):
+class VocabularyEncoder(ColumnEncoder):
     """A feature for each known label: dense if they are few, and otherwise sparse."""
 
     vocabulary: Vocabulary
@@ -43,7 +43,7 @@ class LabelEncoder(ColumnEncoder):
 
 @column_kind
 @stored("CategoryEncoder", "vocabulary")
-class CategoryEncoder(LabelEncoder):
+class CategoryEncoder(VocabularyEncoder):
     kind, order, is_verbatim, cause = "category", 10, True, "a new category"
 
     @classmethod

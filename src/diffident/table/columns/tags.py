@@ -12,7 +12,7 @@ from scipy import sparse
 from diffident.core.stored_types import stored
 from diffident.table.cells import CellError, as_text, factorize
 from diffident.table.columns import ColumnSample, column_kind
-from diffident.table.columns.category import DENSE_STEP, MOST_DENSE_CATEGORIES, LabelEncoder
+from diffident.table.columns.category import DENSE_STEP, MOST_DENSE_CATEGORIES, VocabularyEncoder
 from diffident.table.hashing import sum_between
 from diffident.table.lists import as_list, is_container, is_gap, is_nested
 from diffident.table.source import Table
@@ -25,7 +25,7 @@ _FEWEST_TO_JUDGE = 10
 
 @column_kind
 @stored("TagsEncoder", "vocabulary")
-class TagsEncoder(LabelEncoder):
+class TagsEncoder(VocabularyEncoder):
     kind, order = "tags", 60
 
     @classmethod
