@@ -3,7 +3,7 @@
 Every name here is a name in files, and none is a name in the code: renaming a class or an attribute leaves this alone.
 """
 
-from typing import Any
+type Fields = dict[str, object]
 
 # Format 1 named a batch type after its class. Those that are not here kept their names, as did the other fields.
 _TAGS = {
@@ -81,7 +81,7 @@ _EMPTY = {"type": "dict", "value": [[], []]}
 _NO_LOOKS = {"type": "Looks", "fields": {"count": 0, "share": 1.0, "left": 1.0, "checksum": -1}}
 _ONE_LOOK = {"type": "Looks", "fields": {"count": 1, "share": 0.8, "left": 0.2, "checksum": -1}}
 # The fields that format 1 lacked, with the values under which a model behaves as it did.
-_ADDED: dict[str, dict[str, Any]] = {
+_ADDED: dict[str, Fields] = {
     "Certificate": {"group_cap": None, "has_copies": False, "run_length": 1.0},
     "ConfidenceModule": {"rows_are_new": False},
     "CountLearner": {"zone": ""},
@@ -95,9 +95,9 @@ _ADDED: dict[str, dict[str, Any]] = {
 }
 
 
-def _added_state(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
+def _added_state(tag: str, fields: Fields) -> Fields:
     """For a fitted estimator. Modules gain no gate and no sketch, which only their training rows could give."""
-    added: dict[str, Any] = {"feature_names_in_": None}
+    added: Fields = {"feature_names_in_": None}
     if tag == "Cascade":
         added["looks_"] = _ONE_LOOK
     elif tag == "ConfidenceModule":
@@ -106,22 +106,31 @@ def _added_state(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
     return added
 
 
-def _with_column_encoders(fields: dict[str, Any]) -> dict[str, Any]:
+def _items(tree: object) -> list[object]:
+    if not isinstance(tree, list):
+        raise TypeError("a list is due")
+    return tree
+
+
+def _with_column_encoders(fields: Fields) -> Fields:
     """An Encoder had a list for each kind of column."""
-    columns = [_object("CategoryEncoder", {"vocabulary": each}) for each in fields["categories"]]
-    columns += [_object("DateEncoder", {"day_first": each, "zone": None}) for each in fields["day_first"]]
+    columns = [
+        *(_object("CategoryEncoder", {"vocabulary": each}) for each in _items(fields["categories"])),
+        *(_object("DateEncoder", {"day_first": each, "zone": None}) for each in _items(fields["day_first"])),
+        *_items(fields["texts"]),
+    ]
     kept = {name: fields[name] for name in ("layout", "scaler")}
-    return kept | {"column_encoders": columns + fields["texts"], "sparse_scales": fields["sparse_scales"]}
+    return kept | {"column_encoders": columns, "sparse_scales": fields["sparse_scales"]}
 
 
-def _object(tag: str, fields: dict[str, Any]) -> dict[str, Any]:
+def _object(tag: str, fields: Fields) -> Fields:
     """The fields keep their order, which is that of their arrays in the tensors."""
     fields = {_FIELDS.get(tag, {}).get(name, name): item for name, item in fields.items()}
     added = _ADDED.get(tag, {}) | (_added_state(tag, fields) if "n_features_in_" in fields else {})
     return {"type": tag, "fields": fields | {name: item for name, item in added.items() if name not in fields}}
 
 
-def _batch_from_format_1(tree: Any) -> Any:
+def _batch_from_format_1(tree: object) -> object:
     if isinstance(tree, list):
         return [_batch_from_format_1(item) for item in tree]
     if not isinstance(tree, dict):
@@ -132,11 +141,12 @@ def _batch_from_format_1(tree: Any) -> Any:
         return _object(_TAGS.get(kind, kind), _with_column_encoders(fields) if kind == "Encoder" else fields)
     tree = {key: _batch_from_format_1(item) for key, item in tree.items()}
     if tree["type"] == "dict":  # it was a list of pairs
-        tree["value"] = [[key for key, _ in tree["value"]], [item for _, item in tree["value"]]]
+        pairs = list(map(_items, _items(tree["value"])))
+        tree["value"] = [[key for key, _ in pairs], [item for _, item in pairs]]
     return tree
 
 
-def _stream_from_format_1(tree: Any) -> Any:
+def _stream_from_format_1(tree: object) -> object:
     """All but lists, arrays and single values was a tuple of a name and its content."""
     if isinstance(tree, list):
         return [_stream_from_format_1(item) for item in tree]
@@ -149,11 +159,11 @@ def _stream_from_format_1(tree: Any) -> Any:
         return {"type": _STREAM_VALUES[name], "value": _stream_from_format_1(content)}
     if name in _STREAM_PARTS:
         tag, *names = _STREAM_PARTS[name].split()
-        return _object(tag, dict(zip(names, _stream_from_format_1(content), strict=True)))
-    return _object(f"Stream{name}", dict(_stream_from_format_1(content["value"])))
+        return _object(tag, dict(zip(names, map(_stream_from_format_1, content), strict=True)))
+    return _object(f"Stream{name}", {field: _stream_from_format_1(item) for field, item in content["value"]})
 
 
-def migrated(tree: Any, version: int) -> Any:
+def migrated(tree: object, version: int) -> object:
     if version < 2:
         tree = _stream_from_format_1(tree) if isinstance(tree, list) else _batch_from_format_1(tree)
     return tree

@@ -10,23 +10,49 @@ import math
 import types
 import typing
 from collections import Counter
-from collections.abc import Callable, Set
-from typing import Any
+from collections.abc import Callable, Mapping, Set
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from diffident.core.stored_types import StoredType, tag_of
+
+if TYPE_CHECKING:
+    from diffident import Cascade, Certificate, ConfidenceModule, DifferentialClassifier, NetRegressor, stream
+    from diffident.confidence.class_distance import ClassDistance
+    from diffident.confidence.glm import GLM
+    from diffident.confidence.learners import CountLearner
+    from diffident.confidence.novelty import Novelty
+    from diffident.confidence.predictions import OutputSchema
+    from diffident.confidence.scores import ScoreReader
+    from diffident.confidence.stacked_learner import StackedLearner
+    from diffident.confidence.support import Support
+    from diffident.confidence.trees import Trees
+    from diffident.differential.calibration import Calibration
+    from diffident.differential.network import Network
+    from diffident.differential.polynomial import Polynomial
+    from diffident.guarantee.looks import Looks
+    from diffident.monitor.reference_profile import ReferenceProfile
+    from diffident.stream.classifier import DriftSchedule
+    from diffident.stream.learners import CountLearner as StreamCountLearner
+    from diffident.stream.threshold import AdaptiveThreshold
+    from diffident.table.encoder import Encoder, Layout
+    from diffident.table.scaling import Scaler
+    from diffident.table.sketch import RowSketch
+    from diffident.table.text import Terms
+    from diffident.table.vocabulary import Vocabulary
 
 _MOST_OUTPUTS = 100_000
 
 
-def _has_type(value: Any, due: Any) -> bool:
+def _has_type(value: object, due: object) -> bool:
     container, inner = typing.get_origin(due) or due, typing.get_args(due)
     if container in (types.UnionType, typing.Union):
         return any(_has_type(value, each) for each in inner)
     if container is float:
         return isinstance(value, float) or (isinstance(value, int) and abs(value) < 1e300)
-    if container is Any or not isinstance(container, type):
+    if container is typing.Any or not isinstance(container, type):
         return True
     if not isinstance(value, container):
         return False
@@ -53,7 +79,7 @@ def check_names(stored: StoredType, names: Set[str]) -> None:
         raise ValueError(f"a {tag} has the unknown field {min(unknown)!r:.60}")
 
 
-def check_arguments(stored: StoredType, arguments: dict[str, Any]) -> None:
+def check_arguments(stored: StoredType, arguments: Mapping[str, object]) -> None:
     tag = stored.tag
     if stored.is_estimator:  # they check their own parameters
         return
@@ -64,24 +90,26 @@ def check_arguments(stored: StoredType, arguments: dict[str, Any]) -> None:
             raise ValueError(f"{tag}.{attribute} is not finite")
 
 
-def check_stream_state(fresh: object, state: dict[str, Any]) -> None:
+def check_stream_state(fresh: object, state: Mapping[str, object]) -> None:
     """`fresh` has the same parameters and has learned nothing."""
     if any(type(part) is not type(getattr(fresh, attribute)) for attribute, part in state.items()):
         raise ValueError("its parts do not fit its parameters")
 
 
-def _is(array: Any, dtype: Any, *shape: int | None) -> bool:
+def _is(array: object, dtype: DTypeLike, *shape: int | None) -> TypeGuard[np.ndarray]:
     """None stands for any size. Exact types matter: a kernel would be compiled anew for another."""
     if not isinstance(array, np.ndarray) or not np.issubdtype(array.dtype, dtype) or array.ndim != len(shape):
         return False
     return all(due in (None, size) for size, due in zip(array.shape, shape, strict=True))
 
 
-def _are_numbers(array: Any, *shape: int | None, least: float = -math.inf, dtype: Any = np.float64) -> bool:
+def _are_numbers(
+    array: object, *shape: int | None, least: float = -math.inf, dtype: DTypeLike = np.float64
+) -> TypeGuard[np.ndarray]:
     return _is(array, dtype, *shape) and bool(np.isfinite(array).all() and np.all(array >= least))
 
 
-def _are_positions(array: Any, end: int) -> bool:
+def _are_positions(array: object, end: int) -> bool:
     return _is(array, np.int64, None) and bool(np.all((array >= 0) & (array < end)))
 
 
@@ -89,7 +117,19 @@ def _are_distinct(array: np.ndarray) -> bool:
     return len(set(array.tolist())) == len(array)
 
 
-def _layout(layout: Any) -> bool:
+RULES: dict[str, Callable[..., bool]] = {}  # by tag
+
+
+def _rule[Part](*tags: str) -> Callable[[Callable[[Part], bool]], Callable[[Part], bool]]:
+    def register(rule: Callable[[Part], bool]) -> Callable[[Part], bool]:
+        RULES.update(dict.fromkeys(tags, rule))
+        return rule
+
+    return register
+
+
+@_rule("Layout")
+def _layout(layout: Layout) -> bool:
     from diffident.table.kinds import IDENTIFIER, IGNORE, INPUT_KINDS
 
     names_fit = layout.names is None or len(set(layout.names)) == len(layout.names) == layout.n_columns
@@ -97,7 +137,8 @@ def _layout(layout: Any) -> bool:
     return names_fit and kinds_fit and 0 < layout.n_columns < 1 << 31
 
 
-def _encoder(encoder: Any) -> bool:
+@_rule("Encoder")
+def _encoder(encoder: Encoder) -> bool:
     from diffident.table.kinds import INPUT_KINDS, NUMBER
 
     layout, scales, columns = encoder.layout, encoder.sparse_scales, encoder.column_encoders
@@ -108,17 +149,19 @@ def _encoder(encoder: Any) -> bool:
         return False
     if layout.kinds:
         return scales is None
-    return _are_numbers(scales, layout.n_columns, dtype=np.float32) and scales.all() and not encoder.scaler
+    return _are_numbers(scales, layout.n_columns, dtype=np.float32) and bool(scales.all()) and not encoder.scaler
 
 
-def _scaler(scaler: Any) -> bool:
+@_rule("Scaler")
+def _scaler(scaler: Scaler) -> bool:
     size = len(scaler.columns)
     types_fit = all(_is(each, np.float64, size) for each in (scaler.centers, scaler.scales))
     places_fit = _are_positions(scaler.columns, 1 << 31) and _are_positions(scaler.gaps, size)
     return types_fit and places_fit and _are_distinct(scaler.columns) and _are_distinct(scaler.gaps)
 
 
-def _network(network: Any) -> bool:
+@_rule("Network")
+def _network(network: Network) -> bool:
     arrays = network.weights
     if not all(_is(each, np.float32, None, None) for each in (*arrays, network.knots)):
         return False
@@ -134,7 +177,8 @@ def _network(network: Any) -> bool:
     return bool(network.kind in range(3) and knots_rise and sizes_fit and used_fit and is_finite)
 
 
-def _polynomial(polynomial: Any) -> bool:
+@_rule("Polynomial")
+def _polynomial(polynomial: Polynomial) -> bool:
     from diffident.differential.polynomial import fits_limits
 
     if not (_are_numbers(polynomial.shifts, None, None) and _are_numbers(polynomial.norms, *polynomial.shifts.shape)):
@@ -144,7 +188,8 @@ def _polynomial(polynomial: Any) -> bool:
     return degrees_fit and fits_limits(1, n_numbers, degree) and polynomial.n_others >= 0
 
 
-def _trees(trees: Any) -> bool:
+@_rule("Trees")
+def _trees(trees: Trees) -> bool:
     """The class checks its own positions."""
     types_fit = all(_is(each, np.int32, None) for each in (trees.roots, trees.tree_outputs, trees.columns))
     types_fit = types_fit and _is(trees.values, np.float32, None) and _is(trees.jumps, np.uint8, len(trees.values))
@@ -158,7 +203,8 @@ def _trees(trees: Any) -> bool:
     return stay_inside and sparse_fit and 0 < trees.n_outputs <= len(trees.roots)
 
 
-def _novelty(novelty: Any) -> bool:
+@_rule("Novelty")
+def _novelty(novelty: Novelty) -> bool:
     size = len(novelty.columns)
     ranges_fit = all(_are_numbers(each, size, dtype=np.float32) for each in (novelty.lowest, novelty.highest))
     columns_fit = _are_positions(novelty.columns, 1 << 31) and _are_distinct(novelty.columns)
@@ -166,7 +212,8 @@ def _novelty(novelty: Any) -> bool:
     return ranges_fit and columns_fit and centers_fit and _are_numbers(novelty.limits, 4, least=0)
 
 
-def _support(support: Any) -> bool:
+@_rule("Support")
+def _support(support: Support) -> bool:
     limits_fit = _is(support.limits, np.float64, len(support.columns), 4) and _are_numbers(
         support.limits[:, 2:], None, 2
     )
@@ -174,7 +221,8 @@ def _support(support: Any) -> bool:
     return limits_fit and weights_fit and _are_positions(support.columns, 1 << 31) and _are_distinct(support.columns)
 
 
-def _class_distance(distance: Any) -> bool:
+@_rule("ClassDistance")
+def _class_distance(distance: ClassDistance) -> bool:
     if not (_are_numbers(distance.means, None, None) and _are_positions(distance.starts, len(distance.means))):
         return False
     n_gaussians, width = distance.means.shape
@@ -186,7 +234,8 @@ def _class_distance(distance: Any) -> bool:
     return columns_fit and triangles_fit and len(distance.starts) > 0 and _are_positions(distance.columns, 1 << 31)
 
 
-def _output_schema(answers: Any) -> bool:
+@_rule("OutputSchema")
+def _output_schema(answers: OutputSchema) -> bool:
     sizes_fit = answers.n_outputs == len(answers.encoder.layout.kinds) and 0 <= answers.n_scores <= _MOST_OUTPUTS
     if answers.kind == "classes" and not 0 < len(answers.classes) >= answers.n_scores:
         return False
@@ -195,7 +244,8 @@ def _output_schema(answers: Any) -> bool:
     )
 
 
-def _stacked_learner(auto: Any) -> bool:
+@_rule("StackedLearner")
+def _stacked_learner(auto: StackedLearner) -> bool:
     records = [each for each in auto.evidence if tag_of(each) == "AnswerRecord"]
     records_fit = all(_are_numbers(each.log_rates, len(auto.answers.classes) + 1) for each in records)
     return (
@@ -203,24 +253,28 @@ def _stacked_learner(auto: Any) -> bool:
     )
 
 
-def _certificate(certificate: Any) -> bool:
+@_rule("Certificate")
+def _certificate(certificate: Certificate) -> bool:
     thresholds = [certificate.threshold, *(certificate.thresholds or {}).values()]
     sizes_fit = 0 < certificate.confidence_level < 1 and 0 < certificate.max_error < math.inf
     return sizes_fit and all(threshold < math.inf for threshold in thresholds)
 
 
-def _classifier(classifier: Any) -> bool:
+@_rule("DifferentialClassifier")
+def _classifier(classifier: DifferentialClassifier) -> bool:
     n_classes = classifier.network_.n_outputs
     return _is(classifier.classes_, np.generic, n_classes) and _are_distinct(classifier.classes_)
 
 
-def _regressor(regressor: Any) -> bool:
+@_rule("NetRegressor")
+def _regressor(regressor: NetRegressor) -> bool:
     shape = regressor.target_center_.shape
     numbers_fit = all(_are_numbers(each, *shape) for each in (regressor.target_center_, regressor.target_scale_))
     return numbers_fit and math.prod(shape) == regressor.network_.n_outputs
 
 
-def _module(module: Any) -> bool:
+@_rule("ConfidenceModule")
+def _module(module: ConfidenceModule) -> bool:
     from diffident.confidence.measures import Measure
 
     Measure(module.error, module.per_output, module.tolerance)
@@ -237,66 +291,86 @@ def _module(module: Any) -> bool:
         module.reference_quantiles_, None, dtype=np.float32
     )
     if module.gate_ is not None:  # a kernel reads these columns
-        scaler = module.encoder_.scaler
+        scaler = module.encoder_.scaler if module.encoder_ else None
         parts_fit &= bool(np.isin(module.gate_.support.columns, scaler.columns if scaler else []).all())
     return log_fits and layouts_agree and parts_fit and _are_numbers(module.unsafe_error_, None, least=0)
 
 
-def _cascade(cascade: Any) -> bool:
+@_rule("Cascade")
+def _cascade(cascade: Cascade) -> bool:
     names = [stage.name for stage in cascade.stages_]
-    thresholds = cascade.issued_.thresholds
+    thresholds = (cascade.issued_ and cascade.issued_.thresholds) or {}
     thresholds_fit = _is(cascade.thresholds_, np.floating, len(names)) and list(thresholds) == names
     return len(names) > 0 and thresholds_fit and cascade.thresholds_.tolist() == list(thresholds.values())
 
 
-def _stream_estimator(estimator: Any) -> bool:
+@_rule("StreamConfidenceModule", "StreamDifferentialClassifier")
+def _stream_estimator(estimator: stream.ConfidenceModule | stream.DifferentialClassifier) -> bool:
     """Its `resume` has compared the arrays with those that its parameters lead to."""
     return bool(0 <= estimator.n_rows < 1 << 62)
 
 
-def _stream_counts(counts: Any) -> bool:
+@_rule("StreamCountLearner")
+def _stream_counts(counts: StreamCountLearner) -> bool:
     return bool(counts.overall) and not any(len(tally) % 2 for tally in (counts.overall, *counts.tallies.values()))
 
 
-def _adaptive_threshold(threshold: Any) -> bool:
+@_rule("AdaptiveThreshold")
+def _adaptive_threshold(threshold: AdaptiveThreshold) -> bool:
     fresh = type(threshold)(threshold.max_error)
     return _is(threshold.tallies, np.float64, *fresh.tallies.shape) and threshold.n_pauses in range(64)
 
 
-RULES: dict[str, Callable[[Any], bool]] = {
-    "AdaptiveThreshold": _adaptive_threshold,
-    "Calibration": lambda each: each.scale > 0 and _are_numbers(each.slopes, None) and _are_numbers(each.offsets, None),
-    "Cascade": _cascade,
-    "Certificate": _certificate,
-    "ClassDistance": _class_distance,
-    "ConfidenceModule": _module,
-    "CountLearner": lambda each: _is(each.keys, np.uint64, None) and _are_numbers(each.means, len(each.keys) + 1, None),
-    "DifferentialClassifier": _classifier,
-    "DriftSchedule": lambda schedule: 0 <= schedule.usual_error <= 1 and schedule.age >= 0 and schedule.n_rows >= 0,
-    "Encoder": _encoder,
-    "GLM": lambda glm: _are_numbers(glm.slopes, None) and math.isfinite(glm.intercept),
-    "Layout": _layout,
-    "Looks": lambda looks: looks.count >= 0 and 0 < looks.share <= 1 and 0 < looks.left <= 1,
-    "NetRegressor": _regressor,
-    "Network": _network,
-    "Novelty": _novelty,
-    "OutputSchema": _output_schema,
-    "Polynomial": _polynomial,
-    "ReferenceProfile": lambda each: (
-        each.reliance is None or _are_numbers(each.reliance, len(each.cells.places), least=0, dtype=np.floating)
-    ),
-    "RowSketch": lambda sketch: _is(sketch.bits, np.uint8, None) and len(sketch.bits) > 0 and sketch.agreement > 0,
-    "Scaler": _scaler,
-    "ScoreReader": lambda reader: reader.floor > 0 and reader.scale > 0 and math.isfinite(reader.if_missing),
-    "StackedLearner": _stacked_learner,
-    "StreamConfidenceModule": _stream_estimator,
-    "StreamCountLearner": _stream_counts,
-    "StreamDifferentialClassifier": _stream_estimator,
-    "Support": _support,
-    "Terms": lambda terms: _are_numbers(terms.idf, len(terms.vocabulary), least=1, dtype=np.float32),
-    "Trees": _trees,
-    "Vocabulary": lambda vocabulary: _is(vocabulary.digests, np.int64, None),
-}
+@_rule("Calibration")
+def _calibration(calibration: Calibration) -> bool:
+    return calibration.scale > 0 and all(_are_numbers(each, None) for each in (calibration.slopes, calibration.offsets))
+
+
+@_rule("CountLearner")
+def _counts(counts: CountLearner) -> bool:
+    return _is(counts.keys, np.uint64, None) and _are_numbers(counts.means, len(counts.keys) + 1, None)
+
+
+@_rule("DriftSchedule")
+def _schedule(schedule: DriftSchedule) -> bool:
+    return 0 <= schedule.usual_error <= 1 and schedule.age >= 0 and schedule.n_rows >= 0
+
+
+@_rule("GLM")
+def _glm(glm: GLM) -> bool:
+    return _are_numbers(glm.slopes, None) and math.isfinite(glm.intercept)
+
+
+@_rule("Looks")
+def _looks(looks: Looks) -> bool:
+    return looks.count >= 0 and 0 < looks.share <= 1 and 0 < looks.left <= 1
+
+
+@_rule("ReferenceProfile")
+def _profile(profile: ReferenceProfile) -> bool:
+    return profile.reliance is None or _are_numbers(
+        profile.reliance, len(profile.cells.places), least=0, dtype=np.floating
+    )
+
+
+@_rule("RowSketch")
+def _sketch(sketch: RowSketch) -> bool:
+    return _is(sketch.bits, np.uint8, None) and len(sketch.bits) > 0 and sketch.agreement > 0
+
+
+@_rule("ScoreReader")
+def _reader(reader: ScoreReader) -> bool:
+    return reader.floor > 0 and reader.scale > 0 and math.isfinite(reader.if_missing)
+
+
+@_rule("Terms")
+def _terms(terms: Terms) -> bool:
+    return _are_numbers(terms.idf, len(terms.vocabulary), least=1, dtype=np.float32)
+
+
+@_rule("Vocabulary")
+def _vocabulary(vocabulary: Vocabulary) -> bool:
+    return _is(vocabulary.digests, np.int64, None)
 
 
 def check_part(tag: str, part: object) -> None:
