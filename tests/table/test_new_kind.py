@@ -1,5 +1,6 @@
 """A kind of column that is defined here alone works everywhere."""
 
+import copy
 import re
 from dataclasses import dataclass
 
@@ -118,3 +119,11 @@ def test_it_is_exported_once_it_has_a_converter(model, tmp_path):
     finally:
         del CONVERTERS["duration"]
     assert path.exists()
+
+
+def test_a_change_to_its_encoder_voids_the_certificate(model):
+    changed, X = copy.deepcopy(model), calls(1, 1)[0]
+    changed.decide(X)
+    changed.decide(X)  # by now the estimator is compared with a shallow copy, and no longer hashed
+    changed.estimator_.encoder_.by_name()["took"].longest += 1
+    assert changed.certificate_ is None

@@ -19,29 +19,35 @@ from numpy.typing import DTypeLike
 from diffident.core.stored_types import StoredType, tag_of
 
 if TYPE_CHECKING:
-    from diffident import Cascade, Certificate, ConfidenceModule, DifferentialClassifier, NetRegressor, stream
     from diffident.confidence.class_distance import ClassDistance
     from diffident.confidence.glm import GLM
-    from diffident.confidence.learners import CountLearner
+    from diffident.confidence.learners.plain import CountLearner
+    from diffident.confidence.learners.stacked import StackedLearner
+    from diffident.confidence.module import ConfidenceModule
     from diffident.confidence.novelty import Novelty
-    from diffident.confidence.predictions import OutputSchema
+    from diffident.confidence.output_schema import OutputSchema
     from diffident.confidence.scores import ScoreReader
-    from diffident.confidence.stacked_learner import StackedLearner
     from diffident.confidence.support import Support
-    from diffident.confidence.trees import Trees
     from diffident.differential.calibration import Calibration
+    from diffident.differential.classifier import DifferentialClassifier
     from diffident.differential.network import Network
     from diffident.differential.polynomial import Polynomial
+    from diffident.differential.regressor import NetRegressor
+    from diffident.guarantee.certificate import Certificate
     from diffident.guarantee.looks import Looks
+    from diffident.models.cascade.estimator import Cascade
     from diffident.monitor.reference_profile import ReferenceProfile
+    from diffident.stream.classifier import DifferentialClassifier as StreamClassifier
     from diffident.stream.classifier import DriftSchedule
     from diffident.stream.learners import CountLearner as StreamCountLearner
+    from diffident.stream.module import ConfidenceModule as StreamModule
     from diffident.stream.threshold import AdaptiveThreshold
     from diffident.table.encoder import Encoder, Layout
     from diffident.table.scaling import Scaler
     from diffident.table.sketch import RowSketch
     from diffident.table.text import Terms
     from diffident.table.vocabulary import Vocabulary
+    from diffident.trees.ensemble import Trees
 
 _MOST_OUTPUTS = 100_000
 
@@ -246,7 +252,9 @@ def _output_schema(answers: OutputSchema) -> bool:
 
 @_rule("StackedLearner")
 def _stacked_learner(auto: StackedLearner) -> bool:
-    records = [each for each in auto.evidence if tag_of(each) == "AnswerRecord"]
+    from diffident.confidence.evidence.answer_record import AnswerRecord
+
+    records = [each for each in auto.evidence if isinstance(each, AnswerRecord)]
     records_fit = all(_are_numbers(each.log_rates, len(auto.answers.classes) + 1) for each in records)
     return (
         records_fit and _are_distinct(np.array(auto.names, object)) and _are_numbers(auto.units, len(auto.stack.heads))
@@ -305,7 +313,7 @@ def _cascade(cascade: Cascade) -> bool:
 
 
 @_rule("StreamConfidenceModule", "StreamDifferentialClassifier")
-def _stream_estimator(estimator: stream.ConfidenceModule | stream.DifferentialClassifier) -> bool:
+def _stream_estimator(estimator: StreamModule | StreamClassifier) -> bool:
     """Its `resume` has compared the arrays with those that its parameters lead to."""
     return bool(0 <= estimator.n_rows < 1 << 62)
 
