@@ -191,11 +191,11 @@ def reader(tmp_path_factory):
     cities = [*rng.choice(["London", "São Paulo", "St. Louis", "N/A", "a", "A"], 200), *rare[:100]]
     X = pd.DataFrame({"message": texts, "city": cities})
     model = NetRegressor(discriminator="linear", column_kinds={"city": "category"}).fit(X, rng.normal(size=300))
-    assert model.encoder_.texts[0].phrases.n_buckets
-    cities_known, pieces = model.encoder_.categories, model.encoder_.texts[0].pieces
-    cities_known[0], pieces.vocabulary = (  # with some digests, as in a file of format 1
+    message, city = map(model.encoder_.by_name().get, ["message", "city"])
+    assert message.phrases.n_buckets
+    city.vocabulary, message.pieces.vocabulary = (  # with some digests, as in a file of format 1
         Vocabulary(known.texts[:-2], np.array([*map(digest, known.texts[-2:])]))
-        for known in (cities_known[0], pieces.vocabulary)
+        for known in (city.vocabulary, message.pieces.vocabulary)
     )
     return model, Exported(model, tmp_path_factory.mktemp("reader")), [*rare[:12], *cities[:20], *texts[:5]]
 

@@ -48,8 +48,8 @@ class FileSchema:
         module.layout_ = _in_order(module.layout_, names)
         for part in parts:
             if encoder := part.encoder_:
-                encoder.layout = layout = _in_order(encoder.layout, names)
-                encoder.day_first = [self.formats.day_first(names[column]) for column in layout.of_kind(DATE)]
+                encoder.layout = _in_order(encoder.layout, names)
+                self.formats.record_in(encoder)
         for each in (model, *parts):
             each.feature_names_in_ = np.array(names, object)
         if len(parts) > 1:

@@ -16,8 +16,6 @@ from diffident.io.data_files import DataFile, naming_lines
 from diffident.io.numbers import NumberColumn
 from diffident.models.deployment import deployment_of
 from diffident.table.cells import loosely
-from diffident.table.dates import DateStyle
-from diffident.table.kinds import DATE, VECTOR
 from diffident.table.source import Table, find_columns
 
 _MOST_SCORES = 2_000_000  # in a batch
@@ -45,14 +43,7 @@ class TablePredictor:
             raise ValueError("Intervals are for amounts, with a model that has learned its errors. This one has none.")
 
     def formats(self, file: DataFile | None) -> CellFormats:
-        styles: list[tuple[str, DateStyle]] = []
-        widths: dict[str, int] = {}
-        for encoder in reversed(self.deployment.encoders):
-            if names := encoder.layout.names:
-                styles += zip((names[at] for at in encoder.layout.of_kind(DATE)), encoder.date_styles, strict=True)
-                widths |= zip((names[at] for at in encoder.layout.of_kind(VECTOR)), encoder.widths, strict=True)
-        # Of two styles for a column, one with a zone keeps the instants.
-        return CellFormats(file, dict(sorted(styles, key=lambda pair: pair[1].zone is not None)), widths)
+        return CellFormats(file, reversed(self.deployment.encoders))
 
     def check_new_names(self, names: Sequence[str], prefix: str, holder: object) -> None:
         for name in self.outputs:

@@ -22,6 +22,7 @@ from diffident.onnx.module import judge
 from diffident.onnx.networks import outputs, probabilities
 from diffident.onnx.ragged import previous
 from diffident.table.cells import as_answer, as_number, as_text
+from diffident.table.columns.category import CategoryEncoder
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
 from diffident.table.labels import as_numbers
 from diffident.table.source import Table
@@ -77,9 +78,8 @@ class Decider:
         for kind in kinds:
             self.columns.need(name, kind, len(kinds))
         if answers and CATEGORY in kinds:
-            self.columns.need_label(
-                name, (text for known in answers.encoder.categories for text in known.texts), len(kinds)
-            )
+            known = [each.vocabulary for each in answers.encoder.column_encoders if isinstance(each, CategoryEncoder)]
+            self.columns.need_label(name, (text for each in known for text in each.texts), len(kinds))
         if answers and scores:
             self.columns.need(scores, NUMBER, answers.n_scores)
 

@@ -3,7 +3,6 @@
 import copy
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +24,7 @@ from diffident.out_of_core.shards import Shards, ShardTuner
 from diffident.out_of_core.splitting import CERTIFYING, JUDGING, TRAINING, VALIDATING, Clock, HashSplitter
 from diffident.out_of_core.survey import Survey, naming_sampled_lines
 from diffident.out_of_core.workers import Workers
+from diffident.table.columns.category import CategoryEncoder
 from diffident.table.copies import repeats_are_expected
 from diffident.table.encoder import MAX_CATEGORIES, Encoder, Layout
 from diffident.table.kinds import CATEGORY, IDENTIFIER, IGNORE, find_kinds
@@ -134,7 +134,7 @@ class _Passes:
         classes = find_classes(rows.y) if self.model.has_classes else None
         encoder, inputs = estimator.fit_encoder(rows, 1 if classes is None else len(classes))
         if estimator.max_parameters is None and self.split_samples.categories:  # a sample misses most of the rarer ones
-            encoder = replace(encoder, categories=[_vocabulary(counts) for counts in self.split_samples.categories])
+            encoder = encoder.replacing([CategoryEncoder(_vocabulary(each)) for each in self.split_samples.categories])
             inputs = encoder.encode(rows.table)
 
         def make_tuner(task: Task, folds: Any, *settings: Any, **named: Any) -> ShardTuner:
