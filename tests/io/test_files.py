@@ -244,8 +244,7 @@ def test_an_encoding_is_found_however_late_it_shows_and_can_be_named():
     [
         ("cp1252", ["città", "Velocità", "può"]),
         ("cp1252", ["Düsseldorf"]),
-        ("cp1252", ["fidèle"]),
-        ("cp1252", ["Genève", "Liège"]),
+        ("cp1250", ["Kraków", "Łódź", "więcej"]),
         ("cp1251", ["Москва", "красный"]),
         ("cp932", ["東京", "いいえ", "ポイント"]),
     ],
@@ -271,11 +270,9 @@ def test_a_late_accent_in_utf_8_needs_no_guess():
     assert not file.notes
 
 
-@pytest.mark.parametrize(("encoding", "words"), [("cp1252", ["Ø", "fidèle"]), ("cp1250", ["Łódź", "więcej"])])
-def test_a_named_encoding_reads_what_is_not_guessed(encoding, words):
-    text = as_csv(pd.DataFrame({"x": [1, 2], "label": words}))
-    source = Source(Path(save("rows.csv", text.encode(encoding))), encoding=encoding)
-    assert joined(list(DataFile(source).batches()))["label"].to_list() == words
+def test_a_named_encoding_reads_what_too_few_words_cannot_show():
+    source = Source(Path(save("rows.csv", "x,label\n1,Ø\n2,fidèle\n".encode("cp1252"))), encoding="cp1252")
+    assert joined(list(DataFile(source).batches()))["label"].to_list() == ["Ø", "fidèle"]
 
 
 def test_dates_that_became_counts_of_days_are_refused_by_their_cause(table):

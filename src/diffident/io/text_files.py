@@ -10,8 +10,6 @@ from diffident.table.cells import MAX_CELL_LENGTH
 
 LONGEST_LINE = 4 * MAX_CELL_LENGTH
 _SAMPLE_BYTES = 200_000
-# In a table with few words, chardet takes one Windows-1252 file in five for one of these, which are far rarer.
-_ONLY_IF_NAMED = "cp1250", "cp1257", "cp1258"
 
 
 class TextReader(Reader):
@@ -47,13 +45,8 @@ def _detect_encoding(source: Source) -> str:
         blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
         sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
         sample += file.read(_SAMPLE_BYTES + 1)  # past `max_bytes`, so that chardet knows its last letter may be cut
-    encoding = chardet.detect(
-        sample,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        exclude_encodings=_ONLY_IF_NAMED,
-        prefer_superset=True,
-        max_bytes=2 * _SAMPLE_BYTES,
-    )["encoding"]
+    era = chardet.EncodingEra.MODERN_WEB
+    encoding = chardet.detect(sample, encoding_era=era, prefer_superset=True, max_bytes=2 * _SAMPLE_BYTES)["encoding"]
     if encoding is None:
         raise ValueError(f"{source} is not text. Data is read from CSV, TSV, Parquet, JSON Lines and xlsx files.")
     return encoding
