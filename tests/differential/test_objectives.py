@@ -16,7 +16,7 @@ from diffident.differential.discriminators import DISCRIMINATORS, start_network
 from diffident.differential.forward import MASK_PERIOD, Weights, forward
 from diffident.differential.pruning import without_curves
 from diffident.differential.task import Task
-from diffident.differential.training import Hyperparameters, round_course
+from diffident.differential.training import Hyperparameters, round_schedule
 from diffident.table.inputs import Inputs
 
 
@@ -82,10 +82,10 @@ def make_task(rng, objective):
 @pytest.mark.parametrize("counting", [False, True])
 def test_cfm_training_ends_on_the_count(rng, counting):
     task = make_task(rng, "cfm")
-    course = round_course(task, Hyperparameters(0, counting), 200)
-    assert np.all(np.diff(course.q) >= -1e-6)
-    np.testing.assert_allclose(course.q[-15:], 1, atol=1e-6)
-    assert course.pace[-15:].min() > 0
+    schedule = round_schedule(task, Hyperparameters(0, counting), 200)
+    assert np.all(np.diff(schedule.q) >= -1e-6)
+    np.testing.assert_allclose(schedule.q[-15:], 1, atol=1e-6)
+    assert schedule.lr_scale[-15:].min() > 0
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_every_weight_gradient_matches_finite_differences(rng, discriminator, ob
     x, g = np.empty((60, len(network.used)), np.float32), np.empty((60, 3), np.float32)
     hidden, slope = np.empty((2, 60, network.n_units), np.float32)
     shared = network.kind, network.weights, network.used, *prepared, rows, mask, rows * 7, x, hidden, slope
-    settings = task.targets[task.lines], objective, q, 1.0, squash
+    settings = task.targets[task.target_indices], objective, q, 1.0, squash
 
     def total_loss():
         forward(*shared, g, False)

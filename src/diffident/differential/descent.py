@@ -32,9 +32,9 @@ SPARSE = Weights._fields.index("sparse")
 
 
 class Schedule(NamedTuple):
-    """`pace` and `q` have one entry per step."""
+    """`lr_scale` and `q` have one entry per step."""
 
-    pace: np.ndarray  # multiplies every learning rate
+    lr_scale: np.ndarray  # multiplies every learning rate
     q: np.ndarray
     width: np.float32
 
@@ -263,7 +263,7 @@ def descend(
         total_need += need[k]
 
     cursor = seed
-    for step in range(len(schedule.pace)):
+    for step in range(len(schedule.lr_scale)):
         before = cursor
         cursor = _draw_batch(need, cursor, np.float32(max(total_need / len(need), 1e-12)), chosen, boosts)
         share = ONE / np.float32(cursor - before)
@@ -287,21 +287,21 @@ def descend(
             total_need += need[chosen[i]] - earlier
         a_gradient = backward(kind, weights, used, places, mask, mask_starts, x, hidden, slope, g, gradient)
 
-        pace = schedule.pace[step]
+        lr_scale = schedule.lr_scale[step]
         for part in range(SPARSE):
-            rate = pace * rates.learning[part]
+            rate = lr_scale * rates.learning[part]
             w, pull = weights[part].reshape(-1), gradient[part].reshape(-1)
             adam(w, pull, mean[part].reshape(-1), square[part].reshape(-1), rate, ONE - rate * rates.decay[part])
         if len(sparse):
             sparse_step(
-                sparse, inputs, rows, mask, mask_starts, a_gradient, square.sparse, pace * rates.learning[SPARSE]
+                sparse, inputs, rows, mask, mask_starts, a_gradient, square.sparse, lr_scale * rates.learning[SPARSE]
             )
             if step % _DECAY_EVERY == 0:  # it touches every input, used or not
-                flat, kept = sparse.reshape(-1), ONE - pace * rates.decay[SPARSE] * np.float32(_DECAY_EVERY)
+                flat, kept = sparse.reshape(-1), ONE - lr_scale * rates.decay[SPARSE] * np.float32(_DECAY_EVERY)
                 for k in range(len(flat)):
                     flat[k] *= kept
 
-        shrink = pace * rates.sparsity
+        shrink = lr_scale * rates.sparsity
         for i in range(len(dense) if shrink > 0 else 0):
             size = _TINY
             for j in range(n_units):

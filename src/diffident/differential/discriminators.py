@@ -114,7 +114,7 @@ def _start_rbf(task: Task, per_class: int, rows: np.ndarray, rng: np.random.Gene
     points = inputs.dense[sample]
     if inputs.sparse_width:
         points = sparse.hstack([sparse.csr_array(points), inputs.matrix[sample]], format="csr")
-    centers, owners = class_prototypes(points, task.lines[sample], task.n_outputs, per_class, rng)
+    centers, owners = class_prototypes(points, task.target_indices[sample], task.n_outputs, per_class, rng)
     # A class too rare for a prototype of its own gets one at the centre of all rows, free to move.
     without = np.setdiff1d(np.arange(task.n_outputs), owners)
     centers = np.vstack([centers, 0.01 * rng.standard_normal((len(without), centers.shape[1]))])

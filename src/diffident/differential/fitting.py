@@ -38,7 +38,7 @@ class NetworkEstimator(TableEstimator):
     column_kinds: ColumnKinds
     n_jobs: int | None
     verbose: int
-    _route: SearchPath | None = None  # that the search took
+    _search_path: SearchPath | None = None  # that the search took
     _to_replay: SearchPath | None = None
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -89,8 +89,10 @@ class NetworkEstimator(TableEstimator):
         """An unfitted copy that takes the steps which led to this model, so that the search runs only once."""
         kinds = {at: IGNORE if kind == IDENTIFIER else kind for at, kind in enumerate(self.encoder_.layout.kinds)}
         copy: Self = clone(self).set_params(column_kinds=kinds or None, verbose=0)
-        if self._route:
-            copy.set_params(discriminator=self.discriminator_, size=self._route.first_size)._to_replay = self._route
+        if self._search_path:
+            copy.set_params(
+                discriminator=self.discriminator_, size=self._search_path.first_size
+            )._to_replay = self._search_path
         return copy
 
     def _fit_network(
@@ -125,7 +127,7 @@ class NetworkEstimator(TableEstimator):
                     n_beside = encoder.n_parameters + task.n_outputs + 3  # with the calibration's
                     most = self.max_parameters and self.max_parameters - n_beside
                     trial, self.size_path_ = search(tuner, self.discriminator, size, most)
-                    self._route = SearchPath(trial.first_size, trial.steps, has_terms).shortened()
+                    self._search_path = SearchPath(trial.first_size, trial.steps, has_terms).shortened()
                 network, calibration = tuner.finish(trial, calibration_weights)
         self._remember_columns(rows.layout)
         self.discriminator_, self.size_ = trial.discriminator, trial.size

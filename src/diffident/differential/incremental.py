@@ -29,7 +29,7 @@ class Increments:
         """One pass over the batch. With no end in sight, the rate falls and the count sharpens ever more slowly."""
         prepared, rows = network.prepare(task.inputs), np.arange(task.inputs.n_rows)
         # Outputs from before a row is learned are held-out outputs, fit to calibrate on.
-        latest = network.evaluate(prepared, rows[-_RECENT_ROWS:]), task.lines, weights
+        latest = network.evaluate(prepared, rows[-_RECENT_ROWS:]), task.target_indices, weights
         earlier = self.recent or [values[:0] for values in latest]
         self.recent = [np.concatenate(both)[-_RECENT_ROWS:] for both in zip(earlier, latest, strict=True)]
         self.n_new += len(rows)

@@ -58,4 +58,4 @@ def replay(tuner: Tuner, trial: Trial, steps: tuple[Cut | Round, ...]) -> Trial:
     for step in earlier:
         trial = cut_down(tuner, trial, step) if isinstance(step, Cut) else tuner.advance(trial, step)
     assert isinstance(last, Round)
-    return tuner.race(trial, [last.hyperparameters], last.effort)
+    return tuner.race(trial, [last.hyperparameters], last.budget)

@@ -69,9 +69,9 @@ class _Search:
                 return
 
     def cut(self, trial: Trial, part: str, n_kept: int = 0) -> Trial:
-        effort = max(trial.effort, 4 * self.tuner.first_effort)
+        budget = max(trial.budget, 4 * self.tuner.first_budget)
         return self.add(
-            self.tuner.race(cut_down(self.tuner, trial, Cut(part, n_kept)), [trial.hyperparameters], effort)
+            self.tuner.race(cut_down(self.tuner, trial, Cut(part, n_kept)), [trial.hyperparameters], budget)
         )
 
     def fewer_inputs(self, trial: Trial) -> Trial:
@@ -141,7 +141,7 @@ class _Search:
         if self.task.has_classes and not inputs.sparse_width and self.task.n_outputs <= _MOST_PROTOTYPES:
             per_class = min(8, min(inputs.n_rows // 30, _MOST_PROTOTYPES) // self.task.n_outputs)
             # A class too rare for a prototype has one that starts at the centre, and many others would crowd it out.
-            if per_class <= 1 or np.unique_counts(self.task.lines).counts.min() >= MIN_ROWS_PER_PROTOTYPE:
+            if per_class <= 1 or np.unique_counts(self.task.target_indices).counts.min() >= MIN_ROWS_PER_PROTOTYPE:
                 rivals.insert(0, ("rbf", max(per_class, 1)))
         jobs: list[Callable[[Tuner], list[Trial]]]
         jobs = [lambda tuner: [_large_mlp(tuner)], *(partial(_short_trial, *rival) for rival in rivals)]
@@ -164,7 +164,7 @@ def _large_mlp(tuner: Tuner) -> Trial:
 def _short_trial(discriminator: str, size: Size, tuner: Tuner) -> list[Trial]:
     """Another kind of model, untrained and after one short round."""
     start = tuner.start(discriminator, size)
-    return [start, tuner.race(start, [start.hyperparameters], 3 * tuner.first_effort)]
+    return [start, tuner.race(start, [start.hyperparameters], 3 * tuner.first_budget)]
 
 
 def _follow_rival(start: Trial, short: Trial, large: Trial, tuner: Tuner) -> list[Trial]:

@@ -69,7 +69,7 @@ def find_subspace(task: Task, used: np.ndarray) -> Subspace | None:
     # says much of the target alone. Mixed with the rest, either would take far more rows to find.
     own_share = lost / (variance + 1e-9) + np.sum(directions**2, axis=1)
     is_mixed[_largest(own_share * variance, own_share > 0.5)] = False
-    telling = _squared_correlations(sample, task.targets[task.lines[rows[_ROWS_TO_CHECK:]]]).max(axis=1)
+    telling = _squared_correlations(sample, task.targets[task.target_indices[rows[_ROWS_TO_CHECK:]]]).max(axis=1)
     is_mixed[_largest(telling, telling > _TELLING)] = False
 
     # Principal components are learned fastest, but dropout would strike whole ones. A random turn spreads them out.

@@ -16,27 +16,27 @@ SIZE_EXPONENTS = {"tweedie": 0.5, "gamma": 1.0}  # gamma judges by relative erro
 
 @dataclass
 class Task:
-    """Row i should give `targets[lines[i]]`. For classes, `lines` are the labels and `targets` the gains."""
+    """Row i should give `targets[target_indices[i]]`. For classes, those are the gains of its label."""
 
     inputs: Inputs
     n_many_valued: int
     n_numbers: int
     objective: str  # one of CLASS_OBJECTIVES, or "squared", "bernoulli" or one of SIZE_EXPONENTS
     targets: np.ndarray
-    lines: np.ndarray
+    target_indices: np.ndarray
     weights: np.ndarray
     costs: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         self.targets = np.require(self.targets, np.float32, ["C", "W"])
-        self.lines = np.require(self.lines, np.int32, ["C", "W"])
+        self.target_indices = np.require(self.target_indices, np.int32, ["C", "W"])
         self.weights = (self.weights / self.weights.mean()).astype(np.float32)
 
     @classmethod
     def for_values(
         cls, encoder: Encoder, inputs: Inputs, objective: str, values: np.ndarray, weights: np.ndarray
     ) -> Task:
-        """A task in which each row has its own line of `values`."""
+        """A task in which each row has its own entry of `values`."""
         return cls(inputs, encoder.n_many_valued, encoder.n_numbers, objective, values, np.arange(len(values)), weights)
 
     def without_terms(self) -> Task:
@@ -63,19 +63,21 @@ class Task:
         For classes the loss is half the Brier score plus a smooth count of errors, both after
         calibration. The plain count is too coarse to tell models apart on a few hundred rows.
         """
-        lines, weights = self.lines[rows], self.weights[rows]
+        target_indices, weights = self.target_indices[rows], self.weights[rows]
         if not self.has_classes:
-            losses = weights * np.mean(_deviances(self.objective, self.means(outputs), self.targets[lines]), axis=1)
+            losses = weights * np.mean(
+                _deviances(self.objective, self.means(outputs), self.targets[target_indices]), axis=1
+            )
             return losses, float(losses.sum() / weights.sum())
-        p = Calibration.fit(outputs, lines, weights, tail=False).probabilities(outputs)
+        p = Calibration.fit(outputs, target_indices, weights, tail=False).probabilities(outputs)
         each, answers = np.arange(len(rows)), outputs.argmax(axis=1)
         squares = p * p
         total = squares.sum(axis=1)
         if self.costs is None:
-            losses = 1 - squares[each, lines] / total + (1 + total) / 2 - p[each, lines]
-            return weights * losses, float(np.average(answers != lines, weights=weights))
-        losses = np.sum(squares * self.costs[lines], axis=1) / total
-        return weights * losses, float(np.average(self.costs[lines, answers], weights=weights))
+            losses = 1 - squares[each, target_indices] / total + (1 + total) / 2 - p[each, target_indices]
+            return weights * losses, float(np.average(answers != target_indices, weights=weights))
+        losses = np.sum(squares * self.costs[target_indices], axis=1) / total
+        return weights * losses, float(np.average(self.costs[target_indices, answers], weights=weights))
 
 
 def output_means(objective: str, outputs: np.ndarray) -> np.ndarray:

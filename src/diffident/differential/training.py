@@ -56,9 +56,9 @@ class Hyperparameters:
     dropping: bool = True  # drop inputs at random
 
 
-def steps_for(effort: float, n_rows: int) -> int:
-    """Effort 1 is one pass over 4,000 rows. Larger tables need more steps, but fewer passes."""
-    return max(int(effort * np.sqrt(4000 * n_rows) / BATCH_SIZE), 20)
+def steps_for(budget: float, n_rows: int) -> int:
+    """A budget of 1 is one pass over 4,000 rows. Larger tables need more steps, but fewer passes."""
+    return max(int(budget * np.sqrt(4000 * n_rows) / BATCH_SIZE), 20)
 
 
 def batch_for(n_rows: int) -> int:
@@ -66,14 +66,14 @@ def batch_for(n_rows: int) -> int:
     return min(max(n_rows // 8, 16), BATCH_SIZE)
 
 
-def effort_of(n_passes: float, n_rows: int) -> float:
+def budget_of(n_passes: float, n_rows: int) -> float:
     return float(n_passes * np.sqrt(n_rows / 4000))
 
 
-def round_course(task: Task, hyperparameters: Hyperparameters, n_steps: int, pace: float = 1.0) -> Schedule:
+def round_schedule(task: Task, hyperparameters: Hyperparameters, n_steps: int, lr_scale: float = 1.0) -> Schedule:
     """Warm up, then slow down to a stop, while the objective sharpens."""
     progress = (np.arange(n_steps) + 0.5) / n_steps
-    lr_scales = pace * np.minimum(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+    lr_scales = lr_scale * np.minimum(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
     return make_schedule(task, hyperparameters, lr_scales, progress)
 
 
@@ -153,7 +153,7 @@ def train(
         *prepared,
         order,
         task.targets,
-        task.lines,
+        task.target_indices,
         task.weights,
         objective,
         squash,

@@ -23,8 +23,8 @@ from diffident.differential.training import (
     N_LEVELS,
     Hyperparameters,
     batch_for,
-    effort_of,
-    round_course,
+    budget_of,
+    round_schedule,
     steps_for,
     train,
 )
@@ -34,7 +34,7 @@ _PARTS = 6  # a fold holds out one of these
 _MOST_HELD_OUT = 20_000
 _MOST_ROUNDS = 5
 _LEAST_GAIN = 0.03
-RESTART_PACE = 0.85
+RESTART_LR_SCALE = 0.85
 _HARD_ERROR = 0.12
 _MANY_CLASSES = 30
 _MANY_OUTPUT_WEIGHTS = 50_000  # hundreds of classes, which make every step of a race dear
@@ -50,7 +50,7 @@ class Fold(NamedTuple):
 
 class Round(NamedTuple):
     hyperparameters: Hyperparameters
-    effort: float
+    budget: float
 
 
 class Cut(NamedTuple):
@@ -67,7 +67,7 @@ def make_folds(
 ) -> list[Fold]:
     """One to three folds: as many as it takes to judge on about `n_wanted` rows."""
     n_rows = task.inputs.n_rows
-    strata = task.lines if task.has_classes else None
+    strata = task.target_indices if task.has_classes else None
     numbers = fold_numbers(shuffled_places(n_rows, cluster_ids, strata, rng), max(_PARTS, n_rows // most_held_out))
     if strata is not None:  # a class of one or two rows needs them all to be learned
         numbers[np.bincount(strata)[strata] <= 2] = -1
@@ -88,7 +88,7 @@ class Trial:
     needs: list[np.ndarray]
     first_size: Size
     steps: tuple[Cut | Round, ...] = ()  # the rounds and cuts since the start
-    effort: float = 0.0  # of the last round
+    budget: float = 0.0  # of the last round
     outputs: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     losses: np.ndarray = field(default_factory=lambda: np.empty(0))
     error: float = np.nan
@@ -115,7 +115,7 @@ class Tuner:
     ) -> None:
         self.task, self.folds, self.rng, self.n_jobs, self.thorough = task, folds, rng, n_jobs, thorough
         self.held_out = np.concatenate([fold.held_out for fold in folds])
-        self.first_effort = 4 * min(1.0, 50 / (task.inputs.dense.shape[1] + 1)) ** 0.25  # wide tables fit sooner
+        self.first_budget = 4 * min(1.0, 50 / (task.inputs.dense.shape[1] + 1)) ** 0.25  # wide tables fit sooner
         self.n_rows = task.inputs.n_rows  # that rounds train on
         self._latest: tuple[Network, Prepared] | None = None
         self._subspaces: dict[bytes, Subspace | None] = {}
@@ -163,21 +163,21 @@ class Tuner:
             discriminator, size, Hyperparameters(level, squash=discriminator == "logistic"), networks, needs, size
         )
 
-    def race(self, start: Trial, candidates: Sequence[Hyperparameters], effort: float) -> Trial:
+    def race(self, start: Trial, candidates: Sequence[Hyperparameters], budget: float) -> Trial:
         """Train on from `start` for one round with each candidate, and return the best."""
         prepared, n_folds = self.prepared(start), len(self.folds)
         seeds = self.rng.integers(1 << 62, size=n_folds)  # shared, so that candidates see the same batches
 
         def train_fold(job: tuple[Hyperparameters, int]) -> Trained:
             hyperparameters, at = job
-            network, need = self._round(start, at, hyperparameters, self.folds[at].train, effort, seeds[at])
+            network, need = self._round(start, at, hyperparameters, self.folds[at].train, budget, seeds[at])
             return network, need, network.evaluate(prepared, self.folds[at].held_out)
 
         results = map_threads(
             train_fold, [(hyperparameters, at) for hyperparameters in candidates for at in range(n_folds)], self.n_jobs
         )
         by_candidate = [results[at : at + n_folds] for at in range(0, len(results), n_folds)]
-        return self._winner(start, candidates, effort, by_candidate)
+        return self._winner(start, candidates, budget, by_candidate)
 
     def advance(self, start: Trial, step: Round) -> Trial:
         """Train on for one round without judging it."""
@@ -185,29 +185,29 @@ class Tuner:
         self.prepared(start)  # once, before the threads ask for it
 
         def train_fold(at: int) -> tuple[Network, np.ndarray]:
-            return self._round(start, at, step.hyperparameters, self.folds[at].train, step.effort, seeds[at])
+            return self._round(start, at, step.hyperparameters, self.folds[at].train, step.budget, seeds[at])
 
         return start.after(step, *zip(*map_threads(train_fold, range(len(self.folds)), self.n_jobs), strict=True))
 
     def _winner(
-        self, start: Trial, candidates: Sequence[Hyperparameters], effort: float, results: list[list[Trained]]
+        self, start: Trial, candidates: Sequence[Hyperparameters], budget: float, results: list[list[Trained]]
     ) -> Trial:
         """Judge what each candidate gave on each fold."""
         trials = []
         for hyperparameters, of_folds in zip(candidates, results, strict=True):
             networks, needs, outputs = zip(*of_folds, strict=True)
-            trial = start.after(Round(hyperparameters, effort), networks, needs)
+            trial = start.after(Round(hyperparameters, budget), networks, needs)
             trial.outputs = np.concatenate(outputs)
             trial.losses, trial.error = self.task.judge(trial.outputs, self.held_out)
             trials.append(trial)
         return min(trials, key=lambda trial: trial.loss)
 
     def _round(
-        self, start: Trial, at: int, hyperparameters: Hyperparameters, rows: np.ndarray, effort: float, seed: int
+        self, start: Trial, at: int, hyperparameters: Hyperparameters, rows: np.ndarray, budget: float, seed: int
     ) -> tuple[Network, np.ndarray]:
         network, need = start.networks[at].copy(), start.needs[at].copy()
-        schedule = round_course(
-            self.task, hyperparameters, steps_for(effort, len(rows)), RESTART_PACE if start.effort else 1.0
+        schedule = round_schedule(
+            self.task, hyperparameters, steps_for(budget, len(rows)), RESTART_LR_SCALE if start.budget else 1.0
         )
         rng = np.random.default_rng(seed)
         if subspace := self._subspace(network):
@@ -233,25 +233,25 @@ class Tuner:
             return False
         top_two = np.partition(trial.outputs, -2, axis=1)[:, -2:]
         surest = np.argsort(top_two[:, 0] - top_two[:, 1])[: len(top_two) // 3 + 1]
-        floor = np.mean(trial.outputs[surest].argmax(axis=1) != self.task.lines[self.held_out[surest]])
+        floor = np.mean(trial.outputs[surest].argmax(axis=1) != self.task.target_indices[self.held_out[surest]])
         return bool(floor > max(0.04, 0.4 * trial.error))
 
     def tune(self, start: Trial) -> Trial:
         """Rounds of doubling length, until one no longer helps. Gains are those measured by leaving a rule out."""
         first_candidates = [start.hyperparameters, *_neighbours(start.hyperparameters, [1])]
         if self._is_text(start):  # a fifth of the time, and no more errors
-            first = self.race(start, first_candidates, 0.6 * self.first_effort)
-            return min(first, self.race(first, [first.hyperparameters], 2 * first.effort), key=lambda trial: trial.loss)
+            first = self.race(start, first_candidates, 0.6 * self.first_budget)
+            return min(first, self.race(first, [first.hyperparameters], 2 * first.budget), key=lambda trial: trial.loss)
 
         network, (n_rows, n_dense) = start.networks[0], self.task.inputs.dense.shape
         is_linear, can_count = network.kind == LINEAR, self.task.objective == "cfm"
-        effort = self.first_effort
+        budget = self.first_budget
         if is_linear and len(network.used) <= max(n_dense, 50) and self.task.n_outputs <= 50:
-            effort *= float(np.clip(n_rows / 250, 2, 5))  # its steps are cheap; up to 2% fewer errors
-        best = self.race(start, first_candidates, effort)
+            budget *= float(np.clip(n_rows / 250, 2, 5))  # its steps are cheap; up to 2% fewer errors
+        best = self.race(start, first_candidates, budget)
         is_noisy = self._has_wrong_labels(best)
         if is_noisy and can_count:  # start again: what it has memorised of them would stay
-            best = self.race(start, [replace(best.hyperparameters, counting=True)], effort)
+            best = self.race(start, [replace(best.hyperparameters, counting=True)], budget)
         # Racing on saves 6% of the errors where labels are wrong. In a search or a linear model it saves none on
         # average, but over 10% on some tables. With hundreds of classes it only doubles the time.
         keeps_racing = is_noisy or is_linear or (self.thorough and network.weights.output.size <= _MANY_OUTPUT_WEIGHTS)
@@ -259,7 +259,7 @@ class Tuner:
         n_rounds = 3 if n_dense > 128 and n_rows < 20_000 and not keeps_racing else _MOST_ROUNDS
 
         for number in range(1, n_rounds):
-            effort *= 2
+            budget *= 2
             current = best.hyperparameters
             candidates, is_rising = [current], current.level > start.hyperparameters.level
             is_hard = self.task.has_classes and best.error > _HARD_ERROR  # with 100 classes, a fifth fewer errors
@@ -267,7 +267,7 @@ class Tuner:
                 candidates += _neighbours(current, [1] if is_rising else [-1, 1])
             if number <= 2 and is_linear and can_count:  # too simple to get every row right; 1% fewer errors
                 candidates.append(replace(current, counting=not current.counting))
-            trial = self.race(best, candidates, effort)
+            trial = self.race(best, candidates, budget)
             helped = trial.loss < (1 - _LEAST_GAIN) * best.loss and best.shortfall(trial) > 1
             best = min(best, trial, key=lambda trial: trial.loss)
             if not helped and number > keeps_racing:
@@ -282,16 +282,16 @@ class Tuner:
         rows = np.arange(self.task.inputs.n_rows)
         # A net that a search has cut down still gains from a longer round.
         factor = 1.5 if self.thorough and self.holds_all_rows and trial.networks[0].kind != LINEAR else 0.75
-        least = (4 if self._is_text(trial) else 3 if self.thorough else 2) * self.first_effort
-        effort = max(factor * trial.effort, least)
-        network = self._round(trial, 0, trial.hyperparameters, rows, effort, int(self.rng.integers(1 << 62)))[0]
+        least = (4 if self._is_text(trial) else 3 if self.thorough else 2) * self.first_budget
+        budget = max(factor * trial.budget, least)
+        network = self._round(trial, 0, trial.hyperparameters, rows, budget, int(self.rng.integers(1 << 62)))[0]
         return self._calibrated(trial, network, calibration_weights)
 
     def train_once(
         self, start: Trial, epochs: float, calibration_weights: np.ndarray | None
     ) -> tuple[Trial, Network, Calibration | None]:
         """One round of that many passes, with no search. The held-out rows only calibrate."""
-        trial = self.race(start, [start.hyperparameters], effort_of(epochs, self.n_rows))
+        trial = self.race(start, [start.hyperparameters], budget_of(epochs, self.n_rows))
         return trial, *self._calibrated(trial, trial.networks[0].copy(), calibration_weights)
 
     def _calibrated(
@@ -305,7 +305,9 @@ class Tuner:
             _halve_precision(network)
         tilted = calibration_weights is not None
         weights = task.weights if calibration_weights is None else calibration_weights
-        calibration = Calibration.fit(trial.outputs, task.lines[self.held_out], weights[self.held_out], offsets=tilted)
+        calibration = Calibration.fit(
+            trial.outputs, task.target_indices[self.held_out], weights[self.held_out], offsets=tilted
+        )
         # No rows are left that this network has not seen. It differs from the judged one mostly in
         # the scale of its outputs, which the rows that both were trained on reveal.
         both, prepared = self.rng.permutation(self.folds[0].train)[:1000], self.prepared(trial)

@@ -117,12 +117,12 @@ def _read_order(layout: Layout) -> np.ndarray:
     return np.array(layout.of_kind(NUMBER, CATEGORY, DATE, TEXT), int) if layout.kinds else np.arange(layout.n_columns)
 
 
-@stored("Bins", "positions=places n_cuts cuts texts")
+@stored("Bins", "positions n_cuts cuts texts")
 @dataclass
 class Bins:
     """The bins of several columns, flat so that they store small."""
 
-    places: np.ndarray  # among the columns that a model reads, which outlasts a reordering of the layout
+    positions: np.ndarray  # among the columns that a model reads, which outlasts a reordering of the layout
     n_cuts: np.ndarray
     cuts: np.ndarray
     texts: list[list[str]]  # for each column of categories or words
@@ -139,12 +139,12 @@ class Bins:
                 common = heapq.nsmallest(n_texts, counts, key=lambda text: (-counts[text], text))
                 common = [text for text in common if counts[text] >= MIN_ROWS_AS_TEXT and len(text) <= _LONGEST_TEXT]
                 texts.append([text for text in common if not is_secret(text)])
-        places = np.argsort(order := _read_order(layout))[np.searchsorted(np.sort(order), columns)]
-        return cls(places, np.array(list(map(len, cuts)), int), np.concatenate([[], *cuts]), texts)
+        positions = np.argsort(order := _read_order(layout))[np.searchsorted(np.sort(order), columns)]
+        return cls(positions, np.array(list(map(len, cuts)), int), np.concatenate([[], *cuts]), texts)
 
     def columns(self, layout: Layout) -> list[BinnedColumn]:
         found, first, texts = [], 0, iter(self.texts)
-        for position, cuts in zip(_read_order(layout)[self.places].tolist(), self._split_cuts, strict=False):
+        for position, cuts in zip(_read_order(layout)[self.positions].tolist(), self._split_cuts, strict=False):
             kind = kind_of(layout, position)
             own = next(texts) if kind in (CATEGORY, TEXT) else []
             width = {CATEGORY: len(own) + 1, TEXT: len(own)}.get(kind, len(cuts) + 2)

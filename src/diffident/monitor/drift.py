@@ -111,13 +111,13 @@ class ColumnScan:
 
     def __init__(
         self,
-        baseline: ReferenceProfile,
+        reference: ReferenceProfile,
         columns: list[BinnedColumn],
         counts: np.ndarray,
         sizes: np.ndarray,
         design_effect: float,
     ) -> None:
-        self.baseline, self.counts, self.sizes, self.design_effect = baseline, counts, sizes, design_effect
+        self.reference, self.counts, self.sizes, self.design_effect = reference, counts, sizes, design_effect
         self.answer, self.all = columns[-1], range(len(sizes))
         self.columns = columns if counts[:, self.answer.bins].any() else columns[:-1]
         self.n_candidates, self.running_counts = _candidates(self.all).shape[1], _running(counts)
@@ -147,13 +147,13 @@ class ColumnScan:
 
     def _spans_of(self, column: BinnedColumn) -> Iterator[Span]:
         """The clearest span, then those of the periods on either side of it."""
-        counts, n_before = self.counts[:, column.bins], self.baseline.n_rows
+        counts, n_before = self.counts[:, column.bins], self.reference.n_rows
         shares = counts.sum(axis=0) / self.sizes.sum()
         variances = shares * (1 - shares)
         dispersion = max(
             _dispersion(counts, self.sizes, variances, max(np.sum(variances > 0) - 1, 1)), self.design_effect
         )
-        before = self.baseline.counts[column.bins] / n_before
+        before = self.reference.counts[column.bins] / n_before
         series = Series(self.running_counts[:, column.bins], _running(self.sizes), before, n_before, dispersion)
         left, n_found = [self.all], 0
         while left and n_found < _MOST_SPANS:
@@ -171,9 +171,9 @@ class ColumnScan:
         """The columns that moved beyond chance and by enough to matter, the clearest first, and in which spans."""
         spans = np.array([[within.start], [within.stop]]) if is_whole else _candidates(within)
         n_rows = np.diff(_running(self.sizes)[spans], axis=0)[0]
-        n_before, found = self.baseline.n_rows, []
+        n_before, found = self.reference.n_rows, []
         for column in columns:
-            before = column.with_runs(self.baseline.counts[column.bins]) / n_before
+            before = column.with_runs(self.reference.counts[column.bins]) / n_before
             running = column.with_runs(self.running_counts[:, column.bins])
             now = (running[spans[1]] - running[spans[0]]) / n_rows[:, None]
             at, bins = np.nonzero(np.abs(now - before) >= MATERIAL_SHARE)

@@ -134,20 +134,20 @@ class _Prior(NamedTuple):
 class PerformanceEstimator:
     layout: Layout
     scale: Scale
-    baseline: ReferenceProfile | None
+    reference: ReferenceProfile | None
     design_effect: float = 1.0  # rows per independent row
     diffuse: DiffuseTest | None = None
 
     @cached_property
     def columns(self) -> list[BinnedColumn]:
-        return self.baseline.columns(self.layout) if self.baseline else []
+        return self.reference.columns(self.layout) if self.reference else []
 
     def sums(self, batch: Observed, codes: np.ndarray, n_codes: int) -> np.ndarray:
         """For each code, the flat form of its rows' `Sums`."""
         bins = self.bins(batch, codes, n_codes)
-        if self.baseline is None:
+        if self.reference is None:
             return bins
-        members = self.baseline.members(batch.table, self.layout, batch.answers)
+        members = self.reference.members(batch.table, self.layout, batch.answers)
         n_bins = members.shape[1]
         places = members.indices + np.repeat((2 * codes + batch.is_labelled) * n_bins, np.diff(members.indptr))
         return np.hstack([bins, np.bincount(places, minlength=n_codes * 2 * n_bins).reshape(n_codes, -1)])
@@ -221,35 +221,35 @@ class PerformanceEstimator:
         return np.asarray(self._means(expected, np.ones(1), prior, offset)[0])
 
     def _prior(self, sums: Sums, level: float) -> tuple[_Prior, list[Shift], bool]:
-        baseline, totals = self.baseline, sums.bins.sum(axis=(0, 1))
-        if baseline is None:
+        reference, totals = self.reference, sums.bins.sum(axis=(0, 1))
+        if reference is None:
             return _Prior(gap=_gap(sums)), [], False
         n_independent = max(totals[ROWS] / self.design_effect, 1)
-        moves = baseline.moves(sums.counts.sum(axis=0), totals[ROWS])
-        shifts = baseline.shifts(self.columns, moves, n_independent, level / 3)
+        moves = reference.moves(sums.counts.sum(axis=0), totals[ROWS])
+        shifts = reference.shifts(self.columns, moves, n_independent, level / 3)
         moved = min(shifts[0]["size"] / _LARGE_MOVE, 1) if shifts else 0.0
         if self.diffuse and not shifts:
-            moved = min(self.diffuse.distance(moves, 1 / n_independent + 1 / baseline.n_rows, level / 3), 1)
+            moved = min(self.diffuse.distance(moves, 1 / n_independent + 1 / reference.n_rows, level / 3), 1)
         # Reweighting leaves fewer training rows to rest on: by this much, for the column that moved most.
         # Without that, the coverage of bands falls by 2 points.
-        inflation = max((_weights_variance(shift, baseline.n_rows) for shift in shifts), default=1.0)
+        inflation = max((_weights_variance(shift, reference.n_rows) for shift in shifts), default=1.0)
 
         def reweighted(mean: float, effects: np.ndarray | None) -> float:
             return mean + (0.0 if effects is None else float(moves @ effects))
 
         surprise, unfamiliar, center = 0.0, False, 0.0
-        if baseline.uncertainty > 0:
+        if reference.uncertainty > 0:
             mean_uncertainty = totals[UNCERTAINTY] / totals[ROWS]
             # Without reweighting, moves of the columns pass for unfamiliar rows: estimates lie 5% further off.
-            usual = max(reweighted(baseline.uncertainty, baseline.uncertainty_effects), baseline.uncertainty)
-            noise = baseline.uncertainty_spread / np.sqrt(baseline.uncertainty) / np.sqrt(usual)
-            noise *= np.sqrt(1 / n_independent + inflation / baseline.n_rows)
+            usual = max(reweighted(reference.uncertainty, reference.uncertainty_effects), reference.uncertainty)
+            noise = reference.uncertainty_spread / np.sqrt(reference.uncertainty) / np.sqrt(usual)
+            noise *= np.sqrt(1 / n_independent + inflation / reference.n_rows)
             excess = float(np.log(max(mean_uncertainty / usual, 1)))
             # Less what chance gives, which brings the estimates for 80 rows 3% nearer.
             surprise = min(max(excess - noise**2 / excess, 0), 2) if excess else 0.0
             unfamiliar = bool(excess > np.log(1.2) - special.ndtri(level / 3) * noise)
-            bias = baseline.bias + reweighted(0, baseline.bias_effects)
-            center = float(np.clip(bias / max(mean_uncertainty, baseline.uncertainty), -1, 1))
+            bias = reference.bias + reweighted(0, reference.bias_effects)
+            center = float(np.clip(bias / max(mean_uncertainty, reference.uncertainty), -1, 1))
         down = np.hypot(_SHIFT_DOWN * moved, _SURPRISE_DOWN * surprise)
         up = np.hypot(_SHIFT_UP * moved, _SURPRISE_UP * surprise)
         # An offset on the log odds moves a mean by about this share of itself. Without it, bands are 50% wider.
@@ -277,15 +277,15 @@ class PerformanceEstimator:
 
     @property
     def _dispersion(self) -> float:
-        return self.baseline.dispersion if self.baseline else 1.0
+        return self.reference.dispersion if self.reference else 1.0
 
     def _familiar_spread(self, bins: np.ndarray, prior: _Prior) -> float:
         """The spread of the offset on familiar rows: it rests on the training errors in the same groups of bins."""
-        if self.baseline is None or self.baseline.effective_errors is None:
+        if self.reference is None or self.reference.effective_errors is None:
             return 0.5
         masses = bins[:, UNCERTAINTY].reshape(-1, BINS_PER_GROUP).sum(axis=1) + 1e-300
         shares = masses / masses.sum()
-        effective_errors = self.baseline.effective_errors + 0.5 * shares + 1e-300
+        effective_errors = self.reference.effective_errors + 0.5 * shares + 1e-300
         if not self.scale.is_probability:  # the gate raises a few rows above every training row's expected error
             effective_errors = np.maximum(effective_errors, _FEWEST_EFFECTIVE_ERRORS)
         variance = np.sum(shares**2 / effective_errors) * prior.inflation

@@ -199,18 +199,18 @@ class _Search:
 def find_faults(
     table: Table,
     layout: Layout,
-    baseline: ReferenceProfile,
+    reference: ReferenceProfile,
     members: sparse.csr_array,
     scalings: dict[int, Scaling],
     drifted: dict[str, list[np.ndarray]],
     design_effect: float,
 ) -> list[Fault]:
     """`scalings` are by position. `drifted` has, by name, masks of the rows in which a column is searched apart."""
-    every = baseline.columns(layout)  # the last is the answer
+    every = reference.columns(layout)  # the last is the answer
     columns, found = every[:-1] if layout.kinds else [], []
     for column, given in zip(columns, read_columns(table, layout, [each.position for each in columns]), strict=False):
-        shares = baseline.counts[column.bins] / baseline.n_rows
-        profile = ColumnProfile(column, shares, baseline.n_rows, scalings.get(column.position))
+        shares = reference.counts[column.bins] / reference.n_rows
+        profile = ColumnProfile(column, shares, reference.n_rows, scalings.get(column.position))
         if column.kind != NUMBER:
             codes, texts = table.texts(int(layout.locate(table)[column.position]))
             is_empty = np.array([not text for text in texts])[codes]
@@ -237,8 +237,8 @@ def find_faults(
     faulty = {fault.profile.column.name for fault in found} | {every[-1].name}
 
     def has_mix_changed(rows: np.ndarray) -> bool:
-        moves = baseline.moves(members[rows].sum(axis=0), len(rows))
-        shifts = baseline.shifts(every, moves, max(len(rows) / design_effect, 1), _LEVEL)
+        moves = reference.moves(members[rows].sum(axis=0), len(rows))
+        shifts = reference.shifts(every, moves, max(len(rows) / design_effect, 1), _LEVEL)
         return any(shift["column"] not in faulty for shift in shifts)
 
     return [fault for fault in found if fault.is_plain or not has_mix_changed(fault.searched)]

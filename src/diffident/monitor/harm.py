@@ -44,7 +44,12 @@ class Prober:
     answer: Callable[[Table], tuple[np.ndarray, np.ndarray]] | None  # with expected errors; a log has no predictor
 
     def harm(
-        self, rows: Observed, layout: Layout, baseline: ReferenceProfile, members: sparse.csr_array, faults: list[Fault]
+        self,
+        rows: Observed,
+        layout: Layout,
+        reference: ReferenceProfile,
+        members: sparse.csr_array,
+        faults: list[Fault],
     ) -> Harm:
         chances, could_be_real = np.zeros(rows.n_rows), np.ones(rows.n_rows, bool)
         for fault in faults:
@@ -52,8 +57,8 @@ class Prober:
             could_be_real[fault.rows] &= fault.could_be_real
         at = np.flatnonzero(chances)
         own = rows.expected[at]
-        found = self._asked(rows, at, layout, baseline, faults)
-        sound, losses, most = found or self._guessed(rows, at, layout, baseline, members, faults)
+        found = self._asked(rows, at, layout, reference, faults)
+        sound, losses, most = found or self._guessed(rows, at, layout, reference, members, faults)
         if self.is_probability:
             expected = sound + losses * (1 - 2 * sound)
         else:
@@ -74,24 +79,24 @@ class Prober:
         return np.asarray(expected * min(self.training_error / (expected.mean() + 1e-300), 1))
 
     def _losses(
-        self, sound: np.ndarray, given: np.ndarray, baseline: ReferenceProfile
+        self, sound: np.ndarray, given: np.ndarray, reference: ReferenceProfile
     ) -> tuple[np.ndarray, np.ndarray]:
         """Of the given answers if the sound ones were true, and the most that they could come to."""
         losses = self.measure(sound, given)
-        if baseline.answer_kind != NUMBER or self.error is None:
+        if reference.output_kind != NUMBER or self.error is None:
             return losses, _MARGIN * losses
         # A move within the tolerance costs nothing alone, but it adds to the error that the answer had.
         return losses, np.maximum(_MARGIN * losses, self.measure(sound, sound + _MARGIN * (given - sound)))
 
     def _asked(
-        self, rows: Observed, at: np.ndarray, layout: Layout, baseline: ReferenceProfile, faults: list[Fault]
+        self, rows: Observed, at: np.ndarray, layout: Layout, reference: ReferenceProfile, faults: list[Fault]
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
         """From the predictor's answers to the rows with their faults repaired."""
         if self.answer is None or rows.prediction is None or not (table := repaired(rows.table, layout, faults)):
             return None
         try:
             prediction, expected = self.answer(table.take(at))
-            losses = self._losses(prediction, rows.prediction[at], baseline)
+            losses = self._losses(prediction, rows.prediction[at], reference)
         except Exception:  # another library's estimator may refuse a drawn value, with an error of any type
             return None
         return expected.reshape(len(at), -1).mean(axis=1), *losses
@@ -101,29 +106,29 @@ class Prober:
         rows: Observed,
         at: np.ndarray,
         layout: Layout,
-        baseline: ReferenceProfile,
+        reference: ReferenceProfile,
         members: sparse.csr_array,
         faults: list[Fault],
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """From how closely the answers went with each column in training, or do so now."""
-        *columns, answer = baseline.columns(layout)
-        usual, reliance = baseline.counts[answer.bins] / baseline.n_rows, np.zeros(rows.n_rows)
+        *columns, answer = reference.columns(layout)
+        usual, reliance = reference.counts[answer.bins] / reference.n_rows, np.zeros(rows.n_rows)
         for fault in faults:
             column, some = fault.profile.column, members[fault.rows]
             place = [each.position for each in columns].index(column.position)
-            trained = (1 - usual @ usual) / _MARGIN if baseline.reliance is None else baseline.reliance[place]
+            trained = (1 - usual @ usual) / _MARGIN if reference.reliance is None else reference.reliance[place]
             answers = some[:, answer.bins]
             tables = (some[:, column.bins].T @ answers).toarray(), answers.sum(axis=0)[None]
-            reliance[fault.rows] += max(trained, *(reliance_of(table, usual, baseline.n_rows) for table in tables))
+            reliance[fault.rows] += max(trained, *(reliance_of(table, usual, reference.n_rows) for table in tables))
         sound, reliance = self._at_most_as_in_training(rows.expected[at]), reliance[at]
-        drawn = ColumnProfile(answer, usual, baseline.n_rows).draw(np.random.default_rng(0).random(len(at)))
+        drawn = ColumnProfile(answer, usual, reference.n_rows).draw(np.random.default_rng(0).random(len(at)))
         if rows.answers is not None and self.error == "failure" and answer.kind != NUMBER:
             chance = 1 - members[at][:, answer.bins] @ np.append(usual[:-1], 0)  # that a random answer differs
             losses = chance * np.minimum(reliance / (chance.mean() + 1e-300), 1)
         elif rows.answers is not None and self.error and drawn is not None:
             given = rows.answers[at].astype(np.float64)
             moved = given + np.minimum(_CORRELATION * reliance, 1) * (drawn - given)
-            return sound, *self._losses(moved, given, baseline)
+            return sound, *self._losses(moved, given, reference)
         else:
             losses = np.minimum(_CORRELATION * reliance, 1) * self.unsafe_error
         return sound, losses, _MARGIN * losses

@@ -61,8 +61,8 @@ class Monitor:
         batch.times = self.periods.times(*time) if time else None
         self.sample.offer(batch, self.rng.random(batch.n_rows))
         keys = self.blocks.keys(batch.positions) if batch.times is None else self.periods.keys(batch.times)
-        kept, baseline = (self.periods if time else self.blocks).sums, self.estimator.baseline
-        step = _CELLS_PER_STEP // (len(baseline.cells.places) + 10 if baseline else 10)
+        kept, reference = (self.periods if time else self.blocks).sums, self.estimator.reference
+        step = _CELLS_PER_STEP // (len(reference.bins.positions) + 10 if reference else 10)
         for rows in np.array_split(np.arange(batch.n_rows), batch.n_rows // step + 1):
             distinct, codes = np.unique(keys[rows], return_inverse=True)
             sums = self.estimator.sums(part := batch.take(rows), codes, len(distinct))
@@ -77,9 +77,9 @@ class Monitor:
         assert sample
         estimator, members = self.estimator, None
         estimator.design_effect = sample.design_effect(estimator.layout, self.sample.n_offered, by_group=False)
-        if baseline := estimator.baseline:
-            members = baseline.members(sample.table, estimator.layout, sample.answers)
-            estimator.diffuse = DiffuseTest.of(members, baseline.counts / baseline.n_rows)
+        if reference := estimator.reference:
+            members = reference.members(sample.table, estimator.layout, sample.answers)
+            estimator.diffuse = DiffuseTest.of(members, reference.counts / reference.n_rows)
         shown = None
         if sample.times is None:
             self._scanned = self.blocks.timeline(sample.positions)
@@ -112,12 +112,12 @@ class Monitor:
         return self.estimator.with_harm(estimate, sums, sample.take(rows), harm.take(rows))
 
     def _spans(self, is_by_row: bool) -> list[Span]:
-        estimator, baseline, flats = self.estimator, self.estimator.baseline, self._scanned.sums
-        if baseline is None or len(flats) < 2:
+        estimator, reference, flats = self.estimator, self.estimator.reference, self._scanned.sums
+        if reference is None or len(flats) < 2:
             return []
         totals = _totals(self._scanned).sum(axis=1)
         counts, sizes = np.array([Sums.of(flat).counts.sum(axis=0) for flat in flats]), totals[:, ROWS]
-        spans = ColumnScan(baseline, estimator.columns, counts, sizes, estimator.design_effect).spans()
+        spans = ColumnScan(reference, estimator.columns, counts, sizes, estimator.design_effect).spans()
 
         def has_moved(periods: range, n_candidates: int) -> bool:
             sums = Sums.of(flats[periods.start : periods.stop].sum(axis=0))
@@ -126,14 +126,16 @@ class Monitor:
         # What no one column shows: small moves in many, and a module that has grown uncertain.
         features = []
         if (diffuse := estimator.diffuse) and not spans:
-            moves = counts - sizes[:, None] * baseline.counts / baseline.n_rows
+            moves = counts - sizes[:, None] * reference.counts / reference.n_rows
             features.append(moves[:, diffuse.bins] @ diffuse.whitening.T)
-        if baseline.uncertainty_spread and not spans:
+        if reference.uncertainty_spread and not spans:
             features.append(
-                (totals[:, [UNCERTAINTY]] - sizes[:, None] * baseline.uncertainty) / baseline.uncertainty_spread
+                (totals[:, [UNCERTAINTY]] - sizes[:, None] * reference.uncertainty) / reference.uncertainty_spread
             )
         for sums in features:
-            if not spans and (span := likeliest_span(sums, sizes, baseline.n_rows, estimator.design_effect, has_moved)):
+            if not spans and (
+                span := likeliest_span(sums, sizes, reference.n_rows, estimator.design_effect, has_moved)
+            ):
                 spans = [span]
         is_sorted = is_by_row and any(each.is_made_up_for(span.periods) for span in spans for each in span.series)
         return [] if is_sorted else spans
@@ -155,16 +157,16 @@ class Monitor:
         return Drift(names[start], names[stop] if stop < len(names) else None, columns, estimate, period, start == 0)
 
     def _find_faults(self, sample: Observed, members: sparse.csr_array | None, spans: list[Span]) -> list[Fault]:
-        layout, baseline = self.estimator.layout, self.estimator.baseline
-        if baseline is None:
+        layout, reference = self.estimator.layout, self.estimator.reference
+        if reference is None:
             return []
         drifted: dict[str, list[np.ndarray]] = {}
         for span in spans:
             for column in span.columns:
                 drifted.setdefault(column.name, []).append(self._among(span.periods))
         scalings, design_effect = self.prober.scalings, self.estimator.design_effect
-        if faults := find_faults(sample.table, layout, baseline, members, scalings, drifted, design_effect):
-            self._harm = self.prober.harm(sample, layout, baseline, members, faults)
+        if faults := find_faults(sample.table, layout, reference, members, scalings, drifted, design_effect):
+            self._harm = self.prober.harm(sample, layout, reference, members, faults)
         return faults
 
     def corrected(self) -> np.ndarray:

@@ -70,7 +70,7 @@ class Scale:
 
 @stored(
     "ReferenceProfile",
-    "bins=cells output_bins output_kind=answer_kind n_rows counts effective_errors "
+    "bins output_bins output_kind n_rows counts effective_errors "
     "dispersion uncertainty uncertainty_spread "
     "uncertainty_effects bias bias_effects noise reliance",
 )
@@ -78,9 +78,9 @@ class Scale:
 class ReferenceProfile:
     """The columns that a model reads, then its answer. Dates are left out: they are expected to move on."""
 
-    cells: Bins
+    bins: Bins
     output_bins: Bins
-    answer_kind: str
+    output_kind: str
     n_rows: int
     counts: np.ndarray  # of rows in each bin
     # The rest is known only where the module could be tried on rows left out.
@@ -98,7 +98,7 @@ class ReferenceProfile:
 
     @classmethod
     def fit(
-        cls, batch: Observed, layout: Layout, answer_kind: str, scale: Scale, is_held_out: bool
+        cls, batch: Observed, layout: Layout, output_kind: str, scale: Scale, is_held_out: bool
     ) -> tuple[ReferenceProfile, Observed, sparse.csr_array]:
         """Also return the sample that the bins were counted on, and its `members`."""
         columns = usable_columns(batch.table, layout, NUMBER, CATEGORY, TEXT)
@@ -115,24 +115,24 @@ class ReferenceProfile:
             bins = Bins.fit(rows.table, layout, columns, int(np.clip(each - 1, 2, 8)), int(np.clip(each, 3, 40)))
             answers = Table(np.zeros((1, 1)) if rows.answers is None else rows.answers[:, None])
             found = cls(
-                bins, Bins.fit(answers, _answer_layout(answer_kind), [0], 8, 30), answer_kind, some.n_rows, _NONE
+                bins, Bins.fit(answers, _answer_layout(output_kind), [0], 8, 30), output_kind, some.n_rows, _NONE
             )
             members = found.members(some.table, layout, some.answers)
             found.counts = members.sum(axis=0, dtype=np.int64)
             return found, members
 
-        baseline, members = cut_by(some)
+        reference, members = cut_by(some)
         # The commonest of many words or categories look commoner than they are: pick them on other rows.
-        if some.n_rows >= 30 and baseline._has_long_tail(layout):
+        if some.n_rows >= 30 and reference._has_long_tail(layout):
             picking = np.random.default_rng(0).permutation(some.n_rows) < some.n_rows // 3
-            baseline, members = cut_by(some.take(np.flatnonzero(picking)))
-            baseline.counts, baseline.n_rows = members[~picking].sum(axis=0, dtype=np.int64), int(np.sum(~picking))
-        baseline._learn_reliance(
+            reference, members = cut_by(some.take(np.flatnonzero(picking)))
+            reference.counts, reference.n_rows = members[~picking].sum(axis=0, dtype=np.int64), int(np.sum(~picking))
+        reference._learn_reliance(
             layout, members, uncertainty(some.expected, scale.is_probability) if is_held_out else None
         )
         if is_held_out:
-            baseline._learn_errors(batch, some, members, scale)
-        return baseline, some, members
+            reference._learn_errors(batch, some, members, scale)
+        return reference, some, members
 
     def _has_long_tail(self, layout: Layout) -> bool:
         columns = self.columns(layout)
@@ -171,15 +171,15 @@ class ReferenceProfile:
         if answers is None:
             of_answers = sparse.csr_array((table.n_rows, self._answer_column().bins.stop))
         else:
-            of_answers = self.output_bins.members(Table(answers[:, None]), _answer_layout(self.answer_kind))
-        return sparse.hstack([self.cells.members(table, layout), of_answers], format="csr")
+            of_answers = self.output_bins.members(Table(answers[:, None]), _answer_layout(self.output_kind))
+        return sparse.hstack([self.bins.members(table, layout), of_answers], format="csr")
 
     def _answer_column(self) -> BinnedColumn:
-        return self.output_bins.columns(_answer_layout(self.answer_kind))[0]
+        return self.output_bins.columns(_answer_layout(self.output_kind))[0]
 
     def columns(self, layout: Layout) -> list[BinnedColumn]:
         answer, n_bins = self._answer_column(), len(self.counts)
-        return [*self.cells.columns(layout), answer._replace(bins=slice(n_bins - answer.bins.stop, n_bins))]
+        return [*self.bins.columns(layout), answer._replace(bins=slice(n_bins - answer.bins.stop, n_bins))]
 
     def moves(self, counts: np.ndarray, n_rows: float) -> np.ndarray:
         """How far each bin's share has moved in `n_rows` new rows, of which `counts` fall in each."""
