@@ -20,7 +20,7 @@ import diffident
 from diffident import ConfidenceModule, ConfidentClassifier, ConfidentRegressor, DifferentialClassifier, audit
 from diffident.cli import main
 from diffident.monitor import monitor
-from diffident.monitor.runs import Runs
+from diffident.monitor.sequential_test import Runs
 from diffident.report.page import render
 
 FIRST_DAY = np.datetime64("2026-11-01")

@@ -82,4 +82,4 @@ def per_class(outputs: np.ndarray) -> np.ndarray:
 
 
 def _calibration(task: Task, outputs: np.ndarray) -> Calibration | None:
-    return Calibration.fit(per_class(outputs), task.lines, task.weights) if task.has_classes else None
+    return Calibration.fit(per_class(outputs), task.target_indices, task.weights) if task.has_classes else None

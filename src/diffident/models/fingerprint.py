@@ -20,7 +20,7 @@ from diffident.table.columns.date import DateEncoder
 from diffident.table.columns.text import TextEncoder
 from diffident.table.encoder import Encoder
 
-_NOT_STATE = {"_sklearn_version", "_increments", "_route", "_seen_keys", "assessment_"}
+_NOT_STATE = {"_sklearn_version", "_increments", "_search_path", "_seen_keys", "assessment_"}
 # While empty these do not count, so that a file of format 1 still takes an estimator with one of ours inside it.
 _ADDED_FIELDS = {"FeatureIndex": ("n_secret",), "Terms": ("n_buckets",)}
 _PLAIN = (str, bytes, int, float, complex, type(None), np.generic, np.dtype, range, slice)

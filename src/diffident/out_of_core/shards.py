@@ -14,8 +14,15 @@ from diffident.differential.descent import Schedule
 from diffident.differential.forward import Weights
 from diffident.differential.network import Network
 from diffident.differential.task import Task
-from diffident.differential.training import BATCH_SIZE, Hyperparameters, optimizer_state, round_course, steps_for, train
-from diffident.differential.tuning import RESTART_PACE, Fold, Trial, Tuner
+from diffident.differential.training import (
+    BATCH_SIZE,
+    Hyperparameters,
+    optimizer_state,
+    round_schedule,
+    steps_for,
+    train,
+)
+from diffident.differential.tuning import RESTART_LR_SCALE, Fold, Trial, Tuner
 from diffident.out_of_core.workers import Handle, ThisMachine, Workers
 from diffident.table.inputs import Inputs
 
@@ -95,10 +102,10 @@ class RoundConfig:
         class_weights = None
         if task.has_classes:
             class_weights = np.zeros(task.n_outputs)
-            class_weights[task.lines] = task.weights
+            class_weights[task.target_indices] = task.weights
         targets, inputs = task.targets if task.has_classes else task.targets[:1], task.inputs.take(np.arange(1))
         return cls(
-            replace(task, inputs=inputs, targets=targets, lines=task.lines[:1], weights=np.ones(1)),
+            replace(task, inputs=inputs, targets=targets, target_indices=task.target_indices[:1], weights=np.ones(1)),
             class_weights,
             n_jobs,
         )
@@ -107,9 +114,13 @@ class RoundConfig:
         n_rows = len(shard.y)
         if self.class_weights is None:
             return replace(
-                self.task, inputs=shard.inputs, targets=shard.y, lines=np.arange(n_rows), weights=np.ones(n_rows)
+                self.task,
+                inputs=shard.inputs,
+                targets=shard.y,
+                target_indices=np.arange(n_rows),
+                weights=np.ones(n_rows),
             )
-        return replace(self.task, inputs=shard.inputs, lines=shard.y, weights=self.class_weights[shard.y])
+        return replace(self.task, inputs=shard.inputs, target_indices=shard.y, weights=self.class_weights[shard.y])
 
 
 class Runner(NamedTuple):
@@ -154,7 +165,7 @@ def _train_stretch(
 ) -> Progress:
     """Go on from the mean of all lanes' networks, once for each recipe. Arguments are not changed."""
     task, networks, n_rows = fit_data.task_of(shard), _finished(lanes), len(shard.y)
-    n_visits = len(networks) * len(stretch.courses[0].pace) * BATCH_SIZE
+    n_visits = len(networks) * len(stretch.courses[0].lr_scale) * BATCH_SIZE
     prepared = networks[0].prepare(task.inputs, for_many_passes=n_visits > 1.5 * n_rows)
     new_needs = np.ones((len(networks), n_rows), np.float32)
     if needs is not None:
@@ -191,12 +202,12 @@ class Shards:
         seed: int,
     ) -> list[tuple[Network, Needs]]:
         """Each lane trains on its own shards, and after every stretch all go on from the mean of their networks."""
-        workers, n_lanes, n_steps = self.workers, self.workers.n_lanes, len(courses[0].pace)
+        workers, n_lanes, n_steps = self.workers, self.workers.n_lanes, len(courses[0].lr_scale)
         n_stretches = math.ceil(n_steps * BATCH_SIZE * len(self._handles) / self.n_rows)
         n_stretches = min(max(n_stretches, _MEETINGS if len(self._handles) > 1 else 1), n_steps)
         lanes, needs = [workers.share(Progress([Runner(network, None)] * len(recipes), np.empty(0)))], dict(needs)
         for steps in np.array_split(np.arange(n_steps), n_stretches):
-            parts = [course._replace(pace=course.pace[steps], q=course.q[steps]) for course in courses]
+            parts = [course._replace(lr_scale=course.lr_scale[steps], q=course.q[steps]) for course in courses]
             earlier, lanes = lanes, []
             for lane in range(n_lanes):
                 shard, self._next = self._next % len(self._handles), self._next + 1
@@ -227,21 +238,21 @@ class ShardTuner(Tuner):
         # Two lanes learn as much from half the steps each. The mean of more networks gains less than that from each.
         n_lanes = self.shards.workers.n_lanes
         n_steps = math.ceil(n_steps / min(n_lanes, 2 * (n_lanes / 2) ** (1 / 3)))
-        pace = RESTART_PACE if start.effort else 1.0
-        courses = [round_course(self.task, hyperparameters, n_steps, pace) for hyperparameters in recipes]
-        needs: Any = start.needs[0] if start.effort else {}
+        lr_scale = RESTART_LR_SCALE if start.budget else 1.0
+        courses = [round_schedule(self.task, hyperparameters, n_steps, lr_scale) for hyperparameters in recipes]
+        needs: Any = start.needs[0] if start.budget else {}
         seed = int(self.rng.integers(1 << 62))
         return self.shards.run_round(self._lesson, start.networks[0], needs, recipes, courses, seed)
 
-    def race(self, start: Trial, recipes: Sequence[Hyperparameters], effort: float) -> Trial:
-        trained, prepared = self._train(start, recipes, steps_for(effort, self.n_rows)), self.prepared(start)
+    def race(self, start: Trial, recipes: Sequence[Hyperparameters], budget: float) -> Trial:
+        trained, prepared = self._train(start, recipes, steps_for(budget, self.n_rows)), self.prepared(start)
         results = [[(network, needs, network.evaluate(prepared, self.held_out))] for network, needs in trained]
-        return self._winner(start, recipes, effort, results)
+        return self._winner(start, recipes, budget, results)
 
     def _round(
-        self, start: Trial, at: int, hyperparameters: Hyperparameters, rows: np.ndarray, effort: float, seed: int
+        self, start: Trial, at: int, hyperparameters: Hyperparameters, rows: np.ndarray, budget: float, seed: int
     ) -> tuple[Network, np.ndarray]:
         """The last round, which is about a whole pass or more."""
         return self._train(
-            start, [hyperparameters], max(steps_for(effort, self.n_rows), self.n_rows // BATCH_SIZE + 1)
+            start, [hyperparameters], max(steps_for(budget, self.n_rows), self.n_rows // BATCH_SIZE + 1)
         )[0]

@@ -357,7 +357,7 @@ def _looks(looks: Looks) -> bool:
 @_rule("ReferenceProfile")
 def _profile(profile: ReferenceProfile) -> bool:
     return profile.reliance is None or _are_numbers(
-        profile.reliance, len(profile.cells.places), least=0, dtype=np.floating
+        profile.reliance, len(profile.bins.positions), least=0, dtype=np.floating
     )
 
 

@@ -10,9 +10,8 @@ from diffident.confidence.certifying import parts_by
 from diffident.confidence.predictions import HeldOutResults, Predictions, read_log
 from diffident.models.assessment import assess
 from diffident.models.deployment import Deployment, deployment_of
-from diffident.monitor.copied import CopiedLabels
 from diffident.monitor.estimate import Drift, Estimate
-from diffident.monitor.findings import N_MISTAKES, curve, mistakes, unexpectedness
+from diffident.monitor.findings import N_MISTAKES, CopiedLabels, curve, mistakes, unexpectedness
 from diffident.monitor.observed import Observed, Reservoir
 from diffident.monitor.sequential_test import SequentialTest
 from diffident.report.schema import (
@@ -137,17 +136,17 @@ class Auditor:
 
     def _worrying_error(self) -> float:
         """No errors in n training rows still allow a rate of 3 / n."""
-        baseline = self.monitor.estimator.baseline
+        baseline = self.monitor.estimator.reference
         unseen = 3 / baseline.n_rows if baseline and self.module.is_probability_ else 0.0
         return max(_WORSE * self.module.usual_error, unseen) or 1e-9
 
     def _add_findings(self, summary: AuditFigures, rows: Observed) -> None:
-        layout, baseline = self.module.layout_, self.monitor.estimator.baseline
+        layout, baseline = self.module.layout_, self.monitor.estimator.reference
         assert rows.truth is not None
         known = replace(Labelled.gather(rows.table, rows.truth, layout=layout), positions=rows.positions)
         held_out = HeldOutResults(known, Predictions(rows.prediction, None), rows.expected, rows.errors, rows.accepted)
         has_classes = self.module.error == "failure" and not self.module.tolerance
-        has_classes &= baseline is None or baseline.answer_kind == CATEGORY
+        has_classes &= baseline is None or baseline.output_kind == CATEGORY
         found = assess(held_out, self.module.is_probability_, has_classes)
         for name in ("n_judged", "classes", "curve", "calibration", "confusions"):
             summary[name] = found[name]

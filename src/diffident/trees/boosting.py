@@ -50,7 +50,7 @@ def cross_fit_trees(task: Task, folds: list[Fold], seed: int, n_jobs: int | None
     x = tree_inputs(task.inputs, sparse_columns)
     most_rounds = int(np.clip(_MOST_TREES // task.n_outputs, 12, _MOST_ROUNDS))
     settings = _settings(task, x.shape[1], most_rounds, seed)
-    labels = [task.lines] if task.has_classes else list(task.targets[task.lines].T)
+    labels = [task.target_indices] if task.has_classes else list(task.targets[task.target_indices].T)
     binned = lightgbm.Dataset(
         x, labels[0].copy(), weight=task.weights, params=settings, free_raw_data=False
     ).construct()
