@@ -1,6 +1,8 @@
 """Files of every format open whole, and answer as they did when they were written."""
 
 import json
+import subprocess
+import sys
 
 import golden
 import pytest
@@ -9,6 +11,7 @@ from declared_types import STORED_TYPES
 
 from diffident import save
 from diffident.core import packing
+from diffident.core.stored_types import ESTIMATOR_MODULES
 from diffident.persist.model_file import unseal
 
 FORMATS = range(1, packing.FORMAT + 1)
@@ -54,6 +57,19 @@ def test_saving_it_again_loses_nothing(version, path, tmp_path):
 @each_file(saved_streams.paths)
 def test_a_saved_stream_goes_on_as_recorded(version, path):
     assert_same(saved_streams.results(path), recorded(saved_streams.FOLDER, version, path))
+
+
+@pytest.mark.parametrize("module", sorted(set(ESTIMATOR_MODULES.values())))
+def test_an_estimators_module_declares_every_part_that_its_files_hold(module):
+    """A fresh process has imported nothing else when it opens one."""
+    program = f"import diffident.{module}, diffident.core.stored_types as types; print(*types.STORED_TYPES)"
+    declared = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    ).stdout.split()
+    for path in [*golden.paths(packing.FORMAT), *saved_streams.paths(packing.FORMAT)]:
+        tags = [word for place, word in leaves(unseal(path)[1]).items() if place.endswith("/type")]
+        if ESTIMATOR_MODULES[tags[0]] == module:
+            assert {*tags} & STORED_TYPES.keys() <= {*declared, *ESTIMATOR_MODULES}, path
 
 
 @pytest.mark.parametrize("version", FORMATS)

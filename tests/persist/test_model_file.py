@@ -204,9 +204,9 @@ def test_a_small_file_cannot_swell_but_a_wide_model_loads(rng, tmp_path, monkeyp
 
 def test_a_shared_encoder_is_stored_once_and_the_size_is_known_beforehand():
     model = load(path := FOLDER / str(packing.FORMAT) / "certified.dfd")
-    model.module_.encoder_ = model.estimator_.encoder_
+    model.module_.error_model_.encoder = model.estimator_.encoder_
     shared = packing.stored_bytes(model)
-    model.module_.encoder_ = copy.deepcopy(model.module_.encoder_)
+    model.module_.error_model_.encoder = copy.deepcopy(model.module_.error_model_.encoder)
     assert packing.stored_bytes(model) > shared + 1000
     assert packing.stored_bytes(load(path)) == pytest.approx(path.stat().st_size, abs=100)
 

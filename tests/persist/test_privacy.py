@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 
 import diffident
 from diffident import Cascade, ConfidenceModule, ConfidentClassifier, ConfidentRegressor, DifferentialClassifier, stream
+from diffident.models.deployment import deployment_of
 from diffident.onnx.hashing import keys_of
 from diffident.stream.rows import read_row
 from diffident.table.copies import row_keys
@@ -148,7 +149,11 @@ def test_no_stored_number_is_the_value_of_a_row(rng, tmp_path):
     y = (np.sin(5 * np.log(X.a)) > 0).to_numpy()
     module = ConfidenceModule(**SETTINGS).fit(X, y, prediction=np.ones(601, bool), scores=scores)
     classifier = DifferentialClassifier(discriminator="mlp", size=4, **SETTINGS).fit(X, y)
-    trees = next(each for name, each in zip(module.evidence_, module.learner_.evidence, strict=True) if "trees" in name)
+    trees = next(
+        each
+        for name, each in zip(module.evidence_, module.error_model_.learner.evidence, strict=True)
+        if "trees" in name
+    )
     values = np.append(X, scores)
     values = np.concatenate([values, values / 2])[np.tile(values, 2) > 0]
     for model in (module, classifier):
@@ -156,7 +161,7 @@ def test_no_stored_number_is_the_value_of_a_row(rng, tmp_path):
             assert not np.isin(stored.numbers, values).any()
 
     def among_rows(numbers, model):
-        scaler = model.encoder_.scaler
+        scaler = deployment_of(model).encoders[0].scaler
         scaled = ((X.to_numpy()[:, scaler.columns] - scaler.centers) / scaler.scales).astype(np.float32)
         ordered = np.sort(scaled, axis=0)
         return np.isin(numbers, np.append(ordered[:, :3], (ordered[1:, :3] + ordered[:-1, :3]) / 2)).any()

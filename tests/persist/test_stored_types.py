@@ -41,7 +41,7 @@ def test_every_rule_is_for_a_tag():
     ("path", "change", "name"),
     [
         (BATCH / "classes.dfd", lambda model: setattr(model, "extra_", 1), "extra_"),
-        (BATCH / "classes.dfd", lambda model: delattr(model, "mean_error_"), "mean_error_"),
+        (BATCH / "classes.dfd", lambda model: delattr(model, "looks_"), "looks_"),
         (STREAM / "counts.dfd", lambda model: setattr(model, "_extra", 1), "_extra"),
         (STREAM / "counts.dfd", lambda model: delattr(model, "n_rows"), "n_rows"),
     ],

@@ -64,7 +64,7 @@ class ObservedFile:
         known = rows.decided.predictions.answers if deployment.classes is None else deployment.classes
         classes = [label for label in dict.fromkeys(np.ravel(known).tolist()) if isinstance(label, str) and label]
         strays = sorted(set(column.drop_nulls().unique()) - set(classes))
-        if strays and deployment.is_log and (schema := self.module.learner_.output_schema):
+        if strays and deployment.is_log and (schema := self.module.output_schema):
             # A log's classes are stored as digests, and some of them may never be predicted.
             is_class = schema.codes(np.array(strays, object)) >= 0
             classes, strays = classes + list(compress(strays, is_class)), list(compress(strays, ~is_class))

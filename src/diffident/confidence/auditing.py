@@ -66,8 +66,10 @@ def start_monitor(module: ConfidenceModule, answer: Answer | None = None) -> Mon
         return errors
 
     error = module.error if isinstance(module.error, str) else None
-    usual, unsafe = module.usual_error, float(np.mean(module.unsafe_error_))
-    prober = Prober(measure, error, module.is_probability_, usual, unsafe, _scalings(module.encoder_), answer)
+    usual, unsafe = module.usual_error, float(np.mean(module.error_model_.unsafe_error))
+    prober = Prober(
+        measure, error, module.is_probability_, usual, unsafe, _scalings(module.error_model_.encoder), answer
+    )
     return Monitor(PerformanceEstimator(module.layout_, _scale(module), module.baseline_), prober)
 
 

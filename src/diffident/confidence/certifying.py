@@ -7,6 +7,7 @@ import numpy as np
 
 from diffident.confidence.dependence import find_dependence, fresh_rows, order_design_effect
 from diffident.confidence.predictions import Predictions
+from diffident.core.stored_types import stored
 from diffident.guarantee.bounds import check_fraction
 from diffident.guarantee.candidates import Sample, quantiles_of
 from diffident.guarantee.certificate import Certificate, Promise, certify_each, certify_sample
@@ -33,6 +34,7 @@ class PromiseRequest(NamedTuple):
         return errors if self.bound is None else np.minimum(errors, self.bound)
 
 
+@stored("Certifier", "risk_coverage reference_quantiles design_effect")
 @dataclass(slots=True)
 class Certifier:
     risk_coverage: RiskCoverageCurve | None  # only for failures of whole rows

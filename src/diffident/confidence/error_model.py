@@ -18,6 +18,7 @@ from diffident.confidence.measures import Measure
 from diffident.confidence.novelty import Novelty
 from diffident.confidence.predictions import CLASSES, Predictions
 from diffident.confidence.support import NO_ANSWER
+from diffident.core.stored_types import stored
 from diffident.guarantee.intervals import ResidualForecast
 from diffident.table.encoder import Encoder, Layout
 from diffident.table.inputs import Inputs
@@ -42,6 +43,7 @@ class FitOptions(NamedTuple):
     is_in_stretches: bool = False  # whether the rows' groups are only stretches of their order
 
 
+@stored("ErrorModel", "layout encoder novelty learner gate is_probability mean_error unsafe_error")
 @dataclass(slots=True)
 class ErrorModel:
     layout: Layout
@@ -50,6 +52,7 @@ class ErrorModel:
     learner: Learner
     gate: Gate | None
     is_probability: bool  # whether errors are 0 or 1, and not sizes
+    mean_error: np.ndarray | float  # of the training rows; per output, if errors are
     unsafe_error: np.ndarray  # per output: what a row unlike any seen is taken to risk
 
     @classmethod
@@ -65,11 +68,16 @@ class ErrorModel:
         n_jobs: int | None,
     ) -> tuple[ErrorModel, LearnerFit]:
         is_probability = measure.gives_failures(errors)
-        unsafe = _unsafe_error(errors, rows.weights, is_probability)
+        means = np.average(errors, axis=0, weights=rows.weights)
+        usual = (
+            is_probability,
+            means if measure.per_output else float(means[0]),
+            _unsafe_error(errors, means, is_probability),
+        )
         if learner == "counts":
             fit = CountLearner.fit(rows, errors)
             counts = fit.learner if options.keeps_rare_inputs else fit.learner.as_saved()
-            return cls(rows.layout, None, None, counts, None, is_probability, unsafe), fit
+            return cls(rows.layout, None, None, counts, None, *usual), fit
 
         encoder, inputs = _encoded(rows, options)
         unknown = encoder.unknown_shares(rows.table, inputs)
@@ -81,7 +89,7 @@ class ErrorModel:
         )
         fit = _LEARNERS[learner](data) if isinstance(learner, str) else ExternalLearner.fit(learner, data)
         gate = Gate.fit(data, fit.expected, None if options.is_lean else fit.learner.output_schema)
-        return cls(rows.layout, encoder, novelty, fit.learner, gate, is_probability, unsafe), fit
+        return cls(rows.layout, encoder, novelty, fit.learner, gate, *usual), fit
 
     def expected(self, table: Table, predictions: Predictions) -> np.ndarray:
         """Rows by outputs."""
@@ -132,9 +140,8 @@ def _encoded(rows: Labelled, options: FitOptions) -> tuple[Encoder, Inputs]:
     return Encoder.fit_encode(rows.table, rows.layout.kinds, most_terms=most_terms)
 
 
-def _unsafe_error(errors: np.ndarray, weights: np.ndarray, is_probability: bool) -> np.ndarray:
+def _unsafe_error(errors: np.ndarray, means: np.ndarray, is_probability: bool) -> np.ndarray:
     """A coin's toss, or an error among the largest."""
-    means = np.average(errors, axis=0, weights=weights)
     unsafe: np.ndarray = (
         np.maximum(0.5, means) if is_probability else np.maximum(np.quantile(errors, 0.99, 0), 2 * means)
     )

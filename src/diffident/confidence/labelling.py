@@ -26,14 +26,14 @@ _STALE = 1e-100  # of a row's worth, if it is a copy or was fitted on: it is tak
 def fit_noise_map(
     module: ConfidenceModule, rows: Observed, scores: np.ndarray | None, members: sparse.csr_array, is_amount: bool
 ) -> NoiseMap | None:
-    n_regions = len(module.novelty_.centers) if module.novelty_ else 1
+    n_regions = len(module.error_model_.novelty.centers) if module.error_model_.novelty else 1
     chance = _chance(module, rows, _class_scores(module, scores))
     return NoiseMap.fit(chance, members, _regions(module, rows.table)[0], n_regions, is_amount)
 
 
 def _class_scores(module: ConfidenceModule, scores: np.ndarray | None) -> np.ndarray | None:
     """The scores, if they are known to have a column for each class."""
-    schema = module.learner_.output_schema
+    schema = module.output_schema
     has_classes = schema is not None and schema.kind == CLASSES
     return scores if has_classes and scores is not None and scores.shape[1] > 1 else None
 
@@ -41,7 +41,7 @@ def _class_scores(module: ConfidenceModule, scores: np.ndarray | None) -> np.nda
 def _chance(module: ConfidenceModule, rows: Observed, scores: np.ndarray | None) -> np.ndarray:
     """Each row's loss, over the mean loss of shuffled labels."""
     assert rows.truth is not None
-    if scores is not None and (schema := module.learner_.output_schema):
+    if scores is not None and (schema := module.output_schema):
         labels = schema.codes(rows.truth)  # a class with no score comes last
         return rank_chance(
             np.column_stack([scores, np.full(len(scores), -np.inf)]), np.minimum(labels, scores.shape[1])
@@ -56,7 +56,7 @@ def _chance(module: ConfidenceModule, rows: Observed, scores: np.ndarray | None)
 
 def _regions(module: ConfidenceModule, table: Table) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest prototype, and its distance as a share of the largest in training."""
-    novelty, encoder = module.novelty_, module.encoder_
+    novelty, encoder = module.error_model_.novelty, module.error_model_.encoder
     if novelty is None or encoder is None or not len(novelty.columns):
         return np.zeros(table.n_rows, np.intp), np.full(table.n_rows, 0.5)
     distances = squared_distances(encoder.encode(table).dense[:, novelty.columns], novelty.centers)
@@ -89,7 +89,7 @@ class Chooser:
         module, unknown = self.module, np.full(table.n_rows, np.nan)
         if self.is_random or _class_scores(module, predictions.scores) is not None:
             module.layout_.locate(table, type(module).__name__)
-            if schema := module.learner_.output_schema:
+            if schema := module.output_schema:
                 schema.check(predictions)
             expected = unknown
         else:
@@ -146,11 +146,11 @@ class Chooser:
         if self.is_needed and rows.n_rows < self.n:
             warnings.warn(f"Certifying needs about {self.n:,} rows, and there are only {rows.n_rows:,}.", stacklevel=4)
         by_key = rows.positions[np.argsort(keys, kind="stable")[: self.n]]
-        if self.is_random or not self.module.encoder_:
+        if self.is_random or not self.module.error_model_.encoder:
             return by_key
         worth = -keys * self._freshness(rows)
         best = np.sort(np.argsort(-worth, kind="stable")[: CANDIDATES_PER_ROW * self.n])
-        inputs = self.module.encoder_.encode(rows.take(best).table)
+        inputs = self.module.error_model_.encoder.encode(rows.take(best).table)
         if not inputs.dense.shape[1] + inputs.sparse_width:
             return by_key
         points = sparse.hstack([inputs.dense, inputs.matrix], format="csr") if inputs.sparse_width else inputs.dense

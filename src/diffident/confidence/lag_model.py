@@ -89,25 +89,22 @@ class RowsInOrder(NamedTuple):
 
 @stored(
     "LagModel",
-    "n_lags label_delay longest_silence output_schema=answers error_scale=error_unit "
-    "residual_scales=residual_units module",
+    "n_lags label_delay longest_silence output_schema error_scale residual_scales module",
 )
 @dataclass
 class LagModel:
     n_lags: int
     label_delay: int
     longest_silence: int  # rows since the last label, up to which memory was learned
-    answers: OutputSchema
-    error_unit: float
-    residual_units: np.ndarray
+    output_schema: OutputSchema
+    error_scale: float
+    residual_scales: np.ndarray
     module: BaseEstimator  # a `ConfidenceModule`, which this file cannot import
 
     def __post_init__(self) -> None:
         check_lags("memory", self.n_lags)
         if not is_count(self.label_delay, 0):
             raise ValueError(f"label_delay={self.label_delay!r} is not a number of rows, 0 or more.")
-        if not (self.residual_units.ndim == 1 and self.residual_units.dtype == np.float64):
-            raise ValueError("The units of the residuals are not a row of numbers: the model is damaged.")
 
     @classmethod
     def unfitted(
@@ -137,14 +134,16 @@ class LagModel:
         usable = self._usable(known)
         self.longest_silence = int(np.quantile(self._silences(known)[usable], 0.99))
         if not first.is_probability_:
-            self.error_unit = first.usual_error or 1.0
-        if self.answers.kind in (NUMBERS, LABELS):
-            self.residual_units = np.abs(residuals_of(y[known], rows.predictions.answers[known])).mean(axis=0) + 1e-300
+            self.error_scale = first.usual_error or 1.0
+        if self.output_schema.kind in (NUMBERS, LABELS):
+            self.residual_scales = np.abs(residuals_of(y[known], rows.predictions.answers[known])).mean(axis=0) + 1e-300
         blocks = [block for _, block in self._tables(first, rows, np.isin(np.arange(len(y)), usable))]
         recalled = Labelled.gather((sparse.vstack if sparse.issparse(blocks[0]) else np.vstack)(blocks), y[usable])
         options = FitOptions(classes, Source.UNSEEN)  # the first has checked
         self.module.fit_rows(in_stretches(recalled), rows.predictions.take(usable), options)
-        self.module.gate_ = self.module.sketch_ = None  # they would describe what is recalled, and not the rows
+        self.module.error_model_.gate = self.module.sketch_ = (
+            None  # they would describe what is recalled, and not the rows
+        )
 
     def judge(self, first: ConfidenceModule, rows: RowsInOrder) -> tuple[DetailedDecisions, np.ndarray]:
         """`first.judge`, with memory. Also return which rows had a recent label to remember."""
@@ -196,15 +195,15 @@ class LagModel:
         assert encoder
         inputs, n_rows, known = encoder.encode(table), table.n_rows, np.flatnonzero(is_present(y))
         dense = np.ascontiguousarray(inputs.dense[:, encoder.timeless_columns(inputs)])
-        errors, residuals = np.full(n_rows, np.nan), np.zeros((n_rows, len(self.residual_units)))
+        errors, residuals = np.full(n_rows, np.nan), np.zeros((n_rows, len(self.residual_scales)))
         answers, codes = np.full((2, n_rows), -1, np.int64)
         real = first.measure_errors(y[known], predictions.answers[known])
-        errors[known] = np.minimum(real.reshape(len(known), -1).mean(axis=1) / self.error_unit, 30)
-        if self.answers.kind == CLASSES:
-            codes[known] = self.answers.codes(y[known])
-            answers[:] = self.answers.codes(predictions.answers) if first.learner == "auto" else -1
-        elif len(self.residual_units):
-            residuals[known] = residuals_of(y[known], predictions.answers[known]) / self.residual_units
+        errors[known] = np.minimum(real.reshape(len(known), -1).mean(axis=1) / self.error_scale, 30)
+        if self.output_schema.kind == CLASSES:
+            codes[known] = self.output_schema.codes(y[known])
+            answers[:] = self.output_schema.codes(predictions.answers) if first.learner == "auto" else -1
+        elif len(self.residual_scales):
+            residuals[known] = residuals_of(y[known], predictions.answers[known]) / self.residual_scales
 
         memory, width = Memory.empty(self.n_lags), recall_width(self.n_lags, min(dense.shape[1], INPUT_CHANNELS))
         for start in range(0, n_rows, _ROWS_PER_CHUNK):

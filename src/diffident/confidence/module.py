@@ -1,7 +1,7 @@
 """The confidence module: it learns any predictor's errors from inputs, predictions and truths."""
 
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from diffident.confidence.labelling import Chooser
 from diffident.confidence.lag_model import LagModel, RowsInOrder
 from diffident.confidence.learners import SecondOpinion
 from diffident.confidence.measures import ErrorFunction, Measure
+from diffident.confidence.output_schema import OutputSchema
 from diffident.confidence.predictions import DetailedDecisions, HeldOutResults, LogColumns, Predictions, read_log
 from diffident.core.arguments import Seed, check_choice
 from diffident.core.progress import progress_bar
@@ -49,10 +50,8 @@ class SecondOpinionWarning(UserWarning):
 @stored(
     "ConfidenceModule",
     "error per_output tolerance learner rows_are_new column_kinds random_state n_jobs verbose",
-    state="n_features_in_ feature_names_in_ layout_ encoder_ novelty_ learner_ is_probability_ gate_ "
-    "mean_error_ unsafe_error_ risk_coverage_ reference_quantiles_ "
-    "design_effect_ looks_ related_ sketch_ interval_model_ certificate_ log_columns_ "
-    "lag_model_ reference_profile_=baseline_ target_",
+    state="n_features_in_ feature_names_in_ error_model_ certifier_ looks_ related_ sketch_ interval_model_ "
+    "certificate_ log_columns_ lag_model_ reference_profile_=baseline_ target_",
 )
 class ConfidenceModule(TableEstimator):
     """Predicts the error of each of a predictor's answers. It never sees the predictor itself.
@@ -109,27 +108,27 @@ class ConfidenceModule(TableEstimator):
         self.verbose = verbose
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "learner_")
+        return hasattr(self, "error_model_")
 
     def _void_certificate(self) -> None:
         if self.__sklearn_is_fitted__():
             self.certificate_ = None
 
     @property
-    def error_model_(self) -> ErrorModel:
-        return ErrorModel(
-            self.layout_,
-            self.encoder_,
-            self.novelty_,
-            self.learner_,
-            self.gate_,
-            self.is_probability_,
-            self.unsafe_error_,
-        )
+    def layout_(self) -> Layout:
+        return self.error_model_.layout
 
     @property
-    def certifier_(self) -> Certifier:
-        return Certifier(self.risk_coverage_, self.reference_quantiles_, self.design_effect_)
+    def is_probability_(self) -> bool:
+        return self.error_model_.is_probability
+
+    @property
+    def mean_error_(self) -> np.ndarray | float:
+        return self.error_model_.mean_error
+
+    @property
+    def output_schema(self) -> OutputSchema | None:
+        return self.error_model_.learner.output_schema
 
     @property
     def measure(self) -> Measure:
@@ -142,11 +141,11 @@ class ConfidenceModule(TableEstimator):
 
     @property
     def evidence_(self) -> list[str]:
-        return list(self.learner_.evidence_by_name)
+        return list(self.error_model_.learner.evidence_by_name)
 
     @property
     def second_opinion_(self) -> SecondOpinion | None:
-        return self.learner_.better_opinion
+        return self.error_model_.learner.better_opinion
 
     # Fitting
 
@@ -209,20 +208,7 @@ class ConfidenceModule(TableEstimator):
         held_out = HeldOutResults(rows, predictions, expected, errors.mean(axis=1))
 
         self._remember_columns(rows.layout)
-        self.layout_, self.encoder_, self.novelty_, self.learner_ = (
-            rows.layout,
-            model.encoder,
-            model.novelty,
-            model.learner,
-        )
-        self.is_probability_, self.gate_, self.unsafe_error_ = model.is_probability, model.gate, model.unsafe_error
-        self.risk_coverage_, self.reference_quantiles_, self.design_effect_ = (
-            certifier.risk_coverage,
-            certifier.reference_quantiles,
-            certifier.design_effect,
-        )
-        mean_errors = np.average(errors, axis=0, weights=rows.weights)
-        self.mean_error_ = mean_errors if self.per_output else float(mean_errors[0])
+        self.error_model_, self.certifier_ = model, certifier
         self.certificate_, self.looks_, self.related_ = None, Looks(), asdict(rows.related)
         self._seen_keys = np.unique(given.keys)
         self.sketch_rows(given, options.is_lean)
@@ -319,7 +305,7 @@ class ConfidenceModule(TableEstimator):
 
     def forget_rare_inputs(self) -> None:
         """Become the module that a file would hold, which is the one that a promise must be about."""
-        self.learner_ = self.learner_.as_saved()
+        self.error_model_ = replace(self.error_model_, learner=self.error_model_.learner.as_saved())
 
     def sample_of(self, rows: Labelled, judged: DetailedDecisions) -> Sample:
         """The expected and the real error of each row, for a promise on them."""
@@ -510,4 +496,6 @@ class ConfidenceModule(TableEstimator):
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
         bundle: dict[str, str] = super()._repr_mimebundle_(**options)
-        return with_summary(bundle, self, self.certificate_, self.usual_error) if hasattr(self, "learner_") else bundle
+        return (
+            with_summary(bundle, self, self.certificate_, self.usual_error) if hasattr(self, "error_model_") else bundle
+        )

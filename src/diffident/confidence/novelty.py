@@ -85,9 +85,6 @@ class Novelty:
 
     @cached_property
     def _n_columns_read(self) -> float:
-        """Infinite if the arrays do not fit each other. The kernel trusts its indices, and they may be from a file."""
-        if not self.columns.shape == self.centers.shape[1:] == self.lowest.shape == self.highest.shape:
-            return np.inf
         return float(self.columns.astype(np.uint64).max()) + 1 if len(self.columns) else 0
 
     def measures(self, inputs: Inputs, unknown: np.ndarray) -> np.ndarray:

@@ -69,7 +69,7 @@ class Head:
 
     def __call__(self, features: np.ndarray, is_probability: bool) -> np.ndarray:
         glm, spline, scores = self.glm, self.spline, np.empty(len(features))
-        if features.shape[1] != len(glm.slopes) or len(spline.slopes) != len(self.knots) + 1:
+        if features.shape[1] != len(glm.slopes):
             raise ValueError("The weights of the evidence do not fit it: the model is damaged.")
         features = np.ascontiguousarray(features)
         _read_head(features, glm.slopes, glm.intercept, self.knots, spline.slopes, spline.intercept, scores)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from diffident.differential.fitting import NetworkEstimator
 from diffident.io.cell_formats import CellFormats
 from diffident.io.targets import labels_of, read_amounts
 from diffident.models.base import ConfidentModel
@@ -42,17 +41,15 @@ class FileSchema:
 
         None of this changes an answer.
         """
-        names, module = list(self.kinds), model.module_
-        module.target_ = self.target
-        parts = [module, model.estimator_] if isinstance(model.estimator_, NetworkEstimator) else [module]
-        module.layout_ = _in_order(module.layout_, names)
-        for part in parts:
-            if encoder := part.encoder_:
-                encoder.layout = _in_order(encoder.layout, names)
-                self.formats.record_in(encoder)
-        for each in (model, *parts):
+        names, pair = list(self.kinds), model.deployment()
+        module, network = model.module_, None if model.is_frozen else pair.network
+        module.target_, module.error_model_.layout = self.target, _in_order(module.layout_, names)
+        for encoder in filter(None, [module.error_model_.encoder, network.encoder_ if network else None]):
+            encoder.layout = _in_order(encoder.layout, names)
+            self.formats.record_in(encoder)
+        for each in filter(None, (model, module, network)):
             each.feature_names_in_ = np.array(names, object)
-        if len(parts) > 1:
+        if network:
             model.renew_fingerprint()
 
 

@@ -32,7 +32,7 @@ class Sizes(NamedTuple):
         """`saved` is what a file of this pair would hold."""
         assert pair.module
         total = stored_bytes(saved, pair.outside) + reserve
-        evidence = stored_bytes(list(pair.module.learner_.evidence_by_name.values())) - stored_bytes([])
+        evidence = stored_bytes(list(pair.module.error_model_.learner.evidence_by_name.values())) - stored_bytes([])
         if pair.network is None or is_frozen:
             return cls(total, 0, evidence, 0)
         return cls(total, stored_bytes(pair.network), evidence, pair.network.n_parameters_)

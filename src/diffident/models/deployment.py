@@ -116,7 +116,10 @@ class Deployment:
 
     @property
     def encoders(self) -> list[Encoder]:
-        return [part.encoder_ for part in (self.network, self.module) if part and part.encoder_]
+        network, module = self.network, self.module
+        return list(
+            filter(None, [network.encoder_ if network else None, module.error_model_.encoder if module else None])
+        )
 
     @property
     def layouts(self) -> list[Layout]:

@@ -37,8 +37,8 @@ class Decider:
 
     def __init__(self, deployment: Deployment) -> None:
         self.predictor, self.module, self.certificate = deployment.network, deployment.module, deployment.certificate
-        learner = self.module.learner_ if self.module else None
-        self.auto = learner if isinstance(learner, StackedLearner) else None
+        learner = self.module.error_model_.learner if self.module else None
+        self.stacked = learner if isinstance(learner, StackedLearner) else None
         self.encoders, self.layout = deployment.encoders, deployment.layouts[0]
         self.prediction_input: str | None = None
         self.scores_input: str | None = None
@@ -50,13 +50,13 @@ class Decider:
         columns, module = self.columns, self.module
         for encoder in self.encoders:
             columns.need_encoder(encoder)
-        if module and not module.encoder_:
+        if module and not module.error_model_.encoder:
             columns.need_layout(module.layout_)
             for name in names_of(module.layout_, CATEGORY, TEXT):
                 columns.need_label(name)
         if module and not self.predictor:
             self._gather_answers(module.log_columns_)
-            if self.auto and not (self.layout.names or self.layout.kinds != [NUMBER] or self.encoders[0].n_numbers):
+            if self.stacked and not (self.layout.names or self.layout.kinds != [NUMBER] or self.encoders[0].n_numbers):
                 del columns["x0"]  # the constant that stands in for X=None
         if module and self.certificate and self.certificate.by is not None:
             self._gather_groups(self.certificate, module)
@@ -65,23 +65,23 @@ class Decider:
 
     def _gather_answers(self, log: LogColumns | None) -> None:
         """A module alone is given the predictor's answers and scores as inputs."""
-        answers = self.auto.answers if self.auto else None
+        schema = self.stacked.output_schema if self.stacked else None
         by_answer = self.certificate and self.certificate.by == PREDICTION
-        if not (answers or log or by_answer):
+        if not (schema or log or by_answer):
             return
         name = log["prediction"] if log else "prediction"
-        scores = (log["score"] if log else "scores") if answers and answers.n_scores else None
+        scores = (log["score"] if log else "scores") if schema and schema.n_scores else None
         if taken := {name, scores} & set(self.columns):
             raise ValueError(f"X has a column {taken.pop()!r}, the name of another input. Rename it, and fit again.")
         self.prediction_input, self.scores_input = name, scores
-        kinds = answers.encoder.layout.kinds if answers else [NUMBER if log and log["is_numeric"] else CATEGORY]
+        kinds = schema.encoder.layout.kinds if schema else [NUMBER if log and log["is_numeric"] else CATEGORY]
         for kind in kinds:
             self.columns.need(name, kind, len(kinds))
-        if answers and CATEGORY in kinds:
-            known = [each.vocabulary for each in answers.encoder.column_encoders if isinstance(each, CategoryEncoder)]
+        if schema and CATEGORY in kinds:
+            known = [each.vocabulary for each in schema.encoder.column_encoders if isinstance(each, CategoryEncoder)]
             self.columns.need_label(name, (text for each in known for text in each.texts), len(kinds))
-        if answers and scores:
-            self.columns.need(scores, NUMBER, answers.n_scores)
+        if schema and scores:
+            self.columns.need(scores, NUMBER, schema.n_scores)
 
     def _gather_groups(self, certificate: Certificate, module: ConfidenceModule) -> None:
         by = certificate.by
@@ -128,7 +128,9 @@ class Decider:
         elif self.prediction_input:
             shapes["prediction"] = ["n", self.columns[self.prediction_input].width]
         if self.module:
-            shapes["expected_error"] = ["n", len(self.module.unsafe_error_)] if self.module.per_output else ["n"]
+            shapes["expected_error"] = (
+                ["n", len(self.module.error_model_.unsafe_error)] if self.module.per_output else ["n"]
+            )
         if self.certificate:
             shapes["accept"] = ["n"]
         return shapes
@@ -166,14 +168,14 @@ class Decider:
             found["prediction"] = choices
             assert predictor.calibration_
             scores = probabilities(predictor.calibration_, g)
-            read_predictions = lambda answers: _read_classes(answers, predictor.classes_, choices, scores)  # noqa: E731
+            read_predictions = lambda schema: _read_classes(schema, predictor.classes_, choices, scores)  # noqa: E731
         elif isinstance(predictor, NetRegressor):
             g = outputs(predictor.network_, encode(predictor.encoder_, cells))
             numbers = g * predictor.target_scale_ + predictor.target_center_
             found["prediction"] = numbers.reshape(cells.n_rows, *predictor.target_center_.shape)
-            read_predictions = lambda answers: _read_numbers(answers, cells, numbers, None)  # noqa: E731
+            read_predictions = lambda schema: _read_numbers(schema, cells, numbers, None)  # noqa: E731
         else:
-            read_predictions = lambda answers: self._read_inputs(answers, cells)  # noqa: E731
+            read_predictions = lambda schema: self._read_inputs(schema, cells)  # noqa: E731
         if self.module:
             expected, is_unfamiliar = judge(self.module.error_model_, cells, read_predictions)
             found["expected_error"] = expected if self.module.per_output else expected[:, 0]
@@ -184,19 +186,17 @@ class Decider:
                 found["accept"] &= cells.values[self.prediction_input].matches(r"\s*").astype(np.int64).max()[:, 0] < 1
         return found
 
-    def _read_inputs(self, answers: OutputSchema, cells: GraphInputs) -> GraphPredictions:
+    def _read_inputs(self, schema: OutputSchema, cells: GraphInputs) -> GraphPredictions:
         name, scores = self.prediction_input, cells.values[self.scores_input] if self.scores_input else None
         assert name
         if self.columns[name].kind != NUMBER:
-            codes = (
-                cells.labels(name).answer_digests.position_among(answers.classes) if answers.kind == CLASSES else None
-            )
-            return GraphPredictions(encode(answers.encoder, cells, name), codes and codes[:, None], None, scores)
+            codes = cells.labels(name).answer_digests.position_among(schema.classes) if schema.kind == CLASSES else None
+            return GraphPredictions(encode(schema.encoder, cells, name), codes and codes[:, None], None, scores)
         numbers = cells.values[name]
-        if answers.kind in (NUMBERS, LABELS):
+        if schema.kind in (NUMBERS, LABELS):
             problem = f"Column {name!r} has NaN or infinity where a prediction is due"
             numbers = numbers + cells.graph.refuse(~(abs(numbers) < np.inf), problem).astype(float)
-        return _read_numbers(answers, cells, numbers, scores)
+        return _read_numbers(schema, cells, numbers, scores)
 
     def _thresholds(self, certificate: Certificate, cells: GraphInputs, choices: Value | None) -> Value:
         graph = cells.graph
@@ -222,16 +222,16 @@ def _exportable(classes: np.ndarray) -> np.ndarray:
     return classes.astype({"i": np.int64, "f": np.float64}.get(classes.dtype.kind, classes.dtype))
 
 
-def _read_classes(answers: OutputSchema, classes: np.ndarray, choices: Value, scores: Value) -> GraphPredictions:
+def _read_classes(schema: OutputSchema, classes: np.ndarray, choices: Value, scores: Value) -> GraphPredictions:
     """Every form of each class is worked out now, by the module itself."""
-    graph, has_numbers = choices.graph, answers.kind in (NUMBERS, LABELS)
-    encoded = Encoded.rows_of(answers.encoder.encode(Table(classes[:, None])), choices)
-    codes = graph.constant(answers.codes(classes)[:, None])[choices] if answers.kind == CLASSES else None
+    graph, has_numbers = choices.graph, schema.kind in (NUMBERS, LABELS)
+    encoded = Encoded.rows_of(schema.encoder.encode(Table(classes[:, None])), choices)
+    codes = graph.constant(schema.codes(classes)[:, None])[choices] if schema.kind == CLASSES else None
     numbers = graph.constant(as_numbers(classes, "classes")[:, None])[choices] if has_numbers else None
     return GraphPredictions(encoded, codes, numbers, scores)
 
 
-def _read_numbers(answers: OutputSchema, cells: GraphInputs, numbers: Value, scores: Value | None) -> GraphPredictions:
-    if set(answers.encoder.layout.kinds) != {NUMBER}:
+def _read_numbers(schema: OutputSchema, cells: GraphInputs, numbers: Value, scores: Value | None) -> GraphPredictions:
+    if set(schema.encoder.layout.kinds) != {NUMBER}:
         raise ValueError("A module that takes a regressor's predictions as classes cannot be exported to ONNX exactly.")
-    return GraphPredictions(encode(answers.encoder, cells, numbers), None, numbers, scores)
+    return GraphPredictions(encode(schema.encoder, cells, numbers), None, numbers, scores)

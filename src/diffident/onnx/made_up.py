@@ -26,7 +26,12 @@ def made_up_rows(decider: Decider) -> Feed:
     n_rows = int(np.clip(_MOST_CELLS // n_cells, 4, _MOST_ROWS))
     feed = {name: CONVERTERS[column.kind].usual_cells(column, n_rows, rng) for name, column in columns.items()}
     for encoder in decider.encoders:
-        feed |= _like_training(encoder, module.novelty_ if module and encoder is module.encoder_ else None, n_rows, rng)
+        feed |= _like_training(
+            encoder,
+            module.error_model_.novelty if module and encoder is module.error_model_.encoder else None,
+            n_rows,
+            rng,
+        )
     if decider.prediction_input:
         feed |= _answers(decider, decider.prediction_input, feed[decider.prediction_input], rng)
     if decider.group_input and decider.certificate and columns[decider.group_input].kind == NUMBER:
@@ -60,9 +65,9 @@ def _like_training(encoder: Encoder, novelty: Novelty | None, n_rows: int, rng: 
 
 
 def _answers(decider: Decider, name: str, so_far: np.ndarray, rng: np.random.Generator) -> Feed:
-    if not decider.auto:
+    if not decider.stacked:
         return {}
-    answers, reader, feed = decider.auto.answers, decider.auto.score_reader, {}
+    answers, reader, feed = decider.stacked.output_schema, decider.stacked.score_reader, {}
     if answers.kind == LABELS:
         feed[name] = rng.integers(0, 2, so_far.shape) * 1.0
     elif like := _like_training(answers.encoder, None, len(so_far), rng):

@@ -96,7 +96,7 @@ def _weighed(learner: StackedLearner, given: GraphLearnerInput) -> Value:
         evidence_input.sureness = features[0] / SURENESS_SCALE
         own = {SCORE: GraphFeatures(features[:1], log_p), MARGIN: GraphFeatures(features[1:])}
     pieces = [read(each, evidence_input) if each else own[name] for name, each in learner.evidence_by_name.items()]
-    return _stacked(learner.stack, pieces, evidence_input) * learner.units
+    return _stacked(learner.stack, pieces, evidence_input) * learner.scales
 
 
 def _strangeness(novelty: Novelty, inputs: Encoded) -> Value:
@@ -115,7 +115,8 @@ def _strangeness(novelty: Novelty, inputs: Encoded) -> Value:
 
 def _alarm(novelty: Novelty, measures: Value) -> Value:
     starts, ends = novelty.ramps
-    return ((measures - starts) / (ends - starts)).clip(0, 1).max()
+    alarm: Value = ((measures - starts) / (ends - starts)).clip(0, 1).max()
+    return alarm
 
 
 def _stacked(stack: Stack, pieces: list[GraphFeatures], given: GraphEvidenceInput) -> Value:

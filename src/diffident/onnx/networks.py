@@ -148,5 +148,5 @@ def probabilities(calibration: Calibration, outputs: Value) -> Value:
         logits = logits - (1 + gaps).log() * calibration.slopes[1]
     if len(calibration.offsets):
         logits = logits + calibration.offsets
-    numerators = (logits - logits.max()).exp()
+    numerators: Value = (logits - logits.max()).exp()
     return numerators / numerators.sum()

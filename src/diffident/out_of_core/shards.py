@@ -153,19 +153,19 @@ def _finished(lanes: list[Progress]) -> list[Network]:
 class Stretch:
     """Some steps of a round, on one shard."""
 
-    recipes: Sequence[Hyperparameters]
-    courses: Sequence[Schedule]
+    candidates: Sequence[Hyperparameters]
+    schedules: Sequence[Schedule]
     lane: int
     seed: int
-    inherited: int | None  # which line of the shard's needs all recipes start from; None if each has its own
+    inherited: int | None  # which line of the shard's needs all candidates start from; None if each has its own
 
 
 def _train_stretch(
-    stretch: Stretch, fit_data: RoundConfig, lanes: list[Progress], shard: Shard, needs: np.ndarray | None
+    stretch: Stretch, config: RoundConfig, lanes: list[Progress], shard: Shard, needs: np.ndarray | None
 ) -> Progress:
     """Go on from the mean of all lanes' networks, once for each recipe. Arguments are not changed."""
-    task, networks, n_rows = fit_data.task_of(shard), _finished(lanes), len(shard.y)
-    n_visits = len(networks) * len(stretch.courses[0].lr_scale) * BATCH_SIZE
+    task, networks, n_rows = config.task_of(shard), _finished(lanes), len(shard.y)
+    n_visits = len(networks) * len(stretch.schedules[0].lr_scale) * BATCH_SIZE
     prepared = networks[0].prepare(task.inputs, for_many_passes=n_visits > 1.5 * n_rows)
     new_needs = np.ones((len(networks), n_rows), np.float32)
     if needs is not None:
@@ -174,12 +174,12 @@ def _train_stretch(
     def run(at: int) -> Runner:
         earlier = lanes[stretch.lane % len(lanes)].runners[at].state
         state = tuple(Weights(*map(np.copy, each)) for each in earlier or optimizer_state(networks[at]))
-        settings = stretch.recipes[at], stretch.courses[at], new_needs[at], np.random.default_rng(stretch.seed)
+        settings = stretch.candidates[at], stretch.schedules[at], new_needs[at], np.random.default_rng(stretch.seed)
         train(task, networks[at], prepared, np.arange(n_rows), *settings, state)
         return Runner(networks[at], state)
 
     with serial_blas():
-        return Progress(map_threads(run, range(len(networks)), fit_data.n_jobs), new_needs)
+        return Progress(map_threads(run, range(len(networks)), config.n_jobs), new_needs)
 
 
 Needs = dict[int, tuple[Handle, int | None]]  # by shard: the needs of a stretch, and the line that counts
@@ -194,26 +194,28 @@ class Shards:
 
     def run_round(
         self,
-        fit_data: Handle,
+        config: Handle,
         network: Network,
         needs: Needs,
-        recipes: Sequence[Hyperparameters],
-        courses: list[Schedule],
+        candidates: Sequence[Hyperparameters],
+        schedules: list[Schedule],
         seed: int,
     ) -> list[tuple[Network, Needs]]:
         """Each lane trains on its own shards, and after every stretch all go on from the mean of their networks."""
-        workers, n_lanes, n_steps = self.workers, self.workers.n_lanes, len(courses[0].lr_scale)
+        workers, n_lanes, n_steps = self.workers, self.workers.n_lanes, len(schedules[0].lr_scale)
         n_stretches = math.ceil(n_steps * BATCH_SIZE * len(self._handles) / self.n_rows)
         n_stretches = min(max(n_stretches, _MEETINGS if len(self._handles) > 1 else 1), n_steps)
-        lanes, needs = [workers.share(Progress([Runner(network, None)] * len(recipes), np.empty(0)))], dict(needs)
+        lanes, needs = [workers.share(Progress([Runner(network, None)] * len(candidates), np.empty(0)))], dict(needs)
         for steps in np.array_split(np.arange(n_steps), n_stretches):
-            parts = [course._replace(lr_scale=course.lr_scale[steps], q=course.q[steps]) for course in courses]
+            parts = [
+                schedule._replace(lr_scale=schedule.lr_scale[steps], q=schedule.q[steps]) for schedule in schedules
+            ]
             earlier, lanes = lanes, []
             for lane in range(n_lanes):
                 shard, self._next = self._next % len(self._handles), self._next + 1
                 known, line = needs.get(shard, (None, None))
-                stretch = Stretch(recipes, parts, lane, seed + self._next, line)
-                arguments = stretch, fit_data, earlier, self._handles[shard], known
+                stretch = Stretch(candidates, parts, lane, seed + self._next, line)
+                arguments = stretch, config, earlier, self._handles[shard], known
                 lanes.append(workers.submit(_train_stretch, *arguments, lane=lane))
                 needs[shard] = workers.submit(operator.getitem, lanes[-1], 1, lane=lane), None  # outlives the networks
         return [
@@ -230,24 +232,24 @@ class ShardTuner(Tuner):
     def __init__(self, shards: Shards, fold: Fold, task: Task, *settings: Any, **named: Any) -> None:
         super().__init__(task, [fold], *settings, **named)
         self.shards, self.n_rows = shards, shards.n_rows
-        self._lesson = shards.workers.share(
+        self._config = shards.workers.share(
             RoundConfig.of(task, self.n_jobs if isinstance(shards.workers, ThisMachine) else 1)
         )
 
-    def _train(self, start: Trial, recipes: Sequence[Hyperparameters], n_steps: int) -> list[tuple[Network, Any]]:
+    def _train(self, start: Trial, candidates: Sequence[Hyperparameters], n_steps: int) -> list[tuple[Network, Any]]:
         # Two lanes learn as much from half the steps each. The mean of more networks gains less than that from each.
         n_lanes = self.shards.workers.n_lanes
         n_steps = math.ceil(n_steps / min(n_lanes, 2 * (n_lanes / 2) ** (1 / 3)))
         lr_scale = RESTART_LR_SCALE if start.budget else 1.0
-        courses = [round_schedule(self.task, hyperparameters, n_steps, lr_scale) for hyperparameters in recipes]
+        schedules = [round_schedule(self.task, hyperparameters, n_steps, lr_scale) for hyperparameters in candidates]
         needs: Any = start.needs[0] if start.budget else {}
         seed = int(self.rng.integers(1 << 62))
-        return self.shards.run_round(self._lesson, start.networks[0], needs, recipes, courses, seed)
+        return self.shards.run_round(self._config, start.networks[0], needs, candidates, schedules, seed)
 
-    def race(self, start: Trial, recipes: Sequence[Hyperparameters], budget: float) -> Trial:
-        trained, prepared = self._train(start, recipes, steps_for(budget, self.n_rows)), self.prepared(start)
+    def race(self, start: Trial, candidates: Sequence[Hyperparameters], budget: float) -> Trial:
+        trained, prepared = self._train(start, candidates, steps_for(budget, self.n_rows)), self.prepared(start)
         results = [[(network, needs, network.evaluate(prepared, self.held_out))] for network, needs in trained]
-        return self._winner(start, recipes, budget, results)
+        return self._winner(start, candidates, budget, results)
 
     def _round(
         self, start: Trial, at: int, hyperparameters: Hyperparameters, rows: np.ndarray, budget: float, seed: int

@@ -70,7 +70,7 @@ def _try_one_row(pair: Deployment) -> None:
     if pair.network:
         predictions = pair.predictions(table)
     else:
-        schema = module.learner_.output_schema if module else None
+        schema = module.output_schema if module else None
         scores = np.zeros((1, schema.n_scores)) if schema and schema.n_scores else None
         predictions = Predictions(np.zeros((1, schema.n_outputs if schema else 1)), scores)
     own = predictions.answers if predictions.scores is None else predictions.scores

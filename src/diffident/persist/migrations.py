@@ -3,6 +3,8 @@
 Every name here is a name in files, and none is a name in the code: renaming a class or an attribute leaves this alone.
 """
 
+import itertools
+
 type Fields = dict[str, object]
 
 # Format 1 named a batch type after its class. Those that are not here kept their names, as did the other fields.
@@ -23,7 +25,6 @@ _FIELDS = {
     "Bins": {"places": "positions"},
     "Cascade": {"issued_": "certificate_"},
     "ConfidenceModule": {
-        "plan_": "risk_coverage_",
         "ranges_": "interval_model_",
         "memory_": "lag_model_",
         "baseline_": "reference_profile_",
@@ -101,8 +102,8 @@ def _added_state(tag: str, fields: Fields) -> Fields:
     if tag == "Cascade":
         added["looks_"] = _ONE_LOOK
     elif tag == "ConfidenceModule":
-        added |= dict.fromkeys(["gate_", "sketch_", "reference_quantiles_", "related_", "target_"])
-        added |= {"design_effect_": 1.0, "looks_": _NO_LOOKS if fields["certificate_"] is None else _ONE_LOOK}
+        added |= dict.fromkeys(["sketch_", "related_", "target_"])
+        added |= {"looks_": _NO_LOOKS if fields["certificate_"] is None else _ONE_LOOK}
     return added
 
 
@@ -123,6 +124,15 @@ def _with_column_encoders(fields: Fields) -> Fields:
     return kept | {"column_encoders": columns, "sparse_scales": fields["sparse_scales"]}
 
 
+def _with_module_parts(fields: Fields) -> Fields:
+    """A fitted module held these fields itself, one after another."""
+    names = "layout encoder novelty learner is_probability mean_error unsafe_error"
+    errors = {name: fields.pop(f"{name}_") for name in names.split()} | {"gate": None}
+    plan = {"risk_coverage": fields.pop("plan_"), "reference_quantiles": None, "design_effect": 1.0}
+    before = dict(itertools.takewhile(lambda field: field[0] != "ranges_", fields.items()))
+    return before | {"error_model_": _object("ErrorModel", errors), "certifier_": _object("Certifier", plan)} | fields
+
+
 def _object(tag: str, fields: Fields) -> Fields:
     """The fields keep their order, which is that of their arrays in the tensors."""
     fields = {_FIELDS.get(tag, {}).get(name, name): item for name, item in fields.items()}
@@ -138,7 +148,11 @@ def _batch_from_format_1(tree: object) -> object:
     if "fields" in tree:
         kind: str = tree["type"]
         fields = {name: _batch_from_format_1(item) for name, item in tree["fields"].items()}
-        return _object(_TAGS.get(kind, kind), _with_column_encoders(fields) if kind == "Encoder" else fields)
+        if kind == "Encoder":
+            fields = _with_column_encoders(fields)
+        elif "learner_" in fields:
+            fields = _with_module_parts(fields)
+        return _object(_TAGS.get(kind, kind), fields)
     tree = {key: _batch_from_format_1(item) for key, item in tree.items()}
     if tree["type"] == "dict":  # it was a list of pairs
         pairs = list(map(_items, _items(tree["value"])))

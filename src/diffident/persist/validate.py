@@ -19,14 +19,18 @@ from numpy.typing import DTypeLike
 from diffident.core.stored_types import StoredType, tag_of
 
 if TYPE_CHECKING:
+    from diffident.confidence.certifying import Certifier
     from diffident.confidence.class_distance import ClassDistance
+    from diffident.confidence.error_model import ErrorModel
     from diffident.confidence.glm import GLM
+    from diffident.confidence.lag_model import LagModel
     from diffident.confidence.learners.plain import CountLearner
     from diffident.confidence.learners.stacked import StackedLearner
     from diffident.confidence.module import ConfidenceModule
     from diffident.confidence.novelty import Novelty
     from diffident.confidence.output_schema import OutputSchema
     from diffident.confidence.scores import ScoreReader
+    from diffident.confidence.stack import Head
     from diffident.confidence.support import Support
     from diffident.differential.calibration import Calibration
     from diffident.differential.classifier import DifferentialClassifier
@@ -56,6 +60,13 @@ def _has_type(value: object, due: object) -> bool:
     container, inner = typing.get_origin(due) or due, typing.get_args(due)
     if container in (types.UnionType, typing.Union):
         return any(_has_type(value, each) for each in inner)
+    if typing.is_typeddict(due):
+        fields = _declared_types(due)
+        return (
+            isinstance(value, dict)
+            and value.keys() == fields.keys()
+            and all(_has_type(value[at], fields[at]) for at in value)
+        )
     if container is float:
         return isinstance(value, float) or (isinstance(value, int) and abs(value) < 1e300)
     if container is typing.Any or not isinstance(container, type):
@@ -196,13 +207,16 @@ def _polynomial(polynomial: Polynomial) -> bool:
 
 @_rule("Trees")
 def _trees(trees: Trees) -> bool:
-    """The class checks its own positions."""
     types_fit = all(_is(each, np.int32, None) for each in (trees.roots, trees.tree_outputs, trees.columns))
     types_fit = types_fit and _is(trees.values, np.float32, None) and _is(trees.jumps, np.uint8, len(trees.values))
     roots_rise = types_fit and len(trees.roots) > 0 and trees.roots[0] == 0 and np.all(np.diff(trees.roots) > 0)
     if not roots_rise or np.isnan(trees.values).any():
         return False
     each = np.arange(len(trees.values))
+    sizes_fit = len(trees.columns) == len(each) and len(trees.roots) == len(trees.tree_outputs)
+    outputs_fit = np.all((trees.tree_outputs >= 0) & (trees.tree_outputs < trees.n_outputs))
+    if not (sizes_fit and outputs_fit and max(trees.roots[-1], (each + trees.jumps).max()) < len(each)):
+        return False
     tree_of = np.searchsorted(trees.roots, each, "right")
     stay_inside = np.array_equal(tree_of[each + trees.jumps], tree_of)
     sparse_fit = _are_positions(trees.sparse_columns, 1 << 31) and _are_distinct(trees.sparse_columns)
@@ -241,23 +255,23 @@ def _class_distance(distance: ClassDistance) -> bool:
 
 
 @_rule("OutputSchema")
-def _output_schema(answers: OutputSchema) -> bool:
-    sizes_fit = answers.n_outputs == len(answers.encoder.layout.kinds) and 0 <= answers.n_scores <= _MOST_OUTPUTS
-    if answers.kind == "classes" and not 0 < len(answers.classes) >= answers.n_scores:
+def _output_schema(schema: OutputSchema) -> bool:
+    sizes_fit = schema.n_outputs == len(schema.encoder.layout.kinds) and 0 <= schema.n_scores <= _MOST_OUTPUTS
+    if schema.kind == "classes" and not 0 < len(schema.classes) >= schema.n_scores:
         return False
-    return (
-        sizes_fit and answers.kind in ("classes", "labels", "numbers", "open") and _is(answers.classes, np.int64, None)
-    )
+    return sizes_fit and schema.kind in ("classes", "labels", "numbers", "open") and _is(schema.classes, np.int64, None)
 
 
 @_rule("StackedLearner")
-def _stacked_learner(auto: StackedLearner) -> bool:
+def _stacked_learner(learner: StackedLearner) -> bool:
     from diffident.confidence.evidence.answer_record import AnswerRecord
 
-    records = [each for each in auto.evidence if isinstance(each, AnswerRecord)]
-    records_fit = all(_are_numbers(each.log_rates, len(auto.answers.classes) + 1) for each in records)
+    records = [each for each in learner.evidence if isinstance(each, AnswerRecord)]
+    records_fit = all(_are_numbers(each.log_rates, len(learner.output_schema.classes) + 1) for each in records)
     return (
-        records_fit and _are_distinct(np.array(auto.names, object)) and _are_numbers(auto.units, len(auto.stack.heads))
+        records_fit
+        and _are_distinct(np.array(learner.names, object))
+        and _are_numbers(learner.scales, len(learner.stack.heads))
     )
 
 
@@ -284,24 +298,28 @@ def _regressor(regressor: NetRegressor) -> bool:
 @_rule("ConfidenceModule")
 def _module(module: ConfidenceModule) -> bool:
     from diffident.confidence.measures import Measure
+    from diffident.confidence.predictions import LogColumns
 
     Measure(module.error, module.per_output, module.tolerance)
-    log = module.log_columns_
-    log_fits = log is None or (
-        set(log) == {"prediction", "score", "is_numeric"}
-        and isinstance(log["prediction"], str)
-        and isinstance(log["score"], str | None)
-    )
-    layouts_agree = module.encoder_ is None or module.encoder_.layout == module.layout_
-    parts_fit = module.certificate_ is None or tag_of(module.certificate_) == "Certificate"
-    parts_fit &= tag_of(module.layout_) == "Layout" and tag_of(module.looks_) == "Looks" and module.design_effect_ >= 1
-    parts_fit &= module.reference_quantiles_ is None or _are_numbers(
-        module.reference_quantiles_, None, dtype=np.float32
-    )
-    if module.gate_ is not None:  # a kernel reads these columns
-        scaler = module.encoder_.scaler if module.encoder_ else None
-        parts_fit &= bool(np.isin(module.gate_.support.columns, scaler.columns if scaler else []).all())
-    return log_fits and layouts_agree and parts_fit and _are_numbers(module.unsafe_error_, None, least=0)
+    log_fits = _has_type(module.log_columns_, LogColumns | None)
+    parts = module.error_model_, module.certifier_, module.looks_
+    parts_fit = list(map(tag_of, parts)) == ["ErrorModel", "Certifier", "Looks"]
+    return log_fits and parts_fit and (module.certificate_ is None or tag_of(module.certificate_) == "Certificate")
+
+
+@_rule("ErrorModel")
+def _error_model(model: ErrorModel) -> bool:
+    scaler = model.encoder.scaler if model.encoder else None
+    # A kernel reads the gate's columns.
+    gate_fits = not model.gate or np.isin(model.gate.support.columns, scaler.columns if scaler else []).all()
+    layouts_agree = model.encoder is None or model.encoder.layout == model.layout
+    return bool(gate_fits) and layouts_agree and _are_numbers(model.unsafe_error, None, least=0)
+
+
+@_rule("Certifier")
+def _certifier(certifier: Certifier) -> bool:
+    quantiles = certifier.reference_quantiles
+    return certifier.design_effect >= 1 and (quantiles is None or _are_numbers(quantiles, None, dtype=np.float32))
 
 
 @_rule("Cascade")
@@ -347,6 +365,16 @@ def _schedule(schedule: DriftSchedule) -> bool:
 @_rule("GLM")
 def _glm(glm: GLM) -> bool:
     return _are_numbers(glm.slopes, None) and math.isfinite(glm.intercept)
+
+
+@_rule("Head")
+def _head(head: Head) -> bool:
+    return _are_numbers(head.knots, len(head.spline.slopes) - 1)
+
+
+@_rule("LagModel")
+def _lag_model(model: LagModel) -> bool:
+    return tag_of(model.module) == "ConfidenceModule" and _are_numbers(model.residual_scales, None)
 
 
 @_rule("Looks")

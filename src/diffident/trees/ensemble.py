@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -93,18 +94,9 @@ class Trees:
     values: np.ndarray
     jumps: np.ndarray
 
-    def __post_init__(self) -> None:
-        """The kernel does not check its indices, and these arrays may have come from a file."""
-        n_nodes = len(self.values)
-        ranges = [
-            (self.roots, n_nodes),
-            (self.tree_outputs, self.n_outputs),
-            (np.arange(n_nodes) + self.jumps, n_nodes),
-        ]
-        sizes_fit = len(self.columns) == n_nodes and len(self.roots) == len(self.tree_outputs)
-        if not sizes_fit or any(np.any((values < 0) | (values >= end)) for values, end in ranges):
-            raise ValueError("The trees' arrays do not fit each other: the model is damaged.")
-        self._n_columns = int(self.columns.astype(np.uint32).max()) + 1
+    @cached_property
+    def _n_columns(self) -> int:
+        return int(self.columns.astype(np.uint32).max()) + 1
 
     def compile(self) -> None:
         """Have both kernels cached now, so that the first prediction does not wait for one."""

@@ -1,6 +1,6 @@
 """The model inside a module: what it learns from, what it reads, and what it must offer."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypedDict, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,9 +38,13 @@ class FitData(NamedTuple):
     room: float  # bytes that evidence may add to the model file
 
 
-SecondOpinion = dict[str, str | float]
+class SecondOpinion(TypedDict):
+    evidence: str
+    error: float
+    predictor_error: float
 
 
+@runtime_checkable
 class Learner(Protocol):
     """The defaults are for one that sees only the inputs."""
 

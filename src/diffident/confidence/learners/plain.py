@@ -14,7 +14,7 @@ from diffident.differential.task import Task, output_means
 from diffident.table.copies import row_keys
 from diffident.table.dates import AS_WRITTEN
 from diffident.table.estimator import TableEstimator, fit_weighted
-from diffident.table.kinds import CATEGORY, TAGS, TEXT
+from diffident.table.kinds import CLOCK, DATE, INPUT_KINDS, NUMBER, VECTOR
 from diffident.table.labelled import Labelled
 from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, is_secret
 from diffident.table.zones import UTC
@@ -66,7 +66,7 @@ class CountLearner(Learner):
 
 def _has_secret(rows: Labelled, chosen: np.ndarray) -> np.ndarray:
     found = np.zeros(len(chosen), bool)
-    for column in rows.layout.of_kind(CATEGORY, TEXT, TAGS):
+    for column in rows.layout.of_kind(*INPUT_KINDS.keys() - {NUMBER, DATE, CLOCK, VECTOR}):
         codes, texts = rows.table.texts(column)
         found |= np.array([is_secret(texts[code]) for code in codes[chosen].tolist()], bool)
     return found

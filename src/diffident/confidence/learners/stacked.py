@@ -28,15 +28,15 @@ _CLEARLY_BETTER = 0.8  # a second opinion's error, as a share of the predictor's
 _CELLS_PER_CHUNK = 2_000_000
 
 
-@stored("StackedLearner", "output_schema=answers score_reader names evidence stack scales=units second_opinion")
+@stored("StackedLearner", "output_schema=schema score_reader names evidence stack scales second_opinion")
 @dataclass
 class StackedLearner(Learner):
-    answers: OutputSchema
+    schema: OutputSchema
     score_reader: ScoreReader | None
     names: list[str]
     evidence: list[Evidence | None]  # for each name; None for those that come from the scores
     stack: Stack
-    units: np.ndarray
+    scales: np.ndarray  # of each output's errors
     second_opinion: SecondOpinion | None
 
     @classmethod
@@ -80,7 +80,7 @@ class StackedLearner(Learner):
 
     @property
     def output_schema(self) -> OutputSchema:
-        return self.answers
+        return self.schema
 
     @property
     def evidence_by_name(self) -> dict[str, object]:
@@ -91,13 +91,13 @@ class StackedLearner(Learner):
         return self.second_opinion
 
     def forecast(self, given: LearnerInput) -> ResidualForecast | None:
-        self.answers.check(given.predictions)
-        read = EvidenceInput(given.inputs, given.strangeness, given.predictions, self.answers, self.score_reader)
+        self.schema.check(given.predictions)
+        read = EvidenceInput(given.inputs, given.strangeness, given.predictions, self.schema, self.score_reader)
         return next(filter(None, (each.forecast(read) for each in self.evidence if each)), None)
 
     def expected(self, given: LearnerInput) -> np.ndarray:
         table, _, predictions, inputs, strangeness = given
-        schema, reader = self.answers, self.score_reader
+        schema, reader = self.schema, self.score_reader
         schema.check(predictions)
         step = _CELLS_PER_CHUNK // (inputs.dense.shape[1] + 4 * len(schema.classes) + 20) + 1
         if table.n_rows <= step:
@@ -110,7 +110,7 @@ class StackedLearner(Learner):
         own = _score_features(given)
         pieces = [each.read(given) if each else own[name] for name, each in zip(self.names, self.evidence, strict=True)]
         expected = self.stack(pieces, given.codes, len(given.strangeness))
-        return expected if self.stack.is_probability else expected * self.units
+        return expected if self.stack.is_probability else expected * self.scales
 
 
 def _score_features(given: EvidenceInput) -> dict[str, EvidenceFeatures]:

@@ -99,7 +99,7 @@ class Stage:
                 Fingerprint.of(behind, self.fingerprint.volatile) if self.fingerprint and behind is not None else None
             )
         estimator = Fingerprint.of(unwrapped(self.predictor.estimator_), self.predictor.fingerprint_.volatile)
-        return Fingerprint.of([estimator, self.predictor.module_.learner_], [])
+        return Fingerprint.of([estimator, self.predictor.module_.error_model_.learner], [])
 
 
 def modules_of(stages: list[Stage]) -> list[ConfidenceModule]:
