@@ -226,3 +226,9 @@ def test_intervals_keep_to_a_natural_bound(rng):
     low, high = ConfidentRegressor(line, random_state=0).fit(X[200:], y[200:]).predict_interval(X[:200])
     assert low.min() == 0
     assert np.mean((low <= y[:200]) & (y[:200] <= high)) > 0.8
+
+
+def test_rows_that_share_only_their_categories_are_no_copies(rng):
+    X = pd.DataFrame({"a": rng.choice(list("xyz"), 800), "b": rng.choice(list("pqr"), 800), "c": rng.normal(size=800)})
+    module = ConfidenceModule(learner="counts").fit(X, X.a == "x", prediction=np.ones(800, bool))
+    assert module.related_["n_near_copies"] == 0

@@ -37,10 +37,16 @@ class Links(NamedTuple):
         return Links(*(each[chosen] for each in self))
 
 
-def points_of(table: Table, layout: Layout, rng: np.random.Generator) -> np.ndarray:
+class Points(NamedTuple):
+    values: np.ndarray
+    n_dimensions: int  # in which rows vary smoothly; categories only make clumps
+
+
+def points_of(table: Table, layout: Layout, rng: np.random.Generator) -> Points:
     """Standardised numbers, and a random direction for each category, projected to a few dimensions."""
     if not layout.kinds:
-        return np.asarray(table.sparse_rows() @ rng.standard_normal((layout.n_columns, _N_DIMENSIONS)), np.float32)
+        projected = table.sparse_rows() @ rng.standard_normal((layout.n_columns, _N_DIMENSIONS))
+        return Points(np.asarray(projected, np.float32), _N_DIMENSIONS)
     positions = layout.located(table)
     sample = measurements(table.take(np.arange(0, table.n_rows, table.n_rows // 2000 + 1)), layout)
     n_numbers = sample.shape[1]
@@ -60,7 +66,7 @@ def points_of(table: Table, layout: Layout, rng: np.random.Generator) -> np.ndar
     for column in positions[CATEGORY].tolist():
         codes, texts = table.texts(column)
         points += (rng.standard_normal((len(texts), width), np.float32) / np.float32(np.sqrt(width)))[codes]
-    return points
+    return Points(points, n_numbers or width)
 
 
 def _leaves(points: np.ndarray, rows: np.ndarray, depth: float, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -74,19 +80,19 @@ def _leaves(points: np.ndarray, rows: np.ndarray, depth: float, rng: np.random.G
         yield from _leaves(points, np.sort(side), depth - 1, rng)
 
 
-def _close_links(points: np.ndarray, rows: np.ndarray, least_gap: float = 1.8) -> Links:
+def _close_links(points: Points, rows: np.ndarray, least_gap: float = 1.8) -> Links:
     """Link each row to its k nearest if the next one is so much further that chance would seldom do it.
 
     Among rows spread over d dimensions, the ratio of those two distances exceeds g with probability g ** -(k d).
     """
     n_nearest = min(MOST_COPIES + 1, len(rows) // 2)
-    centred = (points[rows] - points[rows].mean(axis=0)).astype(np.float64)
+    centred = (points.values[rows] - points.values[rows].mean(axis=0)).astype(np.float64)
     squares = squared_distances(centred, centred)
     np.fill_diagonal(squares, np.inf)
     distances = np.sqrt(np.sort(squares, axis=1)[:, :n_nearest])
     usual = float(np.median(distances[:, -1]))
     distances = np.maximum(distances, usual / 1000 + 1e-30)
-    least_gaps = np.maximum(300 ** (1 / (np.arange(1, n_nearest) * min(points.shape[1], 4))), least_gap)
+    least_gaps = np.maximum(300 ** (1 / (np.arange(1, n_nearest) * min(points.n_dimensions, 4))), least_gap)
     gaps = np.where(distances[:, :-1] < usual / 3, distances[:, 1:] / distances[:, :-1] / least_gaps, 0)
     linked = np.flatnonzero(gaps.max(axis=1, initial=0) > 1)
     nearest, last = np.argsort(squares[linked], axis=1), n_nearest - 2 - (gaps[linked, ::-1] > 1).argmax(axis=1)
@@ -96,31 +102,44 @@ def _close_links(points: np.ndarray, rows: np.ndarray, least_gap: float = 1.8) -
     return Links(np.tile(rows[linked], 2), rows[partners], np.tile(rows[nearest[each, last + 1]], 2))
 
 
-def close_rows(points: np.ndarray, rows: np.ndarray, least_share: float, rng: np.random.Generator) -> Links | None:
+def close_rows(points: Points, rows: np.ndarray, least_share: float, rng: np.random.Generator) -> Links | None:
     """None if a first look shows that less than `least_share` of the rows have near copies."""
-    if not points.shape[1] or len(rows) < 20:
+    if not points.n_dimensions or len(rows) < 20:
         return None
-    leaves = list(_leaves(points, rows, _SAMPLED_DEPTH, rng))
+    leaves = list(_leaves(points.values, rows, _SAMPLED_DEPTH, rng))
     if sum(len(_close_links(points, leaf).rows) / 2 for leaf in leaves) < least_share * sum(map(len, leaves)):
         return None
     trees = range(_N_TREES if len(rows) > _LEAF_ROWS else 1)
-    return Links.join([_close_links(points, leaf) for _ in trees for leaf in _leaves(points, rows, np.inf, rng)])
+    return Links.join([_close_links(points, leaf) for _ in trees for leaf in _leaves(points.values, rows, np.inf, rng)])
 
 
-def large_sets(points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> tuple[Links, np.ndarray] | None:
+def large_sets(points: Points, rows: np.ndarray, rng: np.random.Generator) -> tuple[Links, np.ndarray] | None:
     """Sets of over `MOST_COPIES` rows, which show as small ones in a sample; with a code per row.
 
     A source may have clusters of its own that large, so these must be far tighter.
     """
-    if not points.shape[1] or len(rows) < 4 * _LEAF_ROWS:
+    if not points.n_dimensions or len(rows) < 4 * _LEAF_ROWS:
         return None
     sample = np.sort(rng.choice(rows, min(len(rows) // 4, 3 * _LEAF_ROWS), replace=False))
     links = _close_links(points, sample, _GAP_OF_LARGE_SETS)
     if len(links.rows) < len(sample):  # each linked row has two links
         return None
-    chunks = np.array_split(points, len(points) // 5000 + 1)
-    nearest = np.concatenate([squared_distances(chunk, points[sample]).argmin(axis=1) for chunk in chunks])
-    return links, linked_sets(links, len(points))[sample[nearest]]
+    chunks = np.array_split(points.values, len(points.values) // 5000 + 1)
+    nearest = np.concatenate([squared_distances(chunk, points.values[sample]).argmin(axis=1) for chunk in chunks])
+    return links, linked_sets(links, len(points.values))[sample[nearest]]
+
+
+def agree_in_numbers(table: Table, layout: Layout, links: Links, rng: np.random.Generator) -> bool:
+    """Rows that share their categories and nothing else also lie close together, but are no copies."""
+    if not layout.kinds:
+        return True
+    some = links.take(rng.permutation(len(links.rows))[:1000])
+    own, partners, others = (
+        np.nan_to_num(measurements(table.take(rows), layout))
+        for rows in (some.rows, some.partners, rng.integers(table.n_rows, size=len(some.rows)))
+    )
+    within, between = (np.abs(own - each).mean(axis=0) for each in (partners, others))
+    return not between.any() or bool(np.mean(within[between > 0] / between[between > 0]) < 0.5)
 
 
 @kernel

@@ -15,7 +15,15 @@ from diffident.table.copies import find_copies, row_keys
 from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY, DATE, IDENTIFIER, IGNORE, INPUT_KINDS, NUMBER, TEXT, ColumnKinds
 from diffident.table.labelled import Labelled
-from diffident.table.near_copies import Links, close_rows, large_sets, linked_sets, points_of, similar_texts
+from diffident.table.near_copies import (
+    Links,
+    agree_in_numbers,
+    close_rows,
+    large_sets,
+    linked_sets,
+    points_of,
+    similar_texts,
+)
 from diffident.table.source import Table
 from diffident.table.splits import join_units, one_each
 
@@ -122,10 +130,10 @@ def _near_sets(rows: Labelled, rng: np.random.Generator) -> Iterator[tuple[Links
     # Exact repeats that were not taken for copies are to be expected, and so are no sign of near ones.
     distinct = one_each(join_units(rows.near_copies, np.unique(rows.keys, return_inverse=True)[1]), rows.n_rows)
     points = points_of(rows.table, rows.layout, rng)
-    if close := close_rows(points, distinct, _LEAST_SHARE, rng):
-        yield close, linked_sets(close, rows.n_rows), _LEAST_SHARE
-    elif large := large_sets(points, distinct, rng):
-        yield *large, _LEAST_SHARE
+    close = close_rows(points, distinct, _LEAST_SHARE, rng)
+    found = (close, linked_sets(close, rows.n_rows)) if close else large_sets(points, distinct, rng)
+    if found and agree_in_numbers(rows.table, rows.layout, found[0], rng):
+        yield *found, _LEAST_SHARE
 
 
 def without(layout: Layout, columns: tuple[int, ...]) -> Layout:
