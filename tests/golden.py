@@ -28,6 +28,7 @@ from diffident import (
     audit,
     load,
     save,
+    wrap,
 )
 from diffident.core.packing import FORMAT
 
@@ -176,6 +177,7 @@ MODELS = {
     ),
     "rare_words": lambda: fit(wrapper(linear()), 120, columns=["age", "note", "town"]),
     "kinds": lambda: fit(wrapper(linear()), 300, columns=["age", "opens", "position", "tags", "sent"]),
+    "wrapped": lambda: fit(wrapper(wrap(expert), max_error=0.2), 1000),
     "cascade": fit_cascade,
     "command": lambda: fit_file([*INPUTS, "day"]),
     "log": lambda: fit_file([*INPUTS, "logged", "score"], "--prediction", "logged", "--score", "score"),
@@ -188,6 +190,7 @@ def paths(version):
 
 def opened(path):
     outside = {"outside": AgeRule().fit(), "cascade": {"rule": AgeRule().fit(), "expert": expert}}
+    outside["wrapped"] = expert
     model = load(path, estimator=outside.get(path.stem))
     return model.set_params(error=overshoot) if path.stem == "function" else model
 

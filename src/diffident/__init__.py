@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from diffident.models.cascade.estimator import Cascade as Cascade
     from diffident.models.classifier import ConfidentClassifier as ConfidentClassifier
     from diffident.models.regressor import ConfidentRegressor as ConfidentRegressor
+    from diffident.models.wrapping import wrap as wrap
     from diffident.monitor.estimate import Estimate as Estimate
     from diffident.monitor.slices import Slice as Slice
     from diffident.monitor.slices import find_slices as find_slices
@@ -49,6 +50,7 @@ _HOMES = {
     "rows_needed": "guarantee.certificate",
     "save": "persist.model_file",
     "summarize": "report.summary",
+    "wrap": "models.wrapping",
     "write_report": "report.page",
 }
 __all__ = [*_HOMES, "metrics"]

@@ -4,7 +4,7 @@ import re
 import tempfile
 import warnings
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from diffident.io.data_files import DataFile, joined
 from diffident.io.targets import is_regression
 from diffident.models.base import ConfidentModel
 from diffident.models.classifier import ConfidentClassifier
-from diffident.models.confident_log import ConfidentLog
+from diffident.models.confident_log import ConfidentLog, ShortLog
 from diffident.models.log import LogReader
 from diffident.models.regressor import ConfidentRegressor
 from diffident.out_of_core.fitting import fit_by_passes, input_kinds
@@ -43,18 +43,20 @@ from diffident.table.source import find_column, quoted
 
 MOST_BYTES_HELD = 256 << 20  # a larger table is fitted by passes
 _FEW_ROWS = 100_000
+_SHORT_LOG = 1000  # labelled rows
 
 
 @dataclass
 class FitRequest:
     data: PathLike
-    target: str
+    target: str | None
     output: Path
     max_error: float | None = None
     confidence_level: float = 0.95
     by: str | None = None
-    holdout: float | str = 0.25
+    holdout: float | str | None = None
     bound: float | None = None
+    verdict: str | None = None
     prediction: str | None = None
     score: str | None = None
     tolerance: float | None = None
@@ -73,12 +75,22 @@ class FitRequest:
     as_json: bool = False
     quiet: bool = False
 
+    @property
+    def is_log(self) -> bool:
+        return bool(self.prediction or self.verdict)
+
 
 def run(request: FitRequest) -> FitSummary:
-    if request.score and not request.prediction:
-        raise ValueError("--score describes a logged answer, so it needs --prediction too.")
-    if request.rows_are_new and not request.prediction:
-        raise ValueError("--rows-are-new describes a logged predictor, so it needs --prediction too.")
+    if (request.target is None) == (request.verdict is None):
+        raise ValueError("Give --target, the column of true answers; or for a judged log --verdict. Give only one.")
+    if request.verdict and (request.tolerance or request.bound or request.task):
+        raise ValueError("A verdict says what is right already. Leave out --tolerance, --bound and --task.")
+    if request.by == PREDICTION and request.verdict and not request.prediction:
+        raise ValueError("--by prediction needs the column of answers. Give it with --prediction.")
+    if request.score and not request.is_log:
+        raise ValueError("--score describes a logged answer, so it needs --prediction or --verdict too.")
+    if request.rows_are_new and not request.is_log:
+        raise ValueError("--rows-are-new describes a logged predictor, so it needs --prediction or --verdict too.")
     if request.max_error is None and (request.by or request.bound):
         raise ValueError(f"{'--by' if request.by else '--bound'} describes a promise, so it needs --max-error too.")
     if request.bound and (request.tolerance or request.task == "classification"):
@@ -87,18 +99,20 @@ def run(request: FitRequest) -> FitSummary:
         raise ValueError("--in-memory fits on this machine, and --scheduler on a cluster. Give one or the other.")
     check_destination(request.output, request.data)
     check_report(request.report, request.output, request.data)
-    data = DataFile(request.data, [request.target, *filter(None, [request.prediction, request.score])])
+    data = DataFile(
+        request.data, list(filter(None, [request.target, request.verdict, request.prediction, request.score]))
+    )
     columns = _Columns.of(request, data.names)
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore", category=UserWarning))  # the summary has them
         workers, survey = _open(request, data, columns.target, stack)
-        regression = is_regression(
-            survey.sample.frame[columns.target], request.task, request.tolerance or request.bound
-        )
-        model = _model(request, columns, regression)
+        labels = survey.sample.frame[columns.target]
+        regression = not request.verdict and is_regression(labels, request.task, request.tolerance or request.bound)
+        model = _model(request, columns, regression, survey.is_whole and _count_filled(labels) <= _SHORT_LOG)
         logged = {columns.score: NUMBER, columns.prediction: NUMBER if regression else CATEGORY}
         kinds = {name: logged.get(name, kind) for name, kind in input_kinds(model, columns.inputs).items()}
-        frame = fit_by_passes(model, workers, survey, survey.reading(CellFormats(data), kinds, not regression))
+        schema = survey.reading(CellFormats(data), kinds, not regression)
+        frame = fit_by_passes(model, workers, survey, replace(schema, has_verdicts=bool(request.verdict)))
     save(model.saved, request.output)
     summary = summarize(model, frame if request.report else None)
     summary["file"] = {"path": str(request.output), "bytes": request.output.stat().st_size}
@@ -110,6 +124,10 @@ def run(request: FitRequest) -> FitSummary:
     if request.as_json:
         print_json(summary)
     return summary
+
+
+def _count_filled(column: pl.Series) -> int:
+    return int((column.cast(pl.String, strict=False).str.strip_chars() != "").sum())
 
 
 def _open(request: FitRequest, data: DataFile, target: str, stack: ExitStack) -> tuple[Workers, Survey]:
@@ -154,7 +172,7 @@ class _Columns(NamedTuple):
         def named(name: str | None) -> Any:
             return None if name is None else names[find_column(name, names)]
 
-        target, by = named(request.target), named(None if request.by == PREDICTION else request.by)
+        target, by = named(request.target or request.verdict), named(None if request.by == PREDICTION else request.by)
         roles = [*map(named, (request.prediction, request.score, request.group, request.time)), by]
         ignored, kinds = set(map(named, request.ignore)), {}
         for given in request.kinds:
@@ -178,7 +196,7 @@ def _outputs_among(names: list[str]) -> list[str]:
     return [name for name in names if any(re.fullmatch(pattern, loosely(name)) for pattern in patterns)]
 
 
-def _model(request: FitRequest, columns: _Columns, regression: bool) -> ConfidentModel:
+def _model(request: FitRequest, columns: _Columns, regression: bool, has_few_labels: bool) -> ConfidentModel:
     if regression and request.max_error is not None and not (request.tolerance or request.bound):
         raise ValueError(
             f"The target {columns.target!r} holds amounts, so --max-error needs --tolerance: how far off still counts "
@@ -188,7 +206,7 @@ def _model(request: FitRequest, columns: _Columns, regression: bool) -> Confiden
         "max_error": request.max_error,
         "confidence_level": request.confidence_level,
         "by": columns.by or request.by,
-        "holdout": request.holdout,
+        "holdout": request.holdout or 0.25,
         "bound": request.bound,
         "max_bytes": request.max_bytes,
         "group_column": columns.group,
@@ -197,14 +215,15 @@ def _model(request: FitRequest, columns: _Columns, regression: bool) -> Confiden
         "n_jobs": request.jobs or -1,
         "verbose": not request.quiet,
     }
-    if columns.prediction is not None:
+    if request.is_log:
         error = "absolute" if regression and request.tolerance is None else "failure"
         kinds = columns.kinds | dict.fromkeys(filter(None, (columns.prediction, columns.score)), IGNORE)
         module = ConfidenceModule(
             error=error, tolerance=request.tolerance or 0.0, rows_are_new=request.rows_are_new, column_kinds=kinds
         )
-        reader = LogReader(columns.prediction, columns.score, regression)
-        return ConfidentLog(reader, module=module, **settings)
+        reader = LogReader(columns.prediction, columns.score, regression, bool(request.verdict))
+        is_short = has_few_labels and columns.score and request.max_error and not (request.holdout or regression)
+        return (ShortLog if is_short else ConfidentLog)(reader, module=module, **settings)
     if regression:
         return ConfidentRegressor(NetRegressor(column_kinds=columns.kinds), tolerance=request.tolerance, **settings)
     return ConfidentClassifier(DifferentialClassifier(column_kinds=columns.kinds), **settings)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from diffident.confidence.auditing import observed
+from diffident.confidence.verdicts import as_verdicts
 from diffident.core.writing import PathLike
 from diffident.io.data_files import naming_lines
 from diffident.io.predicting import FilePredictor, MatchedPredictor, PredictedBatch, TablePredictor
@@ -56,6 +57,8 @@ class ObservedFile:
         if self.target is None:
             return np.full(rows.typed.height, np.nan)
         column = rows.batch.frame[self.target]
+        if (log := self.module.log_columns_) and log["has_verdicts"]:
+            return as_verdicts(column, column.name)
         if self.module.error != "failure" or self.module.tolerance:
             return read_amounts(column, self.answered.formats)
         if column.dtype != pl.String:

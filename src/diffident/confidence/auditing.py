@@ -7,6 +7,7 @@ import numpy as np
 
 from diffident.confidence.labelling import fit_noise_map
 from diffident.confidence.predictions import DetailedDecisions, HeldOutResults
+from diffident.confidence.verdicts import are_verdicts
 from diffident.monitor.estimate import Estimate, PerformanceEstimator
 from diffident.monitor.faults import Scaling
 from diffident.monitor.harm import Prober
@@ -49,9 +50,10 @@ def observed(
     found = Observed(table, rows, expected, np.full(n_rows, np.nan), prediction)
     found.accepted = decided.accept
     if y is not None:
-        if prediction is None:
-            raise ValueError("prediction= is needed to compare with y.")
         found.truth = as_values(y, "y", n_rows)
+        if prediction is None and not are_verdicts(found.truth):
+            raise ValueError("prediction= is needed to compare with y.")
+        prediction = found.truth if prediction is None else prediction  # a verdict needs no answer
         if (known := is_present(found.truth)).any():
             errors = module.measure_errors(found.truth[known], prediction[known])
             found.errors[known] = errors.reshape(len(errors), -1).mean(axis=1)

@@ -26,7 +26,8 @@ from diffident.table.labelled import Labelled
 from diffident.table.labels import is_present
 from diffident.table.source import Table
 
-_LEARNERS = {"auto": StackedLearner.fit, "net": NetLearner.fit}
+SCORE_ALONE = "score"
+_LEARNERS = {"auto": StackedLearner.fit, SCORE_ALONE: StackedLearner.fit_score_alone, "net": NetLearner.fit}
 _OWNER = "ConfidenceModule"  # in messages
 _NOT_ENCODED = Inputs.of(np.empty((0, 0))), np.empty((0, 0))
 
@@ -88,7 +89,8 @@ class ErrorModel:
             rows, given, encoder, options.classes, options.source, measure, errors, is_probability, fitter, options.room
         )
         fit = _LEARNERS[learner](data) if isinstance(learner, str) else ExternalLearner.fit(learner, data)
-        gate = Gate.fit(data, fit.expected, None if options.is_lean else fit.learner.output_schema)
+        expected = None if learner == SCORE_ALONE else fit.expected  # its rows may certify, so no error shapes its gate
+        gate = Gate.fit(data, expected, None if options.is_lean else fit.learner.output_schema)
         return cls(rows.layout, encoder, novelty, fit.learner, gate, *usual), fit
 
     def expected(self, table: Table, predictions: Predictions) -> np.ndarray:

@@ -14,6 +14,7 @@ from diffident.confidence.novelty import Novelty
 from diffident.confidence.output_schema import OutputSchema
 from diffident.confidence.predictions import CLASSES
 from diffident.confidence.support import FAR_FROM_CLASS, LEAST_IMPORTANCE, UNLIKE_ALL, Support
+from diffident.confidence.verdicts import are_verdicts
 from diffident.core.compiled import kernel
 from diffident.core.stored_types import stored
 from diffident.differential.tuning import Fold
@@ -78,7 +79,10 @@ class Gate:
         some = np.sort(fitter.rng.permutation(rows.n_rows)[:_MOST_ROWS])
         numbers, is_sure = fitter.fold_of_row[some], (held_out[some, 0] <= _SURE) & (errors[some, 0] == 0)
         folds = [Fold(np.flatnonzero(numbers != at), np.flatnonzero(numbers == at)) for at in np.unique(numbers)]
-        columns, labels = encoder.timeless_columns(inputs), schema.truth_codes(rows.y[some])
+        columns, labels = (
+            encoder.timeless_columns(inputs),
+            schema.truth_codes((prediction if are_verdicts(rows.y) else rows.y)[some]),
+        )
         known = labels, schema.codes(prediction[some]), is_sure
         return cls(support, ClassDistance.fit(inputs.dense[some], columns, *known, folds, fitter.rng))
 

@@ -9,6 +9,7 @@ from diffident.confidence.error_model import ErrorModel
 from diffident.confidence.learners import LearnerFit
 from diffident.confidence.measures import Measure
 from diffident.confidence.predictions import Predictions
+from diffident.confidence.verdicts import are_verdicts
 from diffident.core.stored_types import stored
 from diffident.guarantee.intervals import Conformal, ResidualForecast
 from diffident.table.labelled import Labelled
@@ -47,7 +48,7 @@ class IntervalModel:
     @classmethod
     def fit(cls, rows: Labelled, predictions: Predictions, measure: Measure, fit: LearnerFit) -> IntervalModel | None:
         """With widths that are set on the cross-fitted rows. None unless the answers are amounts."""
-        if not measure.is_for_amounts and fit.forecast is None:
+        if are_verdicts(rows.y) or (not measure.is_for_amounts and fit.forecast is None):
             return None
         residuals = residuals_of(rows.y, predictions.answers)
         sizes, bounds = np.abs(residuals), _natural_bounds(as_numbers(rows.y, "y").reshape(residuals.shape))

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from diffident.confidence.dependence import first_unseen
 from diffident.confidence.predictions import CLASSES, Predictions
+from diffident.confidence.verdicts import are_verdicts
 from diffident.core.arguments import Seed, check_choice, is_count
 from diffident.monitor.choosing import CANDIDATES_PER_ROW, NoiseMap, closeness, rank_chance, spread_out
 from diffident.monitor.observed import Observed, Reservoir
@@ -41,7 +42,7 @@ def _class_scores(module: ConfidenceModule, scores: np.ndarray | None) -> np.nda
 def _chance(module: ConfidenceModule, rows: Observed, scores: np.ndarray | None) -> np.ndarray:
     """Each row's loss, over the mean loss of shuffled labels."""
     assert rows.truth is not None
-    if scores is not None and (schema := module.output_schema):
+    if scores is not None and not are_verdicts(rows.truth) and (schema := module.output_schema):
         labels = schema.codes(rows.truth)  # a class with no score comes last
         return rank_chance(
             np.column_stack([scores, np.full(len(scores), -np.inf)]), np.minimum(labels, scores.shape[1])

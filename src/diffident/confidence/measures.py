@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from diffident.confidence.verdicts import Verdict, are_verdicts
 from diffident.table.cells import as_answer, factorize_texts
 from diffident.table.labels import as_numbers, as_values
 from diffident.table.source import quoted
@@ -43,6 +44,10 @@ class Measure:
 
     def __call__(self, y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
         """Errors as rows by outputs, with one column unless `per_output`."""
+        if are_verdicts(y):
+            if self.per_output or not (callable(self.error) or self.error == "failure"):
+                raise ValueError('A verdict says whether a whole answer is right, so it needs error="failure".')
+            return np.asarray(y == Verdict.WRONG, np.float64)[:, None]
         if callable(self.error):
             each = _call(self.error, y, prediction)
             return each if self.per_output else each.sum(axis=1, keepdims=True)
@@ -62,7 +67,7 @@ class Measure:
         self, y: np.ndarray, prediction: np.ndarray, errors: np.ndarray, classes: ArrayLike | None
     ) -> None:
         """Refuse to learn from answers of which none is a class: a predictor that is always wrong still names one."""
-        if self.error != "failure" or self.tolerance or not errors.all():
+        if self.error != "failure" or self.tolerance or not errors.all() or are_verdicts(y):
             return
         truths, answers = _spellings(y), _spellings(prediction)
         if min(len(truths), len(answers)) < 2 or set(truths) & set(answers):

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from diffident.confidence.auditing import estimate, fit_reference_profile, observed
 from diffident.confidence.certifying import Certifier, PromiseRequest, parts_by
 from diffident.confidence.dependence import check_unseen, fresh_rows
-from diffident.confidence.error_model import ErrorModel, FitOptions
+from diffident.confidence.error_model import SCORE_ALONE, ErrorModel, FitOptions
 from diffident.confidence.html_repr import with_summary
 from diffident.confidence.in_sample import Source, check_against_expected
 from diffident.confidence.intervals import LATEST_SHARE, IntervalModel
@@ -20,7 +20,15 @@ from diffident.confidence.lag_model import LagModel, RowsInOrder
 from diffident.confidence.learners import SecondOpinion
 from diffident.confidence.measures import ErrorFunction, Measure
 from diffident.confidence.output_schema import OutputSchema
-from diffident.confidence.predictions import DetailedDecisions, HeldOutResults, LogColumns, Predictions, read_log
+from diffident.confidence.predictions import (
+    UNSTATED,
+    DetailedDecisions,
+    HeldOutResults,
+    LogColumns,
+    Predictions,
+    read_log,
+)
+from diffident.confidence.verdicts import are_verdicts, truths_or_verdicts
 from diffident.core.arguments import Seed, check_choice
 from diffident.core.progress import progress_bar
 from diffident.core.stored_types import stored
@@ -66,8 +74,9 @@ class ConfidenceModule(TableEstimator):
         Give one column for each output.
     tolerance : float
         With "failure", a prediction within this distance (Euclidean, over outputs) is no failure.
-    learner : "auto", "counts", "net", or a scikit-learn estimator
-        "auto" weighs the answer, the scores and second opinions. The others see only X.
+    learner : "auto", "score", "counts", "net", or a scikit-learn estimator
+        "auto" weighs the answer, the scores and second opinions. "score" keeps the order of the scores, so the rows
+        of `fit` may certify too. The others see only X.
     rows_are_new : bool
         States that the predictor was not trained on the rows given. Without it, rows on which it does too well
         for that to be likely are refused.
@@ -152,21 +161,26 @@ class ConfidenceModule(TableEstimator):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         groups: Any = None,
         *,
+        correct: Any = None,
         prediction: Any = None,
         scores: Any = None,
         classes: ArrayLike | None = None,
     ) -> Self:
-        """Learn from the rows that have a truth.
+        """Learn from the rows that have a truth, or a verdict.
 
+        `correct` takes the place of `y` where a judge said only whether each answer is right: true or false, and
+        None or NaN where it said nothing. `prediction` is then optional.
         `scores` is optional, and higher is surer: one number per row, or one column per class in the
         order of `classes` (sorted, if not given), or one column per output. `X` may be None.
         With `sample_weight`, the errors expected are those of rows that come as often as their weights say.
         """
-        rows, predictions = self._gather(X, y, sample_weight, groups, prediction, scores, None)
+        rows, predictions = self._gather(
+            X, truths_or_verdicts(y, correct), sample_weight, groups, prediction, scores, None
+        )
         errors = self.measure(rows.y, predictions.answers).mean(axis=1)
         rows = without_named_groups(find_error_groups(self.with_related(rows), errors, self.column_kinds))
         is_ordered = rows.groups is None and is_trajectory(rows)
@@ -180,11 +194,18 @@ class ConfidenceModule(TableEstimator):
     def _gather(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, prediction: Any, scores: Any, layout: Layout | None
     ) -> tuple[Labelled, Predictions]:
-        if prediction is None:
-            raise ValueError("prediction= is needed: pass the predictor's answers for these rows.")
-        table, predictions = read_log(X, prediction, scores)
+        """`layout` is None in `fit`."""
+        table, predictions = self.read_log(X, prediction, scores) if layout else read_log(X, prediction, scores)
         rows = Labelled.gather(table, y, sample_weight, groups, self.column_kinds, layout)
-        return rows, predictions.take(rows.positions)
+        if predictions.prediction is None and are_verdicts(rows.y) and not (layout and self.output_schema):
+            predictions = predictions.unstated(table.n_rows)
+        return rows, Predictions(predictions.answers, *predictions[1:]).take(rows.positions)
+
+    def read_log(self, X: Any, prediction: Any, scores: Any) -> tuple[Table, Predictions]:
+        """Rows and answers as this fitted module takes them."""
+        self._check_fitted()
+        (table, predictions), schema = read_log(X, prediction, scores), self.output_schema
+        return table, predictions.unstated(table.n_rows) if schema and schema.kind == UNSTATED else predictions
 
     def with_related(self, rows: Labelled) -> Labelled:
         return find_related(rows, not self.measure.is_for_amounts, self.column_kinds)
@@ -192,7 +213,7 @@ class ConfidenceModule(TableEstimator):
     def fit_rows(self, rows: Labelled, predictions: Predictions, options: FitOptions) -> HeldOutResults:
         """`fit`, for rows that are checked already. Return those that were used."""
         if not hasattr(self.learner, "fit"):
-            check_choice("learner", self.learner, ("auto", "counts", "net"))
+            check_choice("learner", self.learner, ("auto", SCORE_ALONE, "counts", "net"))
         measure, rng, given = self.measure, self._generator(), rows
         if rows.n_rows > MOST_ROWS and self.learner == "auto":
             sample = np.sort(rng.choice(rows.n_rows, MOST_ROWS, replace=False))
@@ -210,8 +231,11 @@ class ConfidenceModule(TableEstimator):
         self._remember_columns(rows.layout)
         self.error_model_, self.certifier_ = model, certifier
         self.certificate_, self.looks_, self.related_ = None, Looks(), asdict(rows.related)
-        self._seen_keys = np.unique(given.keys)
-        self.sketch_rows(given, options.is_lean)
+        self._seen_keys = np.empty(0, np.uint64)
+        self.sketch_: RowSketch | None = None
+        if self.learner != SCORE_ALONE:
+            self.note_seen(given.keys)
+            self.sketch_rows(given, options.is_lean)
         self.interval_model_ = IntervalModel.fit(rows, predictions, measure, fit)
         self.lag_model_: LagModel | None = None
         self.log_columns_: LogColumns | None = None  # that hold the answers, if they came from a file
@@ -230,13 +254,12 @@ class ConfidenceModule(TableEstimator):
 
     def predict(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
         """The expected error of each answer; for "failure", the probability that it is wrong."""
-        self._check_fitted()
-        return self.expected_errors(*read_log(X, prediction, scores))
+        return self.expected_errors(*self.read_log(X, prediction, scores))
 
     def accept(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
         """True where the promise covers the answer."""
         self.require_certificate()
-        accepted = self.decide_rows(*read_log(X, prediction, scores)).accept
+        accepted = self.decide_rows(*self.read_log(X, prediction, scores)).accept
         assert accepted is not None
         return accepted
 
@@ -269,11 +292,12 @@ class ConfidenceModule(TableEstimator):
     def certify(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         max_error: float = 0.02,
         confidence_level: float = 0.95,
         groups: Any = None,
         *,
+        correct: Any = None,
         prediction: Any = None,
         scores: Any = None,
         bound: float | None = None,
@@ -285,6 +309,7 @@ class ConfidenceModule(TableEstimator):
         or a column of X, for a promise on each of its values.
         """
         self._check_fitted()
+        y = truths_or_verdicts(y, correct)
         rows, predictions = self._gather(X, y, None, groups, prediction, scores, self.layout_)
         rows = self.fresh_sample(rows)
         self.forget_rare_inputs()
@@ -322,7 +347,10 @@ class ConfidenceModule(TableEstimator):
         self, rows: Labelled, predictions: Predictions, sample: Sample, request: PromiseRequest
     ) -> Certificate:
         rows = find_error_groups(rows, request.losses(sample.losses), self.column_kinds)
-        certificate, looks = self.certifier_.certify(rows, predictions, sample, request, self.seen_keys, self.looks_)
+        certifier = self.certifier_
+        if self.learner == SCORE_ALONE:  # these may be the rows of `fit`, which must then not plan their own test
+            certifier = Certifier(None, None, certifier.design_effect)
+        certificate, looks = certifier.certify(rows, predictions, sample, request, self.seen_keys, self.looks_)
         self.certificate_, self.looks_, self.related_ = certificate, looks, asdict(rows.related)
         return certificate
 
@@ -468,15 +496,21 @@ class ConfidenceModule(TableEstimator):
     # In use
 
     def estimate_mean_error(
-        self, X: Any, y: Any = None, *, prediction: Any = None, scores: Any = None, time: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        correct: Any = None,
+        prediction: Any = None,
+        scores: Any = None,
+        time: Any = None,
     ) -> Estimate:
         """The mean error of these rows, with a band, and whether they differ from the training rows.
 
         `y` may hold labels for a random few, and None or NaN for the rest. `time` is a column of X,
         or a value per row, for an estimate per period.
         """
-        self._check_fitted()
-        table, predictions = read_log(X, prediction, scores)
+        (table, predictions), y = self.read_log(X, prediction, scores), truths_or_verdicts(y, correct)
         return estimate(self, observed(self, table, self.decide_rows(table, predictions), y), time)
 
     def choose_to_label(
@@ -492,7 +526,7 @@ class ConfidenceModule(TableEstimator):
     ) -> np.ndarray:
         """Positions of the rows most worth labelling; see `ConfidentClassifier.choose_to_label`."""
         self._check_fitted()
-        return Chooser(self, n, purpose, max_error, None, random_state).choose(*read_log(X, prediction, scores))
+        return Chooser(self, n, purpose, max_error, None, random_state).choose(*self.read_log(X, prediction, scores))
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
         bundle: dict[str, str] = super()._repr_mimebundle_(**options)

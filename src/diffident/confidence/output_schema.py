@@ -7,7 +7,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from diffident.confidence.predictions import CLASSES, LABELS, NUMBERS, OPEN, Predictions
+from diffident.confidence.predictions import CLASSES, LABELS, NO_PREDICTION, NUMBERS, OPEN, UNSTATED, Predictions
+from diffident.confidence.verdicts import are_verdicts
 from diffident.core.stored_types import stored
 from diffident.table.cells import as_answer, as_text, factorize_texts, is_number
 from diffident.table.encoder import Encoder
@@ -64,13 +65,17 @@ class OutputSchema:
         cls, y: np.ndarray, predictions: Predictions, classes: ArrayLike | None, wants_numbers: bool
     ) -> OutputSchema:
         prediction = predictions.answers
-        columns = prediction.reshape(len(prediction), -1)
+        columns, y = prediction.reshape(len(prediction), -1), prediction if are_verdicts(y) else y
         n_outputs, n_scores = columns.shape[1], 0 if predictions.scores is None else predictions.scores.shape[1]
         if classes is None and len(names := _chosen_names(predictions)):
             answered = _digests(prediction[is_present(prediction)])[1]
             classes = names if np.isin(answered, _digests(names)[1]).all() else None
         kind = _kind_of(y, columns, classes is not None, n_scores, wants_numbers)
-        known = _class_digests(y, prediction, n_scores, classes) if kind == CLASSES else np.empty(0, np.int64)
+        known = (
+            _class_digests(y[is_present(y)], prediction, n_scores, classes)
+            if kind == CLASSES
+            else np.empty(0, np.int64)
+        )
         table = Table(columns)
         kinds = [NUMBER if kind in (NUMBERS, LABELS) else CATEGORY] * n_outputs
         if kind == OPEN:
@@ -180,6 +185,8 @@ def _warn_of_order(disorder: str) -> None:
 
 
 def _kind_of(y: np.ndarray, answers: np.ndarray, has_classes: bool, n_scores: int, wants_numbers: bool) -> str:
+    if answers.dtype.kind == "U" and np.all(answers == NO_PREDICTION):
+        return UNSTATED
     if y.size != answers.size:
         return OPEN
     sample = np.concatenate([y.ravel()[:2000].astype(object), answers.ravel()[:2000].astype(object)])

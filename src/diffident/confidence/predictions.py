@@ -12,7 +12,8 @@ from diffident.table.labels import as_values
 from diffident.table.source import Table
 
 # What the predictor's answers are.
-CLASSES, LABELS, NUMBERS, OPEN = "classes", "labels", "numbers", "open"
+CLASSES, LABELS, NUMBERS, OPEN, UNSTATED = "classes", "labels", "numbers", "open", "unstated"
+NO_PREDICTION = "(not given)"  # each answer of a judged log that has none
 
 
 class Predictions(NamedTuple):
@@ -48,6 +49,11 @@ class Predictions(NamedTuple):
             raise ValueError("prediction= is needed: pass the predictor's answers for these rows.")
         return self.prediction
 
+    def unstated(self, n_rows: int) -> Predictions:
+        """For a judged log with no answers. Of several scores, that of the answer is taken to be the top one."""
+        scores = None if self.scores is None else self.scores.max(axis=1, keepdims=True)
+        return Predictions(np.full(n_rows, NO_PREDICTION), scores)
+
     def in_order_of(self, names: tuple[object, ...]) -> Predictions:
         """With the scores in the order of `names`, if those are the names of their columns."""
         if self.scores is None or names == self.score_names or set(names) != set(self.score_names):
@@ -67,16 +73,18 @@ def _column_names(values: Any) -> tuple[object, ...]:
 class LogColumns(TypedDict):
     """Where a file keeps another system's answers."""
 
-    prediction: str
+    prediction: str | None
     score: str | None
     is_numeric: bool
+    has_verdicts: bool  # in place of truths
 
 
 def read_log(X: Any, prediction: Any, scores: Any) -> tuple[Table, Predictions]:
     """Rows with the answers that came with them. A log with no inputs is a table with one constant column."""
     if isinstance(X, np.ndarray | list) and len(X) and is_number(X[0]):
         X = np.reshape(X, (-1, 1))
-    table = Table.of(np.zeros((len(prediction), 1)) if X is None and prediction is not None else X)
+    given = scores if prediction is None else prediction
+    table = Table.of(np.zeros((len(given), 1)) if X is None and given is not None else X)
     return table, Predictions.of(prediction, scores, table.n_rows)
 
 

@@ -13,6 +13,7 @@ from diffident.core.threads import map_threads
 from diffident.differential.calibration import fit_softmax_weights
 
 SCORE, MARGIN = "score", "margin"
+_LEAST_SLOPE = 0.01
 _POOL_CELLS = 300_000
 _BYTES_PER_NUMBER, _BYTES_PER_MODEL = 3, 1200
 
@@ -89,6 +90,15 @@ class Stack:
         if len(self.heads) == 1:
             return self.heads[0](features[:, 0], self.is_probability)[:, None]
         return np.column_stack([head(features[:, at], self.is_probability) for at, head in enumerate(self.heads)])
+
+
+def falling_stack(score: EvidenceFeatures, errors: np.ndarray, weights: np.ndarray) -> Stack:
+    """Chances of failure that fall as the score rises, even if these rows say otherwise."""
+    features = score.columns[:, 0]
+    glm = fit_glm(features, errors, weights, True, np.array([-1.0])).glm
+    slopes = np.minimum(glm.slopes, -_LEAST_SLOPE)
+    glm = GLM(slopes, glm.intercept + float((glm.slopes - slopes) @ features.mean(axis=0)))
+    return Stack(np.empty(0), [Head(glm, np.empty(0), GLM(np.ones(1), 0.0), 1.0)], True)
 
 
 class Attempt(NamedTuple):

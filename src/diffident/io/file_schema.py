@@ -1,14 +1,16 @@
 """From the rows of a file to X and y for `fit`, and what a fitted model should remember of the file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
+from diffident.confidence.verdicts import as_verdicts
 from diffident.io.cell_formats import CellFormats
 from diffident.io.targets import labels_of, read_amounts
 from diffident.models.base import ConfidentModel
+from diffident.models.identity import Identity
 from diffident.table.cells import name_order
 from diffident.table.encoder import Layout
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, VECTOR
@@ -19,12 +21,15 @@ class FileSchema:
     formats: CellFormats
     kinds: Mapping[str, str | None]  # of the inputs, in the file's order; None where their cells are to show it
     target: str
+    has_verdicts: bool = field(default=False, kw_only=True)  # in place of truths
     labels: pl.DataFrame | None  # as `name_labels` gives them; None for amounts
 
     def __call__(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
         """Columns come in the order of their names, so that their order in the file does not shape the model."""
         X = self.formats.give_types(frame, {name: self.kinds[name] for name in sorted(self.kinds, key=name_order)})
         column = frame[self.target]
+        if self.has_verdicts:
+            return X, as_verdicts(column, self.target)
         return X, read_amounts(column, self.formats) if self.labels is None else labels_of(column, self.labels)
 
     def settled(self, X: pl.DataFrame) -> FileSchema:
@@ -50,7 +55,7 @@ class FileSchema:
         for each in filter(None, (model, module, network)):
             each.feature_names_in_ = np.array(names, object)
         if network:
-            model.renew_fingerprint()
+            model.identity_ = Identity.of_network(network)
 
 
 def _in_order(layout: Layout, names: Sequence[str]) -> Layout:

@@ -5,6 +5,7 @@ from typing import NotRequired, TypedDict
 import numpy as np
 
 from diffident.confidence.predictions import HeldOutResults
+from diffident.confidence.verdicts import are_verdicts
 from diffident.metrics import coverage_at_error
 from diffident.monitor.findings import Findings, findings
 from diffident.monitor.observed import Observed
@@ -87,6 +88,7 @@ def assess(held_out: HeldOutResults, is_failure: bool, has_classes: bool) -> Ass
             for share in (0.25, 0.5, 0.75)
         ]
 
+    has_classes = has_classes and not are_verdicts(held_out.rows.y)
     rows, doubts = held_out.rows, np.zeros(len(errors)) if expected is None else expected
     seen = Observed(rows.table, rows.positions, doubts, errors, held_out.predictions.prediction, rows.y)
     if expected is not None:

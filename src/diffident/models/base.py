@@ -2,21 +2,24 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from diffident.confidence.auditing import estimate, observed
 from diffident.confidence.certifying import PREDICTION, PromiseRequest, check_parts, parts_by
+from diffident.confidence.error_model import SCORE_ALONE
 from diffident.confidence.html_repr import with_summary
 from diffident.confidence.in_sample import Source
 from diffident.confidence.intervals import LATEST_SHARE
 from diffident.confidence.labelling import Chooser
 from diffident.confidence.module import ConfidenceModule
-from diffident.confidence.predictions import HeldOutResults
+from diffident.confidence.predictions import HeldOutResults, Predictions
 from diffident.core.arguments import Seed, is_count
 from diffident.differential.fitting import NetworkEstimator
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
@@ -25,8 +28,7 @@ from diffident.guarantee.looks import Looks
 from diffident.models.assessment import Assessment, assess, facts_of
 from diffident.models.budget import Limits, Sizes, certificate_bytes, fit_within
 from diffident.models.deployment import Deployment, deployment_of
-from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
-from diffident.models.fitting import Trainer, cross_fit, fit_module, fit_predictor
+from diffident.models.fitting import Training, cross_fit, fit_module, fit_predictor
 from diffident.models.holdout import (
     PILOT_HOLDOUT,
     Split,
@@ -37,13 +39,18 @@ from diffident.models.holdout import (
     split_and_fit,
     time_order,
 )
+from diffident.models.identity import Identity
 from diffident.models.predictors import Predictor, as_predictor, unwrapped
+from diffident.models.wrapping import as_estimator, needs_wrapping
 from diffident.monitor.estimate import Estimate
 from diffident.table.estimator import TableEstimator
 from diffident.table.kinds import CATEGORY, IGNORE, ColumnKinds
 from diffident.table.labelled import Labelled
+from diffident.table.metadata import FitParams, is_routing
 from diffident.table.related import find_related, without_named_groups
 from diffident.table.source import Table, quoted
+
+_PLAINLY = Training()
 
 
 class Decisions(NamedTuple):
@@ -56,6 +63,7 @@ class ConfidentModel(TableEstimator):
     """Subclasses say what the default predictor and module are, and what `y` may be."""
 
     has_classes = False
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"sample_weight": True, "groups": True}
     _frozen_source = Source.FROZEN
     _promise_parameters = "max_error", "confidence_level", "by", "bound", "tolerance"
 
@@ -109,6 +117,12 @@ class ConfidentModel(TableEstimator):
             tags.input_tags.string = given.string
         return tags
 
+    def get_metadata_routing(self) -> MetadataRouter:
+        router = MetadataRouter(owner=self).add_self_request(self)
+        if self.estimator is not None and not self.is_frozen:
+            router.add(estimator=self.estimator, method_mapping=MethodMapping().add(caller="fit", callee="fit"))
+        return router
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "module_")
 
@@ -118,7 +132,7 @@ class ConfidentModel(TableEstimator):
 
     @property
     def is_frozen(self) -> bool:
-        return isinstance(self.estimator, FrozenEstimator)
+        return isinstance(self.estimator, FrozenEstimator) or needs_wrapping(self.estimator)
 
     @property
     def saved(self) -> BaseEstimator:
@@ -134,12 +148,15 @@ class ConfidentModel(TableEstimator):
         predictor = self._predictor
         outside = [] if predictor.network else [predictor.estimator, unwrapped(self.estimator)]
         settings = self.confidence_level, self.group_column, getattr(self, "assessment_", Assessment())
-        return Deployment(predictor, self.module_, self.fingerprint_, outside, *settings)
+        return Deployment(predictor, self.module_, self.identity_, outside, *settings)
 
     # Fitting
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit the predictor and its module; with `max_error`, hold rows out and certify on them."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
+        """Fit the predictor and its module; with `max_error`, hold rows out and certify on them.
+
+        `params` go to the predictor's `fit`, as they are or, with metadata routing, as it requests them.
+        """
         module, table, declared = self.unfitted_parts()[1], Table(X), self.declared_kinds()
         rows = gather_rows(table, self._checked_target(y), sample_weight, groups, self.group_column, module)
         if self.by is not None and self.by != PREDICTION:  # a wrong column is refused before any time is spent
@@ -147,50 +164,55 @@ class ConfidentModel(TableEstimator):
         seed, order = int(self._generator().integers(1 << 62)), time_order(rows.table, self.time_column)
         rows = without_named_groups(find_related(rows, self.has_classes, declared))
 
-        splitter = Splitter(0.0, self.has_classes and not self.is_frozen, seed, order)
+        if params and self.is_frozen:
+            raise TypeError(f"fit got {quoted(list(params))}, but a frozen estimator is not fitted.")
+        params = process_routing(self, "fit", **params).estimator.fit if params and is_routing() else params
+        how = Training(FitParams(params, table.n_rows))
+        shares_rows = self.is_frozen and module.learner == SCORE_ALONE
+        splitter = Splitter(0.0, self.has_classes and not self.is_frozen, seed, order, shares_rows)
         if self.max_error is not None and self.holdout == "auto":
-            rows, splitter = self._plan_holdout(rows, splitter, self.max_error)
+            rows, splitter = self._plan_holdout(rows, splitter, how, self.max_error)
             split = splitter.split(rows)
-            held_out = self.fit_split(rows, split)
+            held_out = self.fit_split(rows, split, how)
         else:
             splitter = splitter if self.max_error is None else replace(splitter, holdout=float(self.holdout))
-            rows, splitter, split, held_out = split_and_fit(rows, splitter, self.fit_split, declared)
+            rows, splitter, split, held_out = split_and_fit(rows, splitter, partial(self.fit_split, how=how), declared)
         if split.is_ordered and self.max_error is None and self.module_.interval_model_:
-            self._conformalize_on_latest(rows, replace(splitter, holdout=LATEST_SHARE).split(rows))
+            self._conformalize_on_latest(rows, replace(splitter, holdout=LATEST_SHARE).split(rows), how)
         return self.conclude(rows, table.n_rows, split, held_out)
 
-    def fit_split(self, rows: Labelled, split: Split, train: Trainer | None = None) -> HeldOutResults:
+    def fit_split(self, rows: Labelled, split: Split, how: Training = _PLAINLY) -> HeldOutResults:
         """Fit the pair to the split's fitting rows. Return those of them that judged the predictor."""
         if not len(split.fitting):
             raise ValueError("Every row with a sample_weight above zero was held out. Give more rows a weight.")
         if self.max_bytes is None:
-            return self._fit_pair(rows, split, train, Limits())
+            return self._fit_pair(rows, split, how, Limits())
         parts = rows.y if self.by == PREDICTION else None if self.by is None else parts_by(self.by, rows.table, None)
 
         def attempt(limits: Limits) -> tuple[HeldOutResults, Sizes]:
-            held_out = self._fit_pair(rows, split, train, limits)
+            held_out = self._fit_pair(rows, split, how, limits)
             return held_out, Sizes.of(self.saved, self.deployment(), self.is_frozen, certificate_bytes(parts))
 
         return fit_within(self.max_bytes, attempt)
 
-    def _fit_pair(self, rows: Labelled, split: Split, train: Trainer | None, limits: Limits) -> HeldOutResults:
+    def _fit_pair(self, rows: Labelled, split: Split, how: Training, limits: Limits) -> HeldOutResults:
         estimator, module = self.unfitted_parts()
         predictor = as_predictor(estimator, self.has_classes)
         is_unseen, source = np.ones(len(split.fitting), bool), self._frozen_source
         if not self.is_frozen:
-            is_unseen, source = fit_predictor(predictor, rows, split, limits, train), Source.UNSEEN
+            is_unseen, source = fit_predictor(predictor, rows, split, limits, how), Source.UNSEEN
 
-        before = snapshot(predictor.estimator)
-        predictions = predictor.predict(rows.table.take(split.fitting[is_unseen if is_unseen.any() else slice(10)]))
-        volatile = changed_attributes(before, snapshot(predictor.estimator))
-        if not is_unseen.any():
+        def ask() -> Predictions | None:
+            return predictor.predict(rows.table.take(split.fitting[is_unseen])) if is_unseen.any() else None
+
+        identity, predictions = Identity.of(predictor, rows.take(split.fitting), ask)
+        if predictions is None:
             running = self.has_classes, self.n_jobs, self.verbose
-            is_unseen, predictions = cross_fit(predictor, rows, split, self.cv, *running)
+            is_unseen, predictions = cross_fit(predictor, rows, split, how.params, self.cv, *running)
         held_out = fit_module(module, predictor, rows, split, is_unseen, predictions, source, limits)
 
         self._remember_columns(rows.layout)
-        self.estimator_, self.module_ = estimator, module
-        self.fingerprint_ = Fingerprint.of(predictor.estimator, volatile)
+        self.estimator_, self.module_, self.identity_ = estimator, module, identity
         return held_out
 
     def conclude(self, rows: Labelled, n_given: int, split: Split, held_out: HeldOutResults) -> Self:
@@ -208,16 +230,20 @@ class ConfidentModel(TableEstimator):
         self.module_.warn_of_second_opinion(stacklevel=4)
         return self
 
-    def _plan_holdout(self, rows: Labelled, splitter: Splitter, max_error: float) -> tuple[Labelled, Splitter]:
+    def _plan_holdout(
+        self, rows: Labelled, splitter: Splitter, how: Training, max_error: float
+    ) -> tuple[Labelled, Splitter]:
         """A pilot's hold-out contains every smaller one, so no certifying row is looked at."""
         pilot, splitter = clone(self), replace(splitter, holdout=PILOT_HOLDOUT)
-        rows, splitter, _, held_out = split_and_fit(rows, splitter, pilot.fit_split, self.declared_kinds())
+        rows, splitter, _, held_out = split_and_fit(
+            rows, splitter, partial(pilot.fit_split, how=how), self.declared_kinds()
+        )
         level, curve = (1 - self.confidence_level) * Looks().next_share, pilot.module_.certifier_.risk_coverage
         return rows, replace(splitter, holdout=planned_holdout(curve, rows, held_out, self.is_frozen, max_error, level))
 
-    def _conformalize_on_latest(self, rows: Labelled, split: Split) -> None:
+    def _conformalize_on_latest(self, rows: Labelled, split: Split, how: Training) -> None:
         pilot, latest = clone(self), rows.take(split.certifying)
-        pilot.fit_split(rows, split)
+        pilot.fit_split(rows, split, how)
         self.module_.take_widths(pilot.module_, latest, pilot.deployment().predictions(latest.table))
 
     def _assess(self, held_out: HeldOutResults) -> None:
@@ -238,9 +264,10 @@ class ConfidentModel(TableEstimator):
             )
         if self.max_bytes is not None and not is_count(self.max_bytes):
             raise ValueError(f"max_bytes={self.max_bytes!r} is neither None nor a whole number of bytes.")
-        if self.estimator is not None and not hasattr(self.estimator, "predict"):
+        given = as_estimator(self.estimator)
+        if given is not None and not hasattr(given, "predict"):
             raise TypeError(f"estimator={self.estimator!r} has no predict method.")
-        estimator = self._default_estimator() if self.estimator is None else clone(self.estimator)
+        estimator = self._default_estimator() if given is None else clone(given)
         module = self.new_module()
         if self.max_error is not None:
             self._check_promise(module, self.max_error)
@@ -282,8 +309,11 @@ class ConfidentModel(TableEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The predictor's answer for every row, accepted or not."""
-        self._check_fitted()
-        return np.asarray(self.estimator_.predict(X))
+        return self.deployment().answers(Table.of(X))
+
+    def _call_estimator(self, method: str, X: Any) -> Any:
+        pair = self.deployment()
+        return getattr(self.estimator_, method)(self._predictor.input_for(pair.in_training_order(Table.of(X))))
 
     def predict_error(self, X: Any) -> np.ndarray:
         """The expected error of each answer."""
@@ -304,8 +334,8 @@ class ConfidentModel(TableEstimator):
     def decide(self, X: Any) -> Decisions:
         """`predict`, `predict_error` and `accept`, asking the predictor once."""
         deployment = self.deployment()
-        deployment.check_certificate()
-        decided = deployment.decide(Table.of(X))
+        table = Table.of(X)
+        decided = deployment.decide(table, deployment.certified_predictions(table))
         return Decisions(decided.predictions.answers, decided.expected_error, decided.accept)
 
     def measure_errors(self, X: Any, y: Any) -> np.ndarray:
@@ -346,27 +376,38 @@ class ConfidentModel(TableEstimator):
     def _certify_rows(self, rows: Labelled, request: PromiseRequest, also_in_train: np.ndarray | None) -> Certificate:
         """`also_in_train` is None for rows that come after `fit`."""
         module, pair = self.module_, self.deployment()
-        has_changed = also_in_train is None and not pair.is_unchanged
+        has_changed = also_in_train is None and self.adopt_any_change(rows)
         predictions = pair.predictions(rows.table)
         judged = module.judge(rows.table, predictions)
         sample = module.sample_of(rows, judged)
         if also_in_train is not None:  # had these rows been kept from fitting, their class would be unknown
             sample.losses[also_in_train] = self.bound or 1
-        elif has_changed:
-            module.looks_ = Looks()  # it is another model now
-        elif self.is_frozen:
+            if module.interval_model_:
+                module.conformalize_rows(rows, predictions)
+        elif self.is_frozen and not has_changed:
             module.check_not_too_good(sample)
-        if module.interval_model_ and (has_changed or also_in_train is not None):
-            module.conformalize_rows(rows, predictions)  # certifying vouches for the intervals too
         certificate = module.certify_rows(rows, predictions, sample, request)
-        self.renew_fingerprint()
         accepted = module.with_acceptance(rows.table, judged).accept
         self._assess(HeldOutResults(rows, predictions, sample.scores, sample.losses, accepted))
         return certificate
 
-    def renew_fingerprint(self) -> None:
-        """Take the predictor, as it is now, for the one that the module was made for."""
-        self.fingerprint_ = Fingerprint.of(self._predictor.estimator, self.fingerprint_.volatile)
+    def adopt_any_change(self, rows: Labelled) -> bool:
+        """If the predictor has changed, take it for another model, with no certificate yet. `rows` are new to it."""
+        pair, module = self.deployment(), self.module_
+        if pair.is_unchanged:
+            return False
+        self.identity_, module.certificate_, module.looks_ = Identity.of(self._predictor, rows)[0], None, Looks()
+        if module.interval_model_:
+            module.conformalize_rows(rows, pair.predictions(rows.table))
+        return True
+
+    def after_loading(self) -> None:
+        """A model that was wrapped may come back bare. One of our own is vouched for by the file's checksum."""
+        self.estimator_ = as_estimator(self.estimator_, self.identity_.classes)
+        if needs_wrapping(unwrapped(self.estimator)):
+            self.estimator = self.estimator_
+        if network := self._predictor.network:
+            self.identity_ = Identity.of_network(network)
 
     @property
     def certificate_(self) -> Certificate | None:
@@ -413,7 +454,7 @@ class ConfidentModel(TableEstimator):
         self._check_fitted()
         max_error = self.max_error if max_error is None else max_error
         chooser, table = Chooser(self.module_, n, purpose, max_error, self.confidence_level, random_state), Table.of(X)
-        return chooser.choose(table, self._predictor.predict(table))
+        return chooser.choose(table, self.deployment().predictions(table))
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
         bundle: dict[str, str] = super()._repr_mimebundle_(**options)

@@ -10,18 +10,21 @@ from sklearn.utils.metaestimators import available_if
 from diffident.core.stored_types import stored
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.models.base import ConfidentModel
+from diffident.models.wrapping import as_estimator
 from diffident.table.labels import as_column, as_values, find_classes, is_present
 
 
 def _estimator_has(method: str) -> Callable[[ConfidentClassifier], bool]:
-    return lambda self: self.estimator is None or hasattr(getattr(self, "estimator_", self.estimator), method)
+    return lambda self: (
+        self.estimator is None or hasattr(as_estimator(getattr(self, "estimator_", self.estimator)), method)
+    )
 
 
 @stored(
     "ConfidentClassifier",
     "estimator module max_error confidence_level cv holdout by bound group_column time_column max_bytes "
     "random_state n_jobs verbose",
-    state="n_features_in_ feature_names_in_ estimator_ module_ fingerprint_",
+    state="n_features_in_ feature_names_in_ estimator_ module_ identity_",
     unsaved="assessment_",
 )
 class ConfidentClassifier(ClassifierMixin, ConfidentModel):
@@ -30,8 +33,8 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
     Parameters
     ----------
     estimator : a classifier, or None for `DifferentialClassifier()`
-        It is cloned and cross-fitted, and gets X exactly as given. A `FrozenEstimator` is left as
-        it is; the rows given to `fit` must then be new to it.
+        It is cloned and cross-fitted, and gets X in the type given. A `FrozenEstimator`, or what `wrap` gives, is left
+        as it is; the rows given to `fit` must then be new to it.
     module : a `ConfidenceModule`, or None for the default one
     max_error : float, optional
         If given, `fit` holds rows out and certifies this error among accepted rows.
@@ -81,5 +84,9 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
     @available_if(_estimator_has("predict_proba"))
     def predict_proba(self, X: Any) -> Any:
         """The estimator's own probabilities. For the chance that the answer is wrong, use `predict_error`."""
-        self._check_fitted()
-        return self.estimator_.predict_proba(X)
+        return self._call_estimator("predict_proba", X)
+
+    @available_if(_estimator_has("decision_function"))
+    def decision_function(self, X: Any) -> Any:
+        """The estimator's own."""
+        return self._call_estimator("decision_function", X)

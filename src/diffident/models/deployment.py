@@ -12,9 +12,10 @@ from diffident.confidence.predictions import DetailedDecisions, Predictions
 from diffident.differential.fitting import NetworkEstimator
 from diffident.guarantee.certificate import Certificate
 from diffident.models.assessment import Assessment
-from diffident.models.fingerprint import Fingerprint
+from diffident.models.identity import Identity
 from diffident.models.log import LogReader
 from diffident.models.predictors import NetworkPredictor, Predictor
+from diffident.table.column_order import as_in_training
 from diffident.table.encoder import Encoder, Layout
 from diffident.table.kinds import CATEGORY, INPUT_KINDS, NUMBER
 from diffident.table.source import Table
@@ -32,7 +33,7 @@ class Deployment:
 
     predictor: Predictor | None  # None where the answers come with the rows
     module: ConfidenceModule | None
-    fingerprint: Fingerprint | None = None  # of the predictor that the module was made for
+    identity: Identity | None = None  # of the predictor that the module was made for
     outside: list[object] = field(default_factory=list)  # the objects that are code, which no file can hold
     confidence_level: float | None = None
     group_column: str | int | None = None
@@ -45,7 +46,7 @@ class Deployment:
 
     @cached_property
     def is_unchanged(self) -> bool:
-        return not (self.fingerprint and self.predictor) or self.fingerprint.matches(self.predictor.estimator)
+        return not (self.identity and self.predictor) or self.identity.matches(self.predictor)
 
     @property
     def certificate(self) -> Certificate | None:
@@ -62,16 +63,39 @@ class Deployment:
         if self.module and self.module.interval_model_ and not self.is_unchanged:
             raise has_changed("The estimator", "its errors were learned", "intervals")
 
-    def resume(self) -> None:
-        """After loading, once the parts that were outside the file are back."""
-
     def check_knows_answers(self) -> None:
         if self.is_log and self.predictor is None:
             raise ValueError("This module was fitted in Python, so it does not know which columns hold the answers.")
 
     def predictions(self, table: Table) -> Predictions:
         assert self.predictor
-        return self.predictor.predict(table)
+        return self.predictor.predict(self.in_training_order(table))
+
+    def answers(self, table: Table) -> np.ndarray:
+        assert self.predictor
+        return self.predictor.answers(self.in_training_order(table))
+
+    def checked_predictions(self, table: Table) -> Predictions | None:
+        """None if the predictor has changed. This settles `is_unchanged` in less time than that takes alone."""
+        if not (self.identity and self.predictor):
+            return self.predictions(table)
+        predictions = self.identity.predict(self.predictor, self.in_training_order(table))
+        self.is_unchanged = predictions is not None
+        return predictions
+
+    def certified_predictions(self, table: Table) -> Predictions:
+        """Refuse a certificate that is void."""
+        predictions = self.checked_predictions(table) if self.module and self.module.certificate_ else None
+        self.check_certificate()
+        return predictions or self.predictions(table)
+
+    def in_training_order(self, table: Table) -> Table:
+        """Another library's model may read columns by position. Our own encoders find them by name."""
+        names = self.module.layout_.names if self.module and self.identity and self.predictor else None
+        if self.network or self.is_log or not names or not table.names or table.names == names:
+            return table
+        self.layouts[0].locate(table)  # names a column that is absent
+        return Table(as_in_training(table.as_given(), names))
 
     def decide(self, table: Table, predictions: Predictions | None = None) -> DetailedDecisions:
         """A void certificate accepts nothing, but errors are still estimated."""

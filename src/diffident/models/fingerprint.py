@@ -1,4 +1,4 @@
-"""Telling whether an estimator is still the one that was certified.
+"""A hash of an estimator's state.
 
 A hash of its pickle would not do: pickles of equal objects differ in padding and in which strings
 are shared. This walks the same state and hashes values alone. A digest is saved, so our own batch estimators and
@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffident.core.stored_types import stored, stored_type_of
+from diffident.models.libraries import runner_for
 from diffident.table.columns.category import CategoryEncoder
 from diffident.table.columns.date import DateEncoder
 from diffident.table.columns.text import TextEncoder
@@ -25,7 +26,7 @@ _NOT_STATE = {"_sklearn_version", "_increments", "_search_path", "_seen_keys", "
 _ADDED_FIELDS = {"FeatureIndex": ("n_secret",), "Terms": ("n_buckets",)}
 _PLAIN = (str, bytes, int, float, complex, type(None), np.generic, np.dtype, range, slice)
 _CONTAINERS = (np.ndarray, list, tuple, set, frozenset, dict)
-_MOST_COPIED_BYTES = 20_000_000
+_MOST_HASHED, _MOST_COPIED = (2000, 2_000_000), (100_000, 20_000_000)  # values, and bytes in arrays
 
 
 def _field_values(part: object) -> list[object]:
@@ -57,8 +58,8 @@ def _named_state(estimator: object) -> tuple[str, dict[str, object]]:
 
 
 class _Hasher:
-    def __init__(self, skipped: list[str]) -> None:
-        self.skipped = set(skipped)
+    def __init__(self, skipped: list[str], asks_libraries: bool = True) -> None:
+        self.skipped, self.asks_libraries = set(skipped), asks_libraries
         self.by_path: dict[str, bytes] = {}
         self._open: set[int] = set()
         self.mutable_parts: list[object] | None = []  # all that can change; None once a part has hidden state
@@ -101,7 +102,10 @@ class _Hasher:
             return [self.digest(item, None) for item in _as_in_format_1(value)]
         if hasattr(value, "__dataclass_fields__"):  # without what its properties have cached
             return [self.digest(item, None) for item in _field_values(value)]
-        if hasattr(value, "model_to_string"):  # LightGBM's settings read differently after a pickle; its trees do not
+        if self.asks_libraries and (runner := runner_for(value)):
+            self.mutable_parts = None
+            return [self.digest(runner.state(value), None)]
+        if hasattr(value, "model_to_string"):  # as format 1 read LightGBM
             self.mutable_parts = None
             return [value.model_to_string().partition("end of trees")[0].encode()]
         if (hasattr(value, "predict") and hasattr(value, "__dict__")) or hasattr(value, "get_params"):
@@ -127,6 +131,38 @@ class _Hasher:
         return parts
 
 
+class _TooSlowError(Exception):
+    pass
+
+
+class _LimitedHasher(_Hasher):
+    """Gives up on a state that could not be checked in about the time of one prediction."""
+
+    n_values = n_bytes = 0
+
+    def digest(self, value: object, path: str | None) -> bytes:
+        self.n_values, self.n_bytes = (
+            self.n_values + 1,
+            self.n_bytes + (value.nbytes if type(value) is np.ndarray else 0),
+        )
+        most_values, most_bytes = _MOST_HASHED if self.mutable_parts is None else _MOST_COPIED
+        if (
+            self.n_values > most_values
+            or self.n_bytes > most_bytes
+            or (not isinstance(value, _PLAIN) and runner_for(value))
+        ):
+            raise _TooSlowError
+        return super().digest(value, path)
+
+
+def is_quick_to_read(estimator: object) -> bool:
+    try:
+        _LimitedHasher([]).digest(estimator, "")
+    except _TooSlowError, ValueError:  # the second, where a native handle cannot be read at all
+        return False
+    return True
+
+
 class _ShallowCopy:
     """A shallow copy of every part of an estimator. Comparing it is many times faster than hashing."""
 
@@ -144,7 +180,7 @@ class _ShallowCopy:
             return None
         arrays = [part for part in parts if isinstance(part, np.ndarray)]
         is_plain = all(array.dtype.kind != "T" for array in arrays)
-        return cls(parts) if is_plain and sum(array.nbytes for array in arrays) <= _MOST_COPIED_BYTES else None
+        return cls(parts) if is_plain and sum(array.nbytes for array in arrays) <= _MOST_COPIED[1] else None
 
     def _now(self) -> tuple[list[object], list[bytes]]:
         values = [each.values() for each in (*self._dicts, *map(vars, self._objects))]
@@ -156,11 +192,12 @@ class _ShallowCopy:
         return is_same and all(map(operator.is_, members, self._members, strict=True))
 
 
-@stored("Fingerprint", "digest volatile")
+@stored("Fingerprint", "digest volatile asks_libraries")
 @dataclass
 class Fingerprint:
     digest: str
     volatile: list[str]  # attributes that merely predicting changes, such as a cache or a call counter
+    asks_libraries: bool = True  # for the state of their own models; False in files of format 1
     _copy = None  # of the estimator that last matched
 
     @classmethod
@@ -170,7 +207,7 @@ class Fingerprint:
     def matches(self, estimator: object) -> bool:
         if self._copy and self._copy.holds(estimator):
             return True
-        hasher = _Hasher(self.volatile)
+        hasher = _Hasher(self.volatile, self.asks_libraries)
         is_same = hasher.digest(estimator, "").hex() == self.digest
         self._copy = _ShallowCopy.of(hasher.mutable_parts) if is_same and not self.volatile else None
         return is_same

@@ -1,6 +1,7 @@
 """The steps from split rows to a fitted pair: fit the predictor, cross-fit it, and fit the module."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,31 +18,37 @@ from diffident.models.predictors import Predictor
 from diffident.table.kinds import IGNORE
 from diffident.table.labelled import Labelled
 from diffident.table.labels import class_codes
+from diffident.table.metadata import FitParams, takes_weights
 
 # From here on, one fit that leaves out the module's rows loses less than cross-fitting costs.
 _ROWS_FOR_ONE_FOLD = 200_000
 _ROWS_LEFT_OUT = 50_000
 
-type Trainer = Callable[[NetworkEstimator], object]  # fits it in place, on rows other than the split's
+_NO_WEIGHT = 1e-6
 
 
-def fit_predictor(
-    predictor: Predictor, rows: Labelled, split: Split, limits: Limits, train: Trainer | None
-) -> np.ndarray:
+class Training(NamedTuple):
+    """How a predictor is fitted, where that is not just on the split's rows and labels."""
+
+    params: FitParams = FitParams()
+    train: Callable[[NetworkEstimator], object] | None = None  # fits it in place, on rows other than the split's
+
+
+def fit_predictor(predictor: Predictor, rows: Labelled, split: Split, limits: Limits, how: Training) -> np.ndarray:
     """Fit it in place. Return which of the fitting rows it has not seen."""
     if network := predictor.network:
         network.max_parameters = limits.n_parameters or network.max_parameters
         column = rows.related.group_column
         if column is not None and rows.layout.kinds[rows.table.position(column)] == IGNORE:
             network.column_kinds = {**(network.column_kinds or {}), column: IGNORE}
-        if train:
-            train(network)
+        if how.train:
+            how.train(network)
             return np.ones(len(split.fitting), bool)
     is_left_out = np.zeros(len(split.fitting), bool)
     if len(split.fitting) >= _ROWS_FOR_ONE_FOLD:
         is_last = split.places >= np.quantile(split.places, 1 - _ROWS_LEFT_OUT / len(split.fitting))
         is_left_out = is_last & ~is_last.all()
-    predictor.fit(split.part(rows, ~is_left_out))
+    predictor.fit(split.part(rows, ~is_left_out), how.params)
     return is_left_out
 
 
@@ -49,6 +56,7 @@ def cross_fit(
     predictor: Predictor,
     rows: Labelled,
     split: Split,
+    params: FitParams,
     n_folds: int,
     has_classes: bool,
     n_jobs: int | None,
@@ -72,9 +80,7 @@ def cross_fit(
     with progress_bar("Testing it on rows left out", len(folds), verbose) as advance:
 
         def answer(fold: int) -> Predictions:
-            others = split.part(rows, fold_of_row != fold)
-            copy = predictor.for_fold(others)
-            copy.fit(others)
+            copy = _fitted_copy(predictor, split.part(rows, fold_of_row != fold), params)
             predictions = copy.predict(rows.table.take(split.fitting[fold_of_row == fold]))
             advance()
             return _with_all_classes(predictions, copy.classes, predictor.classes)
@@ -82,6 +88,21 @@ def cross_fit(
         answers = map_threads(answer, folds, n_jobs)
     positions = np.concatenate([np.flatnonzero(fold_of_row == fold) for fold in folds])
     return np.isin(fold_of_row, folds), Predictions.join(answers).take(np.argsort(positions))
+
+
+def _fitted_copy(predictor: Predictor, rows: Labelled, params: FitParams) -> Predictor:
+    copy, classes = predictor.for_fold(rows), predictor.classes
+    try:
+        copy.fit(rows, params)
+    except ValueError:
+        if classes is None or rows.y.ndim > 1 or not len(absent := np.delete(classes, class_codes(rows.y, classes))):
+            raise
+        # Some estimators, such as XGBoost's, need every class. One row stands in for each, with next to no weight.
+        padded, copy = rows.take(np.append(np.arange(rows.n_rows), [0] * len(absent))), predictor.for_fold(rows)
+        padded.y[rows.n_rows :] = absent
+        padded.weights[rows.n_rows :] = _NO_WEIGHT if takes_weights(copy.estimator) else 1
+        copy.fit(padded, params)
+    return copy
 
 
 def _with_all_classes(predictions: Predictions, scored: np.ndarray | None, classes: np.ndarray | None) -> Predictions:

@@ -117,6 +117,7 @@ class Splitter:
     keeps_classes: bool  # if so, a class that fell wholly among the certifying rows is fitted on too
     seed: int
     order: np.ndarray | None
+    shares_all_rows: bool = False  # for a pair in which nothing that a promise rests on is fitted
 
     def in_order(self, rows: Labelled) -> Splitter:
         return replace(self, order=np.arange(rows.n_rows)) if self.order is None else self
@@ -128,7 +129,10 @@ class Splitter:
             places = shuffled_places(rows.n_rows, rows.units, strata, np.random.default_rng(self.seed))
         else:
             places = places_in_order(order, strata, rows.units)
+        sequence = np.arange(rows.n_rows) if order is None else order
         held = np.zeros(rows.n_rows, bool)
+        if self.shares_all_rows:
+            return Split(sequence, sequence, places[sequence], held, order is not None)
         if holdout:
             distinct = np.unique(places)
             if len(distinct) < 2:
@@ -139,7 +143,6 @@ class Splitter:
         also_in_train = (
             np.zeros(rows.n_rows, bool) if strata is None else ~np.isin(strata, strata[~held & (rows.weights > 0)])
         )
-        sequence = np.arange(rows.n_rows) if order is None else order
         fitting, certifying = (
             sequence[((~held | also_in_train) & (rows.weights > 0))[sequence]],
             sequence[held[sequence]],

@@ -11,9 +11,10 @@ from diffident.table.source import Table
 
 @dataclass
 class LogReader(Predictor):
-    prediction: str
+    prediction: str | None  # None in a judged log without answers
     score: str | None
     is_numeric: bool
+    has_verdicts: bool
 
     def __sklearn_clone__(self) -> Self:
         return self
@@ -24,15 +25,20 @@ class LogReader(Predictor):
 
     @property
     def columns(self) -> LogColumns:
-        return LogColumns(prediction=self.prediction, score=self.score, is_numeric=self.is_numeric)
+        return LogColumns(
+            prediction=self.prediction, score=self.score, is_numeric=self.is_numeric, has_verdicts=self.has_verdicts
+        )
 
     @property
     def kinds(self) -> dict[str, str]:
-        return {self.prediction: NUMBER if self.is_numeric else CATEGORY} | ({self.score: NUMBER} if self.score else {})
+        kinds = {self.prediction: NUMBER if self.is_numeric else CATEGORY, self.score: NUMBER}
+        return {name: kind for name, kind in kinds.items() if name is not None}
 
     def predict(self, table: Table) -> Predictions:
-        answers = table.position(self.prediction)
         scores = None if self.score is None else table.numbers(table.position(self.score))[:, None]
+        if self.prediction is None:
+            return Predictions(None, scores).unstated(table.n_rows)
+        answers = table.position(self.prediction)
         return Predictions(table.numbers(answers) if self.is_numeric else table.values(answers), scores)
 
 

@@ -7,16 +7,26 @@ from typing import Any, Protocol
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 
 from diffident.confidence.predictions import Predictions
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.regressor import NetRegressor
-from diffident.table.estimator import fit_weighted
+from diffident.models.libraries import public_name
+from diffident.table.column_order import in_column_order
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_values, class_codes
+from diffident.table.metadata import FitParams, fit_with_metadata
 from diffident.table.source import Table
 from diffident.table.splits import join_units
+
+_TOP_SCORE_CLASSIFIERS = {
+    "sklearn": {"BaggingClassifier", "ExtraTreesClassifier", "RandomForestClassifier", "LogisticRegression"}
+    | {"DecisionTreeClassifier", "GradientBoostingClassifier", "HistGradientBoostingClassifier"},
+    "lightgbm": {"LGBMClassifier"},
+    "xgboost": {"XGBClassifier"},
+}
 
 
 class Predictor(Protocol):
@@ -34,6 +44,21 @@ class Predictor(Protocol):
         return None
 
     @property
+    def name(self) -> str:
+        """Of its kind, for messages."""
+        return type(self.estimator).__name__
+
+    @property
+    def state(self) -> object:
+        """What to read to see whether it has changed; None if nothing would show that."""
+        return self.estimator
+
+    @property
+    def may_be_probed(self) -> bool:
+        """Whether it may be asked about made-up rows. If not, its `state` is all that there is to it."""
+        return False
+
+    @property
     def network(self) -> NetworkEstimator | None:
         """The estimator, if it is one of ours. Only those can be saved in a model file, and exported."""
         return None
@@ -43,12 +68,20 @@ class Predictor(Protocol):
         """Of the columns that it reads with no encoder, by name."""
         return {}
 
-    def fit(self, rows: Labelled) -> None:
-        raise TypeError(f"A {type(self.estimator).__name__} cannot be fitted.")
+    def answers(self, table: Table) -> np.ndarray:
+        """Without the scores, where those cost more."""
+        return self.predict(table).answers
+
+    def input_for(self, table: Table) -> object:
+        """These rows as the estimator's own methods take them."""
+        return table.as_given()
+
+    def fit(self, rows: Labelled, params: FitParams) -> None:
+        raise TypeError(f"A {self.name} cannot be fitted.")
 
     def for_fold(self, rows: Labelled) -> Predictor:
         """An unfitted copy of this fitted one, that suits these rows."""
-        raise TypeError(f"A {type(self.estimator).__name__} cannot be fitted.")
+        raise TypeError(f"A {self.name} cannot be fitted.")
 
 
 type Adapter = Callable[[Any, bool], Predictor]
@@ -91,16 +124,33 @@ class EstimatorPredictor(Predictor):
         classes = getattr(self.estimator, "classes_", None) if self.has_classes else None
         return None if classes is None or isinstance(classes[0], np.ndarray | list) else np.asarray(classes)
 
-    def predict(self, table: Table) -> Predictions:
+    @property
+    def may_be_probed(self) -> bool:
+        return True
+
+    def input_for(self, table: Table) -> object:
         X = table.as_given()
+        if table.names:  # LightGBM, for one, would take the columns as they come
+            X = in_column_order(X, getattr(self.estimator, "feature_names_in_", None))
+        return X
+
+    def answers(self, table: Table) -> np.ndarray:
+        answers = np.asarray(self.estimator.predict(self.input_for(table)))
+        return answers[:, 0] if self.has_classes and answers.shape[1:] == (1,) else answers
+
+    def predict(self, table: Table) -> Predictions:
+        X = self.input_for(table)
         if not self.has_classes:
             return Predictions(np.asarray(self.estimator.predict(X)), None)
-        prediction, scores = as_values(self.estimator.predict(X), "prediction"), self._scores(X)
+        scores, classes = self._scores(X), self.classes
+        if scores is not None and classes is not None and _answers_top_score(self.estimator, scores):
+            return Predictions(classes[scores.argmax(axis=1)], scores)
+        prediction = as_values(self.estimator.predict(X), "prediction")
         if prediction.ndim == 2 and prediction.shape[1] == 1:
             prediction = prediction[:, 0]
         if scores is None or prediction.ndim == 2:
             return Predictions(prediction, scores)
-        scores, classes = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores, self.classes
+        scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
         is_per_class = classes is not None and scores.shape[1] == len(classes)
         return Predictions(prediction, scores if is_per_class else scores.max(axis=1, keepdims=True))
 
@@ -115,9 +165,9 @@ class EstimatorPredictor(Predictor):
                 return np.asarray(scores, np.float64)
         return None
 
-    def fit(self, rows: Labelled) -> None:
+    def fit(self, rows: Labelled, params: FitParams) -> None:
         self._unfitted = clone(self.estimator)
-        fit_weighted(self.estimator, rows.table.as_given(), rows.y, rows.weights, _groups(rows))
+        fit_with_metadata(self.estimator, rows.table.as_given(), rows.y, rows.weights, _groups(rows), params.of(rows))
 
     def for_fold(self, rows: Labelled) -> Predictor:
         return EstimatorPredictor(clone(self._unfitted), self.has_classes)
@@ -143,13 +193,17 @@ class NetworkPredictor(Predictor):
     def classes(self) -> np.ndarray | None:
         return getattr(self.network, "classes_", None) if self.has_classes else None
 
+    def answers(self, table: Table) -> np.ndarray:
+        answers: np.ndarray = self._network.predict(table)
+        return answers
+
     def predict(self, table: Table) -> Predictions:
         if self.has_classes and isinstance(self._network, DifferentialClassifier):
             return Predictions(*self._network.predict_with_proba(table))
         return Predictions(self._network.predict(table), None)
 
-    def fit(self, rows: Labelled) -> None:
-        fit_weighted(self.network, rows.table, rows.y, rows.weights, _groups(rows))
+    def fit(self, rows: Labelled, params: FitParams) -> None:
+        fit_with_metadata(self.network, rows.table, rows.y, rows.weights, _groups(rows), params.of(rows))
 
     def for_fold(self, rows: Labelled) -> Predictor:
         copy = self.network.replaying_copy()
@@ -160,6 +214,16 @@ class NetworkPredictor(Predictor):
             if isinstance(copy.size, tuple):
                 copy.size = tuple(copy.size[at] for at in present)
         return NetworkPredictor(copy, self.has_classes)
+
+
+def _answers_top_score(estimator: BaseEstimator, scores: np.ndarray) -> bool:
+    """Whether `predict` is known to be the top of `predict_proba`, so that one call gives both."""
+    while type(estimator) is Pipeline:
+        estimator = estimator[-1]
+    library, name = public_name(type(estimator))
+    if name == "XGBClassifier" and np.any(np.abs(scores.sum(axis=1) - 1) > 1e-3):  # several labels a row
+        return False
+    return name in _TOP_SCORE_CLASSIFIERS.get(library, ())
 
 
 def _groups(rows: Labelled) -> np.ndarray | None:

@@ -18,7 +18,7 @@ from diffident.table.source import Table
     "ConfidentRegressor",
     "estimator tolerance module max_error confidence_level cv holdout by bound group_column time_column "
     "max_bytes random_state n_jobs verbose",
-    state="n_features_in_ feature_names_in_ estimator_ module_ fingerprint_",
+    state="n_features_in_ feature_names_in_ estimator_ module_ identity_",
     unsaved="assessment_",
 )
 class ConfidentRegressor(RegressorMixin, ConfidentModel):
@@ -92,7 +92,7 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """Ends between which the truth lies with probability `coverage`; see `ConfidenceModule.predict_interval`."""
         pair, table = self.deployment(), Table.of(X)
-        return pair.interval(table, pair.predictions(table), coverage)
+        return pair.interval(table, pair.checked_predictions(table) or pair.predictions(table), coverage)
 
     def conformalize(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Set the intervals' widths on a random sample that had no part in fitting. `fit` uses cross-fitted rows."""

@@ -9,7 +9,7 @@ from diffident.confidence.certifying import PREDICTION
 from diffident.confidence.learners.stacked import StackedLearner
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.output_schema import OutputSchema
-from diffident.confidence.predictions import CLASSES, LABELS, NUMBERS, LogColumns
+from diffident.confidence.predictions import CLASSES, LABELS, NO_PREDICTION, NUMBERS, UNSTATED, LogColumns
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.regressor import NetRegressor
 from diffident.guarantee.certificate import Certificate
@@ -69,15 +69,15 @@ class Decider:
         by_answer = self.certificate and self.certificate.by == PREDICTION
         if not (schema or log or by_answer):
             return
-        name = log["prediction"] if log else "prediction"
+        name = None if schema and schema.kind == UNSTATED else log["prediction"] if log else "prediction"
         scores = (log["score"] if log else "scores") if schema and schema.n_scores else None
         if taken := {name, scores} & set(self.columns):
             raise ValueError(f"X has a column {taken.pop()!r}, the name of another input. Rename it, and fit again.")
         self.prediction_input, self.scores_input = name, scores
         kinds = schema.encoder.layout.kinds if schema else [NUMBER if log and log["is_numeric"] else CATEGORY]
-        for kind in kinds:
-            self.columns.need(name, kind, len(kinds))
-        if schema and CATEGORY in kinds:
+        for kind in kinds if name else ():
+            self.columns.need(str(name), kind, len(kinds))
+        if name and schema and CATEGORY in kinds:
             known = [each.vocabulary for each in schema.encoder.column_encoders if isinstance(each, CategoryEncoder)]
             self.columns.need_label(name, (text for each in known for text in each.texts), len(kinds))
         if schema and scores:
@@ -188,7 +188,9 @@ class Decider:
 
     def _read_inputs(self, schema: OutputSchema, cells: GraphInputs) -> GraphPredictions:
         name, scores = self.prediction_input, cells.values[self.scores_input] if self.scores_input else None
-        assert name
+        if name is None:
+            encoded = schema.encoded(np.array([NO_PREDICTION]))
+            return GraphPredictions(Encoded.rows_of(encoded, cells.graph.full(0, cells.n_rows)), None, None, scores)
         if self.columns[name].kind != NUMBER:
             codes = cells.labels(name).answer_digests.position_among(schema.classes) if schema.kind == CLASSES else None
             return GraphPredictions(encode(schema.encoder, cells, name), codes and codes[:, None], None, scores)

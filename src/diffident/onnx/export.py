@@ -19,7 +19,7 @@ except ModuleNotFoundError as error:
 
 from diffident import __version__
 from diffident.confidence.module import ConfidenceModule
-from diffident.confidence.predictions import Predictions, read_log
+from diffident.confidence.predictions import read_log
 from diffident.core.writing import PathLike, replacing
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.regressor import NetRegressor
@@ -102,7 +102,8 @@ class Export:
     def python_outputs(self, table: Table, prediction: Any = None, scores: Any = None) -> Feed:
         deployment = self.deployment
         is_given = prediction is not None or deployment.predictor is None
-        decided = deployment.decide(table, Predictions.of(prediction, scores, table.n_rows) if is_given else None)
+        given = deployment.module.read_log(table, prediction, scores)[1] if is_given and deployment.module else None
+        decided = deployment.decide(table, given)
         found = {
             "prediction": decided.predictions.prediction,
             "expected_error": decided.expected_error,

@@ -17,6 +17,7 @@ from diffident.differential.task import Task
 from diffident.differential.tuning import Fold
 from diffident.io.file_schema import FileSchema
 from diffident.models.base import ConfidentModel
+from diffident.models.fitting import Training
 from diffident.models.holdout import Split, error_group_column, has_error_runs, places_in_order, time_values
 from diffident.out_of_core.copy_keys import CopyKeys
 from diffident.out_of_core.passes import PassContext, draw_samples, encode_part, find_group_starts
@@ -118,7 +119,7 @@ class _Passes:
         fitting, certifying = order[order < n_judging], order[order >= n_judging]
         self.watched = np.unique(rows.keys[certifying])
         split = Split(fitting, certifying, places[fitting], np.zeros(len(certifying), bool), clock is not None)
-        held_out = model.fit_split(rows, split, self.train)
+        held_out = model.fit_split(rows, split, Training(train=self.train))
         model.module_.note_seen(self.seen)
         if model.max_bytes is None:  # otherwise that of the module's own rows stays, for which there is room
             fitted = self.split_samples.bucket_counts, int(self.split_samples.n_rows[:CERTIFYING].sum())

@@ -8,8 +8,8 @@ from scipy import sparse
 from diffident.confidence.predictions import Predictions
 from diffident.core.writing import PathLike
 from diffident.models.deployment import Deployment, deployment_of
-from diffident.models.fingerprint import Fingerprint
-from diffident.models.predictors import unwrapped
+from diffident.models.predictors import as_predictor, unwrapped
+from diffident.table.estimator import TableEstimator
 from diffident.table.source import Table
 
 type Outside = dict[str | None, object]  # by the name of a cascade's stage; None for a wrapper alone
@@ -19,12 +19,13 @@ type Needs = str | dict[str | None, str] | None  # the kinds of those objects, a
 def kept_outside(model: object) -> tuple[Needs, list[tuple[str | None, object]]]:
     """The header's `needs`, and every object that `load` will replace by what it is given."""
     deployment, needs, outside = deployment_of(model), dict[str | None, str](), []
-    deployment.check_certificate()
+    if deployment.certificate is None:
+        deployment.check_certificate()
     for stage, pair in deployment.pairs.items():
         pair.check_certificate()
         pair.check_intervals()
         if pair.outside:
-            needs[stage] = type(pair.outside[0]).__name__ if pair.fingerprint else "function"
+            needs[stage] = pair.predictor.name if pair.identity and pair.predictor else "function"
             outside += [(stage, part) for part in pair.outside if part is not None]
     return needs.get(None, needs or None), outside
 
@@ -50,14 +51,10 @@ def supplied(needs: Needs, estimator: object, path: PathLike) -> Outside:
 
 def vouch_for(model: object, outside: Outside) -> None:
     """Try every part that came from the file. Nothing from outside it is called."""
-    deployment = deployment_of(model)
-    for stage, pair in deployment.pairs.items():
+    for pair in deployment_of(model).pairs.values():
         if pair.outside and not any(pair.outside[0] is each for each in outside.values()):
             raise ValueError("a part of it is absent")
         _try_one_row(pair)
-        if pair.fingerprint and pair.network and stage not in outside:  # the checksum has vouched for it
-            pair.fingerprint.digest, pair.fingerprint.volatile = Fingerprint.of(pair.network, []).digest, []
-    deployment.resume()
 
 
 def _try_one_row(pair: Deployment) -> None:
@@ -81,18 +78,19 @@ def _try_one_row(pair: Deployment) -> None:
         module.certificate_.accepts(found.ravel(), np.zeros(1))
 
 
-def check_supplied(model: object, outside: Outside, path: PathLike) -> None:
+def check_supplied(model: TableEstimator, outside: Outside, path: PathLike) -> None:
+    model.after_loading()
     pairs = deployment_of(model).pairs
     for stage, given in outside.items():
-        if (pair := pairs.get(stage)) is None or not (pair.fingerprint or pair.outside):
+        if (pair := pairs.get(stage)) is None or not (pair.identity or pair.outside):
             whole = f"holds a whole {type(model).__name__}. Leave estimator= out"
             raise ValueError(f"{path} {whole if stage is None else f'has no stage {stage!r}'}.")
-        if pair.fingerprint is None:
+        if pair.identity is None:
             if not callable(pair.outside[0]):
                 raise ValueError(f"The stage {stage!r} of {path} is a function, and not a {type(given).__name__}.")
-        elif not pair.fingerprint.matches(given):
+        elif not (pair.is_unchanged if pair.outside else pair.identity.matches(as_predictor(given, has_classes=True))):
             home = "model.estimator_" if stage is None else f"predictor.estimator_ of the stage {stage!r}"
             raise ValueError(
                 f"This {type(given).__name__} is not the same estimator as the one that {path} was made for, "
-                f"or it has changed since. Pass the fitted {home}, or fit and certify again."
+                f"or it has changed since. Pass the fitted {home}, wrapped as it was, or fit and certify again."
             )

@@ -29,6 +29,8 @@ _FIELDS = {
         "memory_": "lag_model_",
         "baseline_": "reference_profile_",
     },
+    "ConfidentClassifier": {"fingerprint_": "identity_"},
+    "ConfidentRegressor": {"fingerprint_": "identity_"},
     "Conformal": {"reaches": "quantiles"},
     "Head": {"line": "glm", "bend": "spline"},
     "LagModel": {"answers": "output_schema", "error_unit": "error_scale", "residual_units": "residual_scales"},
@@ -43,6 +45,7 @@ _FIELDS = {
         "miss": "bias",
         "miss_effects": "bias_effects",
     },
+    "Stage": {"fingerprint": "identity"},
     "StackedLearner": {"answers": "output_schema", "units": "scales"},
     "StreamConfidenceModule": {
         "_answers": "output_schema",
@@ -87,6 +90,7 @@ _ADDED: dict[str, Fields] = {
     "ConfidenceModule": {"rows_are_new": False},
     "CountLearner": {"zone": ""},
     "FeatureIndex": {"n_secret": _EMPTY},
+    "Fingerprint": {"asks_libraries": False},
     "IntervalModel": {"bounds": None},
     "OutputSchema": {"score_names": [], "watches_order": False},
     "ReferenceProfile": {"reliance": None},
@@ -129,6 +133,8 @@ def _with_module_parts(fields: Fields) -> Fields:
     names = "layout encoder novelty learner is_probability mean_error unsafe_error"
     errors = {name: fields.pop(f"{name}_") for name in names.split()} | {"gate": None}
     plan = {"risk_coverage": fields.pop("plan_"), "reference_quantiles": None, "design_effect": 1.0}
+    if isinstance(log := fields["log_columns_"], dict):
+        log["value"] = [[*log["value"][0], "has_verdicts"], [*log["value"][1], False]]
     before = dict(itertools.takewhile(lambda field: field[0] != "ranges_", fields.items()))
     return before | {"error_model_": _object("ErrorModel", errors), "certifier_": _object("Certifier", plan)} | fields
 
@@ -152,6 +158,8 @@ def _batch_from_format_1(tree: object) -> object:
             fields = _with_column_encoders(fields)
         elif "learner_" in fields:
             fields = _with_module_parts(fields)
+        elif kind == "Fingerprint":
+            return _object("Identity", {"fingerprint": _object(kind, fields), "probes": None, "classes": None})
         return _object(_TAGS.get(kind, kind), fields)
     tree = {key: _batch_from_format_1(item) for key, item in tree.items()}
     if tree["type"] == "dict":  # it was a list of pairs

@@ -7,6 +7,7 @@ kernels trust and what decides the size of an array; and the model has to answer
 import functools
 import itertools
 import math
+import re
 import types
 import typing
 from collections import Counter
@@ -39,7 +40,10 @@ if TYPE_CHECKING:
     from diffident.differential.regressor import NetRegressor
     from diffident.guarantee.certificate import Certificate
     from diffident.guarantee.looks import Looks
+    from diffident.models.base import ConfidentModel
     from diffident.models.cascade.estimator import Cascade
+    from diffident.models.identity import Identity
+    from diffident.models.probes import Probes
     from diffident.monitor.reference_profile import ReferenceProfile
     from diffident.stream.classifier import DifferentialClassifier as StreamClassifier
     from diffident.stream.classifier import DriftSchedule
@@ -54,6 +58,7 @@ if TYPE_CHECKING:
     from diffident.trees.ensemble import Trees
 
 _MOST_OUTPUTS = 100_000
+_PROBE_DTYPE = re.compile(r"(category )?(str|bool|u?int\d+|float\d+|datetime64\[\w+\])")
 
 
 def _has_type(value: object, due: object) -> bool:
@@ -259,7 +264,11 @@ def _output_schema(schema: OutputSchema) -> bool:
     sizes_fit = schema.n_outputs == len(schema.encoder.layout.kinds) and 0 <= schema.n_scores <= _MOST_OUTPUTS
     if schema.kind == "classes" and not 0 < len(schema.classes) >= schema.n_scores:
         return False
-    return sizes_fit and schema.kind in ("classes", "labels", "numbers", "open") and _is(schema.classes, np.int64, None)
+    return (
+        sizes_fit
+        and schema.kind in ("classes", "labels", "numbers", "open", "unstated")
+        and _is(schema.classes, np.int64, None)
+    )
 
 
 @_rule("StackedLearner")
@@ -370,6 +379,29 @@ def _glm(glm: GLM) -> bool:
 @_rule("Head")
 def _head(head: Head) -> bool:
     return _are_numbers(head.knots, len(head.spline.slopes) - 1)
+
+
+@_rule("Identity")
+def _identity(identity: Identity) -> bool:
+    return bool(identity.fingerprint or identity.probes)
+
+
+@_rule("Probes")
+def _probes(probes: Probes) -> bool:
+    from diffident.models.probe_rows import LONGEST_TEXT
+    from diffident.models.probes import MOST_PROBES
+
+    rows, n_columns = probes.rows, math.prod(probes.rows.shape)
+    sizes_fit = min(rows.shape, default=1) > 0 and (rows.container == "sparse" or n_columns <= _MOST_OUTPUTS)
+    dtypes_fit = all(_PROBE_DTYPE.fullmatch(dtype) for dtype in rows.dtypes) and len(rows.dtypes) in (1, n_columns)
+    outputs_fit = _are_numbers(probes.outputs, None, 4, dtype=np.float32) and 0 < len(probes.outputs) <= MOST_PROBES
+    longest = max((len(text) for pool in rows.texts for text in pool), default=0)
+    return sizes_fit and dtypes_fit and outputs_fit and longest <= LONGEST_TEXT
+
+
+@_rule("ConfidentClassifier", "ConfidentRegressor")
+def _wrapper(wrapper: ConfidentModel) -> bool:
+    return (tag_of(wrapper.module_), tag_of(wrapper.identity_)) == ("ConfidenceModule", "Identity")
 
 
 @_rule("LagModel")

@@ -7,7 +7,8 @@ import numpy as np
 
 from diffident.confidence.auditing import find_time, observed, start_monitor
 from diffident.confidence.certifying import parts_by
-from diffident.confidence.predictions import HeldOutResults, Predictions, read_log
+from diffident.confidence.predictions import HeldOutResults, Predictions
+from diffident.confidence.verdicts import truths_or_verdicts
 from diffident.models.assessment import assess
 from diffident.models.deployment import Deployment, deployment_of
 from diffident.monitor.estimate import Drift, Estimate
@@ -39,6 +40,7 @@ def audit(
     X: Any,
     y: Any = None,
     *,
+    correct: Any = None,
     time: Any = None,
     groups: Any = None,
     prediction: Any = None,
@@ -50,13 +52,14 @@ def audit(
     ----------
     model : a fitted wrapper, or a `ConfidenceModule` with `prediction` and `scores`
     y : labels for any of the rows, with None or NaN for the rest. They test the promise.
+    correct : in place of `y`, a judge's verdicts on the answers
     time : a column of X, or a value per row, for an estimate per period
     groups : rows that share a value do not count as independent. By default, the model's `group_column`.
     """
     deployment = deployment_of(model)
-    auditor = Auditor(deployment)
+    auditor, y = Auditor(deployment), truths_or_verdicts(y, correct)
     if deployment.is_log:
-        table, predictions = read_log(X, prediction, scores)
+        table, predictions = auditor.module.read_log(X, prediction, scores)
     elif prediction is not None or scores is not None:
         raise ValueError("prediction= and scores= are for a ConfidenceModule. A wrapper makes its own.")
     else:

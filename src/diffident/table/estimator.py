@@ -2,7 +2,6 @@
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -24,6 +23,9 @@ class TableEstimator(BaseEstimator):
         ):
             self._void_certificate()
         super().__setattr__(name, value)
+
+    def after_loading(self) -> None:
+        """Called once the parts that were kept outside its file are back."""
 
     def _void_certificate(self) -> None:
         raise NotImplementedError
@@ -47,17 +49,3 @@ class TableEstimator(BaseEstimator):
             self.feature_names_in_ = np.array(layout.names, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
-
-
-def fit_weighted(
-    estimator: BaseEstimator, X: object, y: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None
-) -> BaseEstimator:
-    """Fit any estimator, passing weights only if they differ, and groups only to our own."""
-    extras: dict[str, object] = {"groups": groups} if isinstance(estimator, TableEstimator) else {}
-    if np.any(weights != 1):
-        prefix, last = "", estimator
-        while isinstance(last, Pipeline):
-            prefix, last = f"{prefix}{last.steps[-1][0]}__", last.steps[-1][1]
-        extras[f"{prefix}sample_weight"] = weights
-    estimator.fit(X, y, **extras)
-    return estimator

@@ -14,6 +14,7 @@ from diffident.confidence.measures import Measure
 from diffident.confidence.output_schema import OutputSchema
 from diffident.confidence.predictions import CLASSES, Predictions
 from diffident.confidence.scores import EvidenceFeatures, ScoreReader
+from diffident.confidence.verdicts import are_verdicts
 from diffident.core.threads import map_threads
 from diffident.differential.task import Task
 from diffident.guarantee.intervals import ResidualForecast
@@ -101,12 +102,17 @@ class EvidenceData:
 
     given: EvidenceInput
     encoder: Encoder
-    y: np.ndarray
+    y: np.ndarray  # truths, or verdicts
     errors: np.ndarray  # sizes are in units of their mean
     weights: np.ndarray
     is_probability: bool
     measure: Measure
     fitter: CrossFitter
+
+    @property
+    def truth_kind(self) -> str | None:
+        """That of the answers; None where there are only verdicts."""
+        return None if are_verdicts(self.y) else self.given.output_schema.kind
 
     @property
     def has_rows_for_models(self) -> bool:

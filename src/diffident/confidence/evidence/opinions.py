@@ -63,10 +63,9 @@ class LabelOpinion(Evidence):
 
 @proposes
 def second_opinions(data: EvidenceData) -> Iterator[Job]:
-    schema = data.given.output_schema
-    if schema.kind == CLASSES and has_columns(data.given.inputs) and len(schema.classes) > 1:
+    if data.truth_kind == CLASSES and has_columns(data.given.inputs) and len(data.given.output_schema.classes) > 1:
         yield from _class_opinions(data)
-    if schema.kind == LABELS and has_columns(data.given.inputs):
+    if data.truth_kind == LABELS and has_columns(data.given.inputs):
         yield from _label_opinions(data)
 
 

@@ -52,7 +52,7 @@ def _task(data: EvidenceData, errors: np.ndarray) -> Task:
 @proposes
 def error_patterns(data: EvidenceData) -> Iterator[Job]:
     # With classes or numbers, other nets have already drawn what is smooth.
-    n_units = 0 if data.given.output_schema.kind in (CLASSES, NUMBERS) else 16
+    n_units = 0 if data.truth_kind in (CLASSES, NUMBERS) else 16
     if has_columns(data.given.meta_features):
         for name, job in data.models(_task(data, data.errors), n_units):
             yield partial(_candidate, f"error {name}", job)

@@ -120,7 +120,7 @@ class Residuals(Evidence):
 
 @proposes
 def residuals(data: EvidenceData) -> Iterator[Job]:
-    if data.given.output_schema.kind == NUMBERS and has_columns(data.given.meta_features):
+    if data.truth_kind == NUMBERS and has_columns(data.given.meta_features):
         yield partial(_candidate, replace(data, fitter=data.fitter.spawn()))
 
 

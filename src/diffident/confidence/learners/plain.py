@@ -13,9 +13,10 @@ from diffident.differential.network import Network
 from diffident.differential.task import Task, output_means
 from diffident.table.copies import row_keys
 from diffident.table.dates import AS_WRITTEN
-from diffident.table.estimator import TableEstimator, fit_weighted
+from diffident.table.estimator import TableEstimator
 from diffident.table.kinds import CLOCK, DATE, INPUT_KINDS, NUMBER, VECTOR
 from diffident.table.labelled import Labelled
+from diffident.table.metadata import fit_with_metadata
 from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, is_secret
 from diffident.table.zones import UTC
 
@@ -144,7 +145,9 @@ class ExternalLearner(Learner):
                 learner.estimators.append((column.sum() + 0.5) / (len(column) + 1) if is_probability else column[0])
             else:
                 target = column.astype(int) if is_classifier(estimator) else column
-                learner.estimators.append(fit_weighted(clone(estimator).set_params(**seeds), X, target, rows.weights))
+                learner.estimators.append(
+                    fit_with_metadata(clone(estimator).set_params(**seeds), X, target, rows.weights)
+                )
         return LearnerFit(learner)
 
     def _X(self, given: LearnerInput) -> object:

@@ -15,7 +15,7 @@ from diffident.confidence.learners import FitData, Learner, LearnerFit, LearnerI
 from diffident.confidence.output_schema import OutputSchema
 from diffident.confidence.predictions import CLASSES, NUMBERS
 from diffident.confidence.scores import CREDIBLE_ODDS, EvidenceFeatures, ScoreReader
-from diffident.confidence.stack import MARGIN, SCORE, Attempt, ForwardSelector, Stack
+from diffident.confidence.stack import MARGIN, SCORE, Attempt, ForwardSelector, Stack, falling_stack
 from diffident.core.stored_types import stored
 from diffident.guarantee.intervals import ResidualForecast
 from diffident.table.labels import as_numbers
@@ -42,16 +42,8 @@ class StackedLearner(Learner):
     @classmethod
     def fit(cls, fit_data: FitData) -> LearnerFit:
         rows, errors, is_probability, fitter = fit_data.rows, fit_data.errors, fit_data.is_probability, fit_data.fitter
-        _, _, predictions, inputs, strangeness = fit_data.given
-        schema = OutputSchema.fit(rows.y, predictions, fit_data.classes, fit_data.measure.is_for_amounts)
-        reader = None if predictions.scores is None else ScoreReader.fit(predictions.scores, errors.shape[1] > 1)
-        given = EvidenceInput(inputs, strangeness, predictions, schema, reader)
-        weights = rows.weights / rows.weights.mean()
-        scales = np.ones(errors.shape[1]) if is_probability else np.average(errors, axis=0, weights=weights) + 1e-300
-        data = EvidenceData(
-            given, fit_data.encoder, rows.y, errors / scales, weights, is_probability, fit_data.measure, fitter
-        )
-
+        data, reader, scales = _evidence_data(fit_data)
+        given, schema, weights = data.given, data.given.output_schema, data.weights
         pieces = _score_features(given)
         n_telling = min(errors.sum(), (1 - errors).sum()) if is_probability else np.count_nonzero(errors)
         candidates: dict[str, Candidate] = {}
@@ -64,7 +56,7 @@ class StackedLearner(Learner):
 
         pieces |= {name: candidate.features for name, candidate in candidates.items()}
         sizes = {name: candidate.n_numbers for name, candidate in candidates.items()}
-        codes, labels = (given.codes, schema.truth_codes(rows.y)) if schema.kind == CLASSES else (None, None)
+        codes, labels = (given.codes, schema.truth_codes(rows.y)) if data.truth_kind == CLASSES else (None, None)
         selector = ForwardSelector(
             pieces, sizes, data.errors, weights, rows.units, is_probability, codes, labels, fitter.n_jobs
         )
@@ -77,6 +69,20 @@ class StackedLearner(Learner):
         better = _better_opinion(list(candidates.values()), errors.mean(axis=1))
         learner = cls(schema, reader, chosen.names, list(map(evidence.get, chosen.names)), stack, scales, better)
         return LearnerFit(learner, held_out * scales, _forecast_among(chosen, candidates))
+
+    @classmethod
+    def fit_score_alone(cls, fit_data: FitData) -> LearnerFit:
+        """Whatever the errors are, a surer answer is a safer one. So the same rows may certify a threshold."""
+        if fit_data.given.predictions.scores is None or not fit_data.is_probability or fit_data.errors.shape[1] > 1:
+            raise ValueError('learner="score" needs scores=, and errors that are failures of whole rows.')
+        data, reader, scales = _evidence_data(fit_data)
+        if fit_data.source is not Source.UNSEEN:
+            candidates = data.candidates([second_opinions])
+            _check_rows_are_new(data, candidates, bool(reader and reader.is_probability), fit_data.source)
+        score = _score_features(data.given)[SCORE]
+        stack = falling_stack(score, data.errors[:, 0], data.weights)
+        learner = cls(data.given.output_schema, reader, [SCORE], [None], stack, scales, None)
+        return LearnerFit(learner, learner.expected(fit_data.given))
 
     @property
     def output_schema(self) -> OutputSchema:
@@ -113,6 +119,21 @@ class StackedLearner(Learner):
         return expected if self.stack.is_probability else expected * self.scales
 
 
+def _evidence_data(fit_data: FitData) -> tuple[EvidenceData, ScoreReader | None, np.ndarray]:
+    """Also how the scores are read, and the scale of each output's errors."""
+    rows, errors, is_probability, fitter = fit_data.rows, fit_data.errors, fit_data.is_probability, fit_data.fitter
+    _, _, predictions, inputs, strangeness = fit_data.given
+    schema = OutputSchema.fit(rows.y, predictions, fit_data.classes, fit_data.measure.is_for_amounts)
+    reader = None if predictions.scores is None else ScoreReader.fit(predictions.scores, errors.shape[1] > 1)
+    given = EvidenceInput(inputs, strangeness, predictions, schema, reader)
+    weights = rows.weights / rows.weights.mean()
+    scales = np.ones(errors.shape[1]) if is_probability else np.average(errors, axis=0, weights=weights) + 1e-300
+    data = EvidenceData(
+        given, fit_data.encoder, rows.y, errors / scales, weights, is_probability, fit_data.measure, fitter
+    )
+    return data, reader, scales
+
+
 def _score_features(given: EvidenceInput) -> dict[str, EvidenceFeatures]:
     """The predictor's sureness alone, and its other views."""
     if (read := given.score_features) is None:
@@ -131,7 +152,7 @@ def _check_rows_are_new(
     data: EvidenceData, candidates: dict[str, Candidate], has_probabilities: bool, source: Source
 ) -> None:
     given, errors = data.given, data.errors.max(axis=1)
-    if given.output_schema.kind == NUMBERS:
+    if data.truth_kind == NUMBERS:
         truth = as_numbers(data.y, "y").reshape(given.numbers.shape)
         for opinion in (each.opinion for each in candidates.values() if each.opinion is not None):
             in_sample.check_disagreement(truth[:, 0], given.numbers[:, 0], opinion[:, 0])

@@ -25,6 +25,7 @@ from diffident.models.cascade.training import StageTrainer, check_stage, is_trai
 from diffident.models.deployment import Deployment, deployment_of, has_changed
 from diffident.models.holdout import Splitter, gather_rows, in_time_order, split_and_fit, time_order
 from diffident.models.predictors import unwrapped
+from diffident.models.wrapping import as_estimator
 from diffident.table.digest import exact_digest
 from diffident.table.encoder import Encoder, Layout
 from diffident.table.estimator import TableEstimator
@@ -156,7 +157,8 @@ class Cascade(TableEstimator):
         for name, stage in stages:
             if not callable(stage) and not hasattr(stage, "predict"):
                 raise ValueError(f"The stage {name!r} is neither a function nor an estimator with a predict method.")
-        return stages
+        # A bare function is a stage of its own kind, which is asked only about the rows that it may be needed for.
+        return [(name, stage if callable(stage) else as_estimator(stage)) for name, stage in stages]
 
     def _checked_costs(self) -> np.ndarray:
         n_stages = len(self.stages)
@@ -181,10 +183,11 @@ class Cascade(TableEstimator):
     def _gather(self, X: Any, y: Any, sample_weight: Any, groups: Any, layout: Layout | None = None) -> Labelled:
         return gather_rows(Table(X), y, sample_weight, groups, self.group_column, self._error_module(), layout)
 
-    def _check_rows(self, X: Any, sample_weight: Any, groups: Any) -> None:
+    def _check_rows(self, X: Any, sample_weight: Any, groups: Any) -> Labelled:
         """Find any mistake before the last stage is paid to label every row."""
         rows = self._gather(X, np.zeros(Table(X).n_rows), sample_weight, groups)
         time_order(rows.table, self.time_column)
+        return rows
 
     def _fit(
         self,
@@ -206,8 +209,7 @@ class Cascade(TableEstimator):
         for _, stage in given:
             check_stage(stage, module)
         if teacher:
-            self._check_rows(X, sample_weight, groups)
-            truth, y = Stage.as_truth(*teacher, Table(X))
+            truth, y = Stage.as_truth(*teacher, self._check_rows(X, sample_weight, groups))
         rows = self._gather(X, y, sample_weight, groups)
         fitted = [Stage(name, unwrapped(stage)) for name, stage in given if isinstance(stage, FrozenEstimator)]
         _check_unseen(rows, fitted + (self.stages_ if looks.count else []), np.empty(0, np.uint64))
@@ -233,6 +235,10 @@ class Cascade(TableEstimator):
         return self._certify(rows.take(split.certifying), split.also_in_train, rate, confidence)
 
     def _certify(self, rows: Labelled, also_in_train: np.ndarray, rate: float, confidence: float) -> Certificate:
+        for stage in self.stages_:
+            if not stage.is_unchanged(may_ask=True):
+                self._void_certificate()
+                stage.adopt_change(rows)
         relay = Relay(self.stages_, rows.table)
         if self.is_unlabelled_:
             relay.record(len(self.stages_) - 1, np.arange(rows.n_rows), rows.y, 0.0, -1)
@@ -241,14 +247,12 @@ class Cascade(TableEstimator):
             relay, rows, also_in_train, measure, self._forecast, self._seen_keys, promise, self.looks_
         )
         self.issued_, self.thresholds_ = issued, np.array(list((issued.thresholds or {}).values()))
-        for stage in self.stages_:
-            stage.fingerprint = stage.state()
         self._latest: tuple[bytes, Routed] | None = None
         return issued
 
     @property
     def certificate_(self) -> Certificate | None:
-        return self.issued_ if all(stage.state() == stage.fingerprint for stage in self.stages_) else None
+        return self.issued_ if all(stage.is_unchanged(may_ask=True) for stage in self.stages_) else None
 
     def decide(self, X: Any) -> Routed:
         """Each row's answer, its expected error, whether it is accepted, and the stage that gave it.
@@ -267,6 +271,10 @@ class Cascade(TableEstimator):
                 Routed(found.predictions.answers, found.expected_error, found.accept, found.stage),
             )
         return Routed(*(values.copy() for values in latest[1]))
+
+    def after_loading(self) -> None:
+        for stage in self.stages_:
+            stage.after_loading()
 
     def deployment(self) -> Deployment:
         self._check_fitted()
@@ -312,14 +320,8 @@ class _CascadeDeployment(Deployment):
         return self.cascade.certificate_
 
     def check_certificate(self) -> None:
-        if self.certificate is None:
+        if self.cascade.issued_ is None or not all(stage.is_unchanged(may_ask=False) for stage in self.cascade.stages_):
             raise has_changed("A stage or the promise", "the cascade was certified", "certificate")
-
-    def resume(self) -> None:
-        for stage in self.cascade.stages_:
-            if not isinstance(stage.predictor, ConfidentModel):
-                stage.predictor = getattr(stage.predictor, "predict", stage.predictor)
-            stage.fingerprint = stage.state()
 
     def decide(self, table: Table, predictions: Predictions | None = None) -> DetailedDecisions:
         relay, names = Relay(self.cascade.stages_, table), np.array([stage.name for stage in self.cascade.stages_])

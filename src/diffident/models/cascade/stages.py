@@ -1,6 +1,9 @@
 """The stages of a cascade: each gives answers and their expected errors for the rows handed to it."""
 
 from dataclasses import dataclass
+from functools import partial
+from itertools import starmap, zip_longest
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -10,9 +13,12 @@ from diffident.confidence.predictions import Predictions
 from diffident.confidence.support import NO_ANSWER
 from diffident.core.stored_types import stored
 from diffident.models.base import ConfidentModel
-from diffident.models.deployment import Deployment
-from diffident.models.fingerprint import Fingerprint, changed_attributes, snapshot
-from diffident.models.predictors import Predictor, unwrapped
+from diffident.models.deployment import Deployment, has_changed
+from diffident.models.fingerprint import Fingerprint
+from diffident.models.identity import Identity
+from diffident.models.predictors import Predictor, as_predictor, unwrapped
+from diffident.models.wrapping import as_estimator
+from diffident.table.labelled import Labelled
 from diffident.table.source import Table
 
 
@@ -39,13 +45,7 @@ class FunctionPredictor(Predictor):
             ) from None
 
 
-def _estimator_behind(function: object) -> object:
-    """The estimator whose method this is, or None."""
-    owner = getattr(function, "__self__", function)
-    return owner if hasattr(owner, "fit") else None
-
-
-@stored("Stage", "name predictor module fingerprint")
+@stored("Stage", "name predictor module identity")
 @dataclass
 class Stage:
     """A fitted wrapper; or a function, with the module that learned its errors unless it is taken as the truth."""
@@ -53,19 +53,26 @@ class Stage:
     name: str
     predictor: object
     module: ConfidenceModule | None = None
-    fingerprint: Fingerprint | None = None
+    identity: Identity | None = None  # of an estimator that is taken as the truth
+
+    def __post_init__(self) -> None:
+        self._certified: tuple[object, ...] = ()  # the `_wrapper_parts` of that time
 
     @classmethod
-    def as_truth(cls, name: str, predictor: object, table: Table) -> tuple[Stage, np.ndarray]:
+    def as_truth(cls, name: str, predictor: object, rows: Labelled) -> tuple[Stage, np.ndarray]:
         """The last stage of a cascade with no labels, and its answers."""
         predictor = unwrapped(predictor)
         stage = cls(name, predictor if callable(predictor) else getattr(predictor, "predict", None))
-        estimator = _estimator_behind(stage.predictor)
-        before = snapshot(estimator)
-        answers = stage.deployment().predictions(table).answers
-        if estimator is not None:
-            stage.fingerprint = Fingerprint.of(estimator, changed_attributes(before, snapshot(estimator)))
-        return stage, answers
+        ask = partial(stage.deployment().predictions, rows.table)
+        if behind := stage._behind:
+            stage.identity, predictions = Identity.of(behind, rows, ask, probes_any=False)
+        return stage, (predictions if behind and predictions else ask()).answers
+
+    @property
+    def _behind(self) -> Predictor | None:
+        """The estimator whose method the function is. A change behind any other function cannot be seen."""
+        owner = getattr(self.predictor, "__self__", self.predictor)
+        return as_predictor(owner, has_classes=False) if hasattr(owner, "fit") else None
 
     def deployment(self) -> Deployment:
         if isinstance(self.predictor, ConfidentModel):
@@ -75,7 +82,9 @@ class Stage:
     def ask(self, table: Table, first: Stage) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Answers, expected errors and causes of unfamiliarity. The `first` stage knows the classes of the truth."""
         pair = self.deployment()
-        predictions = pair.predictions(table)
+        predictions, behind = pair.checked_predictions(table), self._behind if self.identity else None
+        if predictions is None or (self.identity and behind and not self.identity.matches_quickly(behind)):
+            raise has_changed(f"The stage {self.name!r}", "the cascade was certified", "certificate")
         if self.module is None and pair.module:
             judged = pair.module.judge(table, predictions)
             return predictions.answers, judged.expected_error, judged.causes
@@ -91,15 +100,39 @@ class Stage:
             expected[rows], causes[rows] = judged.expected_error, judged.causes
         return predictions.answers, expected, causes
 
-    def state(self) -> Fingerprint | None:
-        """What a certificate depends on. A change behind a function cannot be seen."""
-        if not isinstance(self.predictor, ConfidentModel):
-            behind = _estimator_behind(self.predictor)
-            return (
-                Fingerprint.of(behind, self.fingerprint.volatile) if self.fingerprint and behind is not None else None
+    def adopt_change(self, rows: Labelled) -> None:
+        """Before certifying: the stage, as it is now, is the one that the certificate will be about."""
+        if isinstance(self.predictor, ConfidentModel):
+            self.predictor.adopt_any_change(rows)
+        elif self.identity and (behind := self._behind):
+            self.identity = Identity.of(behind, rows, probes_any=False)[0]
+        self._certified = self._wrapper_parts
+
+    @property
+    def _wrapper_parts(self) -> tuple[object, ...]:
+        """Those that fitting or certifying the wrapper itself would replace, if it had changed."""
+        wrapper = self.predictor
+        return (wrapper.identity_, wrapper.module_.error_model_.learner) if isinstance(wrapper, ConfidentModel) else ()
+
+    def is_unchanged(self, *, may_ask: bool) -> bool:
+        """Unless it `may_ask` the predictor about probes, a change may show only when the stage is next asked."""
+        pair = self.deployment()
+        identity, predictor = (pair.identity, pair.predictor) if pair.identity else (self.identity, self._behind)
+        if any(starmap(is_not, zip_longest(self._certified, self._wrapper_parts))):
+            return False
+        return not (identity and predictor) or (identity.matches if may_ask else identity.may_match)(predictor)
+
+    def after_loading(self) -> None:
+        if isinstance(self.predictor, ConfidentModel):
+            self.predictor.after_loading()
+        else:
+            given = (
+                unwrapped(as_estimator(self.predictor)) if self.identity and self.identity.probes else self.predictor
             )
-        estimator = Fingerprint.of(unwrapped(self.predictor.estimator_), self.predictor.fingerprint_.volatile)
-        return Fingerprint.of([estimator, self.predictor.module_.error_model_.learner], [])
+            self.predictor = getattr(given, "predict", given)
+        if self.identity and (read := self.identity.fingerprint) and (behind := self._behind) and behind.may_be_probed:
+            self.identity.fingerprint = Fingerprint.of(behind.state, read.volatile)  # a library upgrade may alter it
+        self._certified = self._wrapper_parts
 
 
 def modules_of(stages: list[Stage]) -> list[ConfidenceModule]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from sklearn.base import clone, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -25,8 +25,8 @@ _FEWEST_ROWS_FOR_A_FUNCTION = 100
 
 def is_trained(stage: object) -> bool:
     """Whether the cascade trains this stage, and does not only learn its errors."""
-    inner = stage.estimator if isinstance(stage, ConfidentModel) else stage
-    return hasattr(stage, "fit") and not isinstance(inner, FrozenEstimator)
+    is_frozen = stage.is_frozen if isinstance(stage, ConfidentModel) else isinstance(stage, FrozenEstimator)
+    return hasattr(stage, "fit") and not is_frozen
 
 
 def check_stage(stage: object, module: ConfidenceModule) -> None:
@@ -66,6 +66,7 @@ class StageTrainer:
         name, predictor = given
         if _keeps_its_module(predictor):
             stage, handed = Stage(name, unwrapped(predictor)), self._rows(rows, split, self._planning)
+            stage.adopt_change(handed)
             prediction, expected, _ = stage.ask(handed.table, stage)
             held_out = HeldOutResults(
                 handed, Predictions(prediction, None), expected, self.module.measure_errors(handed.y, prediction)
@@ -105,7 +106,8 @@ class StageTrainer:
             errors = {"error": self.module.error, "tolerance": self.module.tolerance}
             wrapper.module = wrapper.new_module().set_params(**errors)
         else:
-            kind = ConfidentRegressor if is_regressor(estimator) else ConfidentClassifier
+            has_amounts = is_regressor(estimator) or (self.module.tolerance and not is_classifier(estimator))
+            kind = ConfidentRegressor if has_amounts else ConfidentClassifier
             wrapper = kind(estimator, module=self.module)
         inherited = self.settings | {"random_state": int(self.rng.integers(1 << 31))}
         unset = {
