@@ -18,6 +18,7 @@ PLANNED_SHARE = 0.9  # of the level, for a start planned on other rows
 _RISK_FLOOR = 0.2  # of the promised rate
 _LAST_START_SHARE = 1 / 8  # about what the widest candidate has of the level, if none is handed on to it
 _GROWTH = 1.02
+_STEEP, _PARTS = 2, 6  # times the promised rate; and into how many parts such a step is cut
 
 
 @stored("RiskCoverageCurve", "coverage risk")
@@ -116,7 +117,17 @@ def candidate_sizes(
         sizes = _steps(end, rate, held)[1]
         between.append(sizes[sizes > start])
     sizes = np.concatenate([starts, *between])
+    if plan:
+        sizes = np.append(sizes, _finer_sizes(np.unique(sizes), plan, n_rows, rate))
     return sizes, np.pad(levels, (0, len(sizes) - len(levels)))
+
+
+def _finer_sizes(sizes: np.ndarray, plan: RiskCoverageCurve, n_rows: float, rate: float) -> np.ndarray:
+    """More tests where errors come so fast that a stumble would be the end anyway."""
+    planned_errors = sizes * np.interp(sizes / n_rows, plan.coverage, plan.risk)
+    is_steep = np.diff(planned_errors) > _STEEP * rate * np.diff(sizes)
+    finer = sizes[:-1][is_steep, None] + np.diff(sizes)[is_steep, None] * np.arange(1, _PARTS) / _PARTS
+    return np.setdiff1d(np.floor(finer), sizes)
 
 
 def passing(p_values: np.ndarray, levels: np.ndarray) -> list[int]:
