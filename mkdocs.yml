@@ -21,6 +21,7 @@ nav:
   - index.md
   - Guides:
       - guides/small-model.md
+      - guides/text.md
       - guides/existing-model.md
       - guides/prediction-log.md
       - audit.md

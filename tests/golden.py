@@ -11,6 +11,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -30,9 +31,11 @@ from diffident import (
     save,
     wrap,
 )
+from diffident.confidence.stack import ForwardSelector
 from diffident.core.packing import FORMAT
 
 EXTENDED = "extended"  # the subfolder of files that need more than `load(path)` and the rows of `asked`
+ENCODER = FOLDER / "encoder"
 INPUTS = ["age", "income", "plan", "noise"]
 AXES = [f"axis {at}" for at in range(12)]
 TOPICS = [
@@ -151,6 +154,36 @@ def fit_cascade():
     return fit(Cascade(stages, max_error=0.12, module=ConfidenceModule(learner="net")), 1200)
 
 
+def write_encoder():
+    """A toy one, since the last digits of a real int8 graph depend on the processor."""
+    import onnx
+
+    words = ["?", *sorted({word for words in (*TOPICS, FILLER) for word in words})]
+    vectors = np.random.RandomState(0).normal(size=(len(words), 6)).astype(np.float32)
+    graph = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 21]> '
+        "toy (int64[n, k] input_ids) => (float[n, k, 6] tokens) { tokens = Gather(vectors, input_ids) }"
+    )
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(vectors, "vectors"))
+    ENCODER.mkdir()
+    onnx.save(graph, ENCODER / "model.onnx")
+    model = {"type": "WordLevel", "vocab": {word: at for at, word in enumerate(words)}, "unk_token": "?"}
+    tokenizer = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}, "model": model}
+    (ENCODER / "tokenizer.json").write_text(json.dumps(tokenizer) + "\n")
+
+
+def fit_embedded(estimator, kind, target):
+    """With all evidence kept, and with no trace of where this copy of the project lies."""
+    with mock.patch.object(ForwardSelector, "_pays", return_value=True):
+        model = kind(estimator, text_encoder=ENCODER, cv=2)
+        fit(model, 400, target, ["age", "message"])
+    model.text_encoder = model.estimator_.text_encoder = ENCODER.name
+    for encoder in model.deployment().sentence_encoders:
+        encoder.name = ENCODER.name
+    model.after_loading()
+    return model
+
+
 def command(*arguments):
     subprocess.run([sys.executable, "-m", "diffident", *map(str, arguments)], check=True, capture_output=True)
 
@@ -178,6 +211,8 @@ MODELS = {
     "rare_words": lambda: fit(wrapper(linear()), 120, columns=["age", "note", "town"]),
     "kinds": lambda: fit(wrapper(linear()), 300, columns=["age", "opens", "position", "tags", "sent"]),
     "wrapped": lambda: fit(wrapper(wrap(expert), max_error=0.2), 1000),
+    "embedded": lambda: fit_embedded(linear(), ConfidentClassifier, "outcome"),
+    "embedded_amounts": lambda: fit_embedded(NetRegressor(discriminator="linear"), ConfidentRegressor, "amount"),
     "cascade": fit_cascade,
     "command": lambda: fit_file([*INPUTS, "day"]),
     "log": lambda: fit_file([*INPUTS, "logged", "score"], "--prediction", "logged", "--score", "score"),
@@ -191,7 +226,7 @@ def paths(version):
 def opened(path):
     outside = {"outside": AgeRule().fit(), "cascade": {"rule": AgeRule().fit(), "expert": expert}}
     outside["wrapped"] = expert
-    model = load(path, estimator=outside.get(path.stem))
+    model = load(path, estimator=outside.get(path.stem), text_encoder=ENCODER if "embedded" in path.stem else None)
     return model.set_params(error=overshoot) if path.stem == "function" else model
 
 
@@ -248,6 +283,8 @@ def plain(value):
 
 
 def write():
+    if not ENCODER.exists():
+        write_encoder()
     saved_models.write()
     saved_streams.write()
     (folder := FOLDER / str(FORMAT) / EXTENDED).mkdir(exist_ok=True)

@@ -18,6 +18,11 @@ _DATA = click.Path(exists=True, allow_dash=True, path_type=Path)
 _OUTPUT = click.Path(path_type=Path)
 _POSITIVE = click.FloatRange(0, min_open=True)
 _REPORT = click.option("--report", type=_OUTPUT, metavar="FILE.html", help="Also write a report as one offline page.")
+_FIND_ENCODER = click.option(
+    "--text-encoder",
+    metavar="NAME",
+    help="The model's text encoder: its folder if it has moved, or its name to download.",
+)
 _SCHEDULER = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster. DATA must be Parquet.")
 
 
@@ -163,6 +168,7 @@ def main() -> None:
     "--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True, help="For splits and training."
 )
 @click.option("--jobs", type=click.IntRange(1), help="Threads to use.  [default: all cores]")
+@click.option("--text-encoder", metavar="NAME", help="A pretrained sentence encoder in ONNX: a hub name or a folder.")
 @click.option("--max-bytes", type=Size(), help="The most that the model file may take, such as 200kB.")
 @click.option("--in-memory", is_flag=True, help="Hold the whole table, however large, instead of making passes.")
 @_SCHEDULER
@@ -184,6 +190,7 @@ def fit(**options: Any) -> None:
 @click.option("--prefix", default="", help="Put this before the names of the new columns.")
 @click.option("--interval", type=Fraction(), help="For amounts, add low and high ends with this coverage, such as 90%.")
 @_SCHEDULER
+@_FIND_ENCODER
 @data_options
 @summary_options
 @explains_mistakes
@@ -201,6 +208,7 @@ def predict(**options: Any) -> None:
 @_column("--time", help="Estimate the error per period of this column.")
 @click.option("--strict", is_flag=True, help="Also exit with 1 on a warning, such as shifted rows.")
 @_REPORT
+@_FIND_ENCODER
 @data_options
 @summary_options
 @explains_mistakes
@@ -226,6 +234,7 @@ def audit(**options: Any) -> None:
 @click.option("--max-error", type=Fraction(), help="With --purpose certify, the error to size the sample for.")
 @_OTHER_TARGET
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True, help="For sampling.")
+@_FIND_ENCODER
 @data_options
 @summary_options
 @explains_mistakes
@@ -241,6 +250,7 @@ def label(**options: Any) -> None:
 @click.option("-o", "--output", required=True, type=_OUTPUT, metavar="FILE.onnx", help="The ONNX file to write.")
 @click.option("--check", "data", type=_DATA, metavar="DATA", help="Also check that these rows get the same decisions.")
 @click.option("--prefix", default="", help="Put this before the names of the outputs.")
+@_FIND_ENCODER
 @data_options
 @summary_options
 @explains_mistakes

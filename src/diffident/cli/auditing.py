@@ -38,9 +38,10 @@ def run(
     report: Path | None = None,
     as_json: bool = False,
     quiet: bool = False,
+    text_encoder: str | None = None,
 ) -> None:
     check_report(report, model, *data)
-    summary = audit_files(model, data, target, time, quiet)
+    summary = audit_files(model, data, target, time, quiet, text_encoder)
     add_report(summary, report)
     show_summary(summary, messages(quiet))
     if as_json:
@@ -50,9 +51,9 @@ def run(
 
 
 def audit_files(
-    model: Path, data: Sequence[PathLike], target: str | None, time: str | None, quiet: bool
+    model: Path, data: Sequence[PathLike], target: str | None, time: str | None, quiet: bool, text_encoder: str | None
 ) -> AuditSummary:
-    table_predictor = load_table_predictor(model)
+    table_predictor = load_table_predictor(model, text_encoder)
     auditor, times, n_rows, has_target = Auditor(table_predictor.deployment), _Times(), 0, False
     sources: list[Source] = []
     notes: list[str] = []

@@ -68,6 +68,7 @@ class FitRequest:
     seed: int = 0
     jobs: int | None = None
     max_bytes: int | None = None
+    text_encoder: str | None = None
     in_memory: bool = False
     rows_are_new: bool = False
     scheduler: str | None = None
@@ -209,6 +210,7 @@ def _model(request: FitRequest, columns: _Columns, regression: bool, has_few_lab
         "holdout": request.holdout or 0.25,
         "bound": request.bound,
         "max_bytes": request.max_bytes,
+        "text_encoder": request.text_encoder,
         "group_column": columns.group,
         "time_column": columns.time,
         "random_state": request.seed,

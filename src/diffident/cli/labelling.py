@@ -28,12 +28,13 @@ def run(
     seed: int = 0,
     as_json: bool = False,
     quiet: bool = False,
+    text_encoder: str | None = None,
 ) -> dict[str, object]:
     if max_error is not None and (purpose != "certify" or n is not None):
         raise ValueError("--max-error sizes a random sample, so it needs --purpose certify and no -n.")
     check_json_has_room(output, as_json)
     check_table_destination(output, model, data)
-    table_predictor = load_table_predictor(model)
+    table_predictor = load_table_predictor(model, text_encoder)
     file, n_rows = ObservedFile(table_predictor, data, target), 0
     chooser = Chooser(file.module, n, purpose, max_error, table_predictor.deployment.confidence_level, seed)
     for rows, seen in file.batches():

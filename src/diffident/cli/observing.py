@@ -20,8 +20,8 @@ from diffident.table.cells import MISSING_WORDS, loose_index, loosely
 from diffident.table.source import Table, find_column
 
 
-def load_table_predictor(path: Path) -> TablePredictor:
-    table_predictor = TablePredictor(load(path))
+def load_table_predictor(path: Path, text_encoder: str | None) -> TablePredictor:
+    table_predictor = TablePredictor(load(path, text_encoder=text_encoder))
     module_of(table_predictor.deployment)
     return table_predictor
 

@@ -29,12 +29,13 @@ def run(
     scheduler: str | None = None,
     as_json: bool = False,
     quiet: bool = False,
+    text_encoder: str | None = None,
 ) -> dict[str, object]:
     check_json_has_room(output, as_json)
     is_folder = bool(scheduler) and not output.suffix and os.fspath(output) != STANDARD
     if not is_folder:
         check_table_destination(output, model, data)
-    table_predictor, totals = TablePredictor(load(model), interval), Totals()
+    table_predictor, totals = TablePredictor(load(model, text_encoder=text_encoder), interval), Totals()
     answered = FilePredictor(table_predictor, data)
     file = answered.file
     table_predictor.check_new_names(file.names, prefix, data)

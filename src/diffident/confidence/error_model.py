@@ -24,6 +24,7 @@ from diffident.table.encoder import Encoder, Layout
 from diffident.table.inputs import Inputs
 from diffident.table.labelled import Labelled
 from diffident.table.labels import is_present
+from diffident.table.sentence_encoder import SentenceEncoder
 from diffident.table.source import Table
 
 SCORE_ALONE = "score"
@@ -38,6 +39,7 @@ class FitOptions(NamedTuple):
     classes: ArrayLike | None = None  # of the scores' columns
     source: Source = Source.LOG
     encoder: Encoder | None = None  # the predictor's own. Sharing it halves the work of encoding.
+    sentence_encoder: SentenceEncoder | None = None  # the module's own
     room: float = math.inf  # bytes that evidence may take
     is_lean: bool = False  # whether the other parts are kept to their least
     keeps_rare_inputs: bool = False  # which a file may not hold
@@ -102,7 +104,11 @@ class ErrorModel:
         given, familiarity = self._read(table, predictions)
         expected, prediction = self._expected(given, familiarity), predictions.prediction
         codes = None if prediction is None else self._class_codes(prediction)
-        causes = self.gate.causes(familiarity, codes) if self.gate and familiarity else np.full(table.n_rows, -1)
+        causes = (
+            gate.causes(familiarity, predictions, codes)
+            if (gate := self.gate) and familiarity
+            else np.full(table.n_rows, -1)
+        )
         if prediction is not None:
             causes[~is_present(prediction) if codes is None else codes < 0] = NO_ANSWER
         return expected, causes
@@ -135,11 +141,13 @@ class ErrorModel:
 
 
 def _encoded(rows: Labelled, options: FitOptions) -> tuple[Encoder, Inputs]:
-    if options.encoder is not None and options.encoder.layout == rows.layout:
+    if options.encoder is not None and options.encoder.layout == rows.layout and not options.sentence_encoder:
         return options.encoder, options.encoder.encode(rows.table)
     # A vocabulary of the module's own comes out of the room for evidence.
     most_terms = None if options.room == math.inf else int(options.room) // 100
-    return Encoder.fit_encode(rows.table, rows.layout.kinds, most_terms=most_terms)
+    return Encoder.fit_encode(
+        rows.table, rows.layout.kinds, most_terms=most_terms, sentence_encoder=options.sentence_encoder
+    )
 
 
 def _unsafe_error(errors: np.ndarray, means: np.ndarray, is_probability: bool) -> np.ndarray:

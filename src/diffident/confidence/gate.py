@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from diffident.confidence.class_distance import ClassDistance
+from diffident.confidence.embedding_limit import EmbeddingLimit
 from diffident.confidence.learners import FitData
 from diffident.confidence.novelty import Novelty
 from diffident.confidence.output_schema import OutputSchema
-from diffident.confidence.predictions import CLASSES
+from diffident.confidence.predictions import CLASSES, Predictions
 from diffident.confidence.support import FAR_FROM_CLASS, LEAST_IMPORTANCE, UNLIKE_ALL, Support
 from diffident.confidence.verdicts import are_verdicts
 from diffident.core.compiled import kernel
@@ -63,11 +64,12 @@ class Familiarity(NamedTuple):
         return cls(inputs, strangeness, alarm, is_alarmed, causes)
 
 
-@stored("Gate", "support class_distance")
+@stored("Gate", "support class_distance embedding_limit")
 @dataclass
 class Gate:
     support: Support
     class_distance: ClassDistance | None
+    embedding_limit: EmbeddingLimit | None = None
 
     @classmethod
     def fit(cls, data: FitData, held_out: np.ndarray | None, schema: OutputSchema | None) -> Gate:
@@ -78,18 +80,22 @@ class Gate:
             return cls(support, None)
         some = np.sort(fitter.rng.permutation(rows.n_rows)[:_MOST_ROWS])
         numbers, is_sure = fitter.fold_of_row[some], (held_out[some, 0] <= _SURE) & (errors[some, 0] == 0)
+        predictions = data.given.predictions
+        limit = None if predictions.distances is None else EmbeddingLimit.fit(predictions.take(some), is_sure)
         folds = [Fold(np.flatnonzero(numbers != at), np.flatnonzero(numbers == at)) for at in np.unique(numbers)]
         columns, labels = (
             encoder.timeless_columns(inputs),
             schema.truth_codes((prediction if are_verdicts(rows.y) else rows.y)[some]),
         )
         known = labels, schema.codes(prediction[some]), is_sure
-        return cls(support, ClassDistance.fit(inputs.dense[some], columns, *known, folds, fitter.rng))
+        return cls(support, ClassDistance.fit(inputs.dense[some], columns, *known, folds, fitter.rng), limit)
 
-    def causes(self, familiarity: Familiarity, codes: np.ndarray | None) -> np.ndarray:
+    def causes(self, familiarity: Familiarity, predictions: Predictions, codes: np.ndarray | None) -> np.ndarray:
         """`codes` are the classes that the rows are given."""
         causes, distance = familiarity.causes, self.class_distance
         assert causes is not None
         if distance and codes is not None:
             causes[(distance.scores(familiarity.inputs.dense, codes) > distance.limit) & (causes < 0)] = FAR_FROM_CLASS
+        if self.embedding_limit:
+            causes[self.embedding_limit.is_beyond(predictions) & (causes < 0)] = FAR_FROM_CLASS
         return causes

@@ -119,7 +119,7 @@ class LagModel:
             raise ValueError("No row has a label: y is NaN or empty in every row.")
         answers = Predictions(rows.predictions.answers[known], None)
         schema = OutputSchema.fit(rows.y[known], answers, classes, first.measure.is_for_amounts)
-        second = type(first)(**first.get_params(deep=False) | {"column_kinds": None})
+        second = type(first)(**first.get_params(deep=False) | {"column_kinds": None, "text_encoder": None})
         model = cls(n_lags, label_delay, 0, schema, 1.0, np.empty(0), second)
         if (n_usable := len(model._usable(known))) < _FEWEST_ROWS:
             raise ValueError(

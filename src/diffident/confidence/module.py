@@ -45,6 +45,7 @@ from diffident.table.labelled import Labelled
 from diffident.table.labels import as_values
 from diffident.table.related import find_error_groups, find_related, with_group_column, without_named_groups
 from diffident.table.row_order import in_stretches, is_trajectory
+from diffident.table.sentence_encoder import EncoderName, SentenceEncoder
 from diffident.table.sketch import MOST_BYTES, RowSketch, rounded_keys
 from diffident.table.source import Table
 
@@ -57,7 +58,7 @@ class SecondOpinionWarning(UserWarning):
 
 @stored(
     "ConfidenceModule",
-    "error per_output tolerance learner rows_are_new column_kinds random_state n_jobs verbose",
+    "error per_output tolerance learner rows_are_new column_kinds text_encoder random_state n_jobs verbose",
     state="n_features_in_ feature_names_in_ error_model_ certifier_ looks_ related_ sketch_ interval_model_ "
     "certificate_ log_columns_ lag_model_ reference_profile_=baseline_ target_",
 )
@@ -80,6 +81,8 @@ class ConfidenceModule(TableEstimator):
     rows_are_new : bool
         States that the predictor was not trained on the rows given. Without it, rows on which it does too well
         for that to be likely are refused.
+    text_encoder : a model hub name or a folder, optional
+        A pretrained sentence encoder in ONNX, whose embedding of every text the module then reads too.
     column_kinds, random_state, n_jobs, verbose : as in `DifferentialClassifier`
 
     Attributes
@@ -102,6 +105,7 @@ class ConfidenceModule(TableEstimator):
         learner: str | BaseEstimator = "auto",
         rows_are_new: bool = False,
         column_kinds: ColumnKinds = None,
+        text_encoder: EncoderName = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -112,6 +116,7 @@ class ConfidenceModule(TableEstimator):
         self.learner = learner
         self.rows_are_new = rows_are_new
         self.column_kinds = column_kinds
+        self.text_encoder = text_encoder
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -220,7 +225,8 @@ class ConfidenceModule(TableEstimator):
             rows, predictions = rows.take(sample), predictions.take(sample)
         errors = measure(rows.y, predictions.answers)
         measure.check_coding(rows.y, predictions.answers, errors, options.classes)
-        options = options._replace(source=Source.UNSEEN) if self.rows_are_new else options
+        source = Source.UNSEEN if self.rows_are_new else options.source
+        options = options._replace(source=source, sentence_encoder=SentenceEncoder.named(self.text_encoder))
         with serial_blas(), progress_bar("Learning where it is wrong", None, self.verbose):
             model, fit = ErrorModel.fit(self.learner, rows, predictions, measure, errors, options, rng, self.n_jobs)
         in_order = rows.with_relations(groups=None) if options.is_in_stretches else rows

@@ -22,6 +22,7 @@ class Predictions(NamedTuple):
     prediction: np.ndarray | None
     scores: np.ndarray | None  # rows by columns
     score_names: tuple[object, ...] = ()  # if they came as a frame
+    distances: np.ndarray | None = None  # of an embedding from the class answered; NaN for a row that has none
 
     @classmethod
     def of(cls, prediction: Any, scores: Any, n_rows: int) -> Predictions:
@@ -39,8 +40,9 @@ class Predictions(NamedTuple):
     @classmethod
     def join(cls, parts: list[Predictions]) -> Predictions:
         names = parts[0].score_names
-        predictions, scores, _ = zip(*(part.in_order_of(names) for part in parts), strict=True)
-        return cls(np.concatenate(predictions), None if scores[0] is None else np.concatenate(scores), names)
+        predictions, scores, _, distances = zip(*(part.in_order_of(names) for part in parts), strict=True)
+        joined = [None if each[0] is None else np.concatenate(each) for each in (scores, distances)]
+        return cls(np.concatenate(predictions), joined[0], names, joined[1])
 
     @property
     def answers(self) -> np.ndarray:
@@ -48,6 +50,11 @@ class Predictions(NamedTuple):
         if self.prediction is None:
             raise ValueError("prediction= is needed: pass the predictor's answers for these rows.")
         return self.prediction
+
+    def embedding_distances(self) -> np.ndarray:
+        if self.distances is None:
+            raise ValueError("This module reads its predictor's text encoder, so it works only within its wrapper.")
+        return self.distances
 
     def unstated(self, n_rows: int) -> Predictions:
         """For a judged log with no answers. Of several scores, that of the answer is taken to be the top one."""
@@ -58,11 +65,13 @@ class Predictions(NamedTuple):
         """With the scores in the order of `names`, if those are the names of their columns."""
         if self.scores is None or names == self.score_names or set(names) != set(self.score_names):
             return self
-        return Predictions(self.prediction, self.scores[:, list(map(self.score_names.index, names))], names)
+        return self._replace(scores=self.scores[:, list(map(self.score_names.index, names))], score_names=names)
 
     def take(self, rows: np.ndarray | slice) -> Predictions:
         prediction, scores = (None if values is None else values[rows] for values in (self.prediction, self.scores))
-        return Predictions(prediction, scores, self.score_names)
+        return Predictions(
+            prediction, scores, self.score_names, None if self.distances is None else self.distances[rows]
+        )
 
 
 def _column_names(values: Any) -> tuple[object, ...]:

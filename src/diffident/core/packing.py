@@ -6,6 +6,7 @@ It is here, and not in `persist`, because fitting to `max_bytes` measures the fi
 import hashlib
 import json
 import math
+import os
 import re
 import zlib
 from collections import OrderedDict
@@ -79,6 +80,8 @@ class Packer:
         """The tree for a value of a type that the format lacks, where another does as well for predicting."""
         if isinstance(value, int | float | str):
             return value
+        if isinstance(value, os.PathLike):
+            return os.fsdecode(value)
         if isinstance(value, FrozenEstimator):
             return {"type": "frozen", "value": self.pack(value.estimator)}
         for container in (list, tuple, dict):

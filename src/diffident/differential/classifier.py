@@ -1,7 +1,7 @@
 """The classifier that learns by counting correct answers."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,30 +9,41 @@ from scipy.special import expit
 from sklearn.base import ClassifierMixin
 
 from diffident.core.arguments import Seed, check_choice
+from diffident.core.progress import progress_bar
 from diffident.core.stored_types import stored
 from diffident.core.threads import serial_blas
 from diffident.differential.discriminators import SizeArgument, start_network
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.incremental import Increments
+from diffident.differential.sizing import TooSmallError
 from diffident.differential.task import CLASS_OBJECTIVES, Task, gains_of
+from diffident.differential.text_heads import Pooling, TextHeads
 from diffident.differential.training import Hyperparameters
 from diffident.differential.tuning import Tuner
-from diffident.table.encoder import Encoder
+from diffident.table.encoder import Encoder, text_columns
 from diffident.table.inputs import Inputs
-from diffident.table.kinds import ColumnKinds
+from diffident.table.kinds import TEXT, ColumnKinds
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_column, class_codes, find_classes
-from diffident.table.source import quoted
+from diffident.table.sentence_encoder import EncoderName, SentenceEncoder
+from diffident.table.source import Table, quoted
 
 _PASSES_IN_FIT = 10  # about; it sets how gently partial_fit goes on after fit
+
+
+class Outputs(NamedTuple):
+    discriminants: np.ndarray
+    pooled: np.ndarray | None  # with a text encoder, the rows that were embedded
+    distances: np.ndarray | None  # of their embeddings from the class answered; NaN for the other rows
 
 
 @stored(
     "DifferentialClassifier",
     "discriminator size objective cost_matrix class_weight epochs max_parameters column_kinds "
-    "random_state n_jobs verbose",
+    ""
+    "text_encoder random_state n_jobs verbose",
     state="size_path_ n_features_in_ feature_names_in_ discriminator_ size_ regularization_ encoder_ network_ "
-    "calibration_ classes_ n_rows_seen_",
+    "calibration_ classes_ n_rows_seen_ text_heads_",
 )
 class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
     """A small classifier trained on a smooth count of its errors.
@@ -56,6 +67,8 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         A limit on `n_parameters_` in `fit`. The vocabulary and the net are cut down to meet it.
     column_kinds : dict from column to "number", "category", "date", "text" or "ignore", optional
         Overrides what is found from the column's type and values.
+    text_encoder : a model hub name or a folder, optional
+        A pretrained sentence encoder in ONNX. Heads on its embeddings help to answer where the words are unsure.
     random_state, n_jobs, verbose : as in scikit-learn. Results do not depend on `n_jobs`.
 
     Attributes
@@ -68,6 +81,8 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
     n_parameters_ : every stored number that prediction needs
     """
 
+    _pooling: Pooling | None = None  # of the model that this is a replaying copy of
+
     def __init__(
         self,
         *,
@@ -79,6 +94,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         epochs: float | None = None,
         max_parameters: int | None = None,
         column_kinds: ColumnKinds = None,
+        text_encoder: EncoderName = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -91,6 +107,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         self.epochs = epochs
         self.max_parameters = max_parameters
         self.column_kinds = column_kinds
+        self.text_encoder = text_encoder
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -109,7 +126,21 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
             raise ValueError(f"y has only one class, {classes.tolist()[0]!r}. A classifier needs two or more.")
         size = self._checked_size(len(classes))
         task = self._task(rows, classes, encoder, inputs)
-        self._fit_network(rows, encoder, task, size, make_tuner, rows.weights if self._is_tilted else None)
+        sentence_encoder, true_weights = (
+            SentenceEncoder.named(self.text_encoder),
+            rows.weights if self._is_tilted else None,
+        )
+        texts = text_columns(rows.layout) if sentence_encoder else []
+        if sentence_encoder and self.max_parameters is not None:
+            raise TooSmallError(
+                "The heads on a text encoder cannot be cut down to max_parameters. Give one or the other."
+            )
+        self.text_heads_: TextHeads | None = None
+        words = self._fit_network(rows, encoder, task, size, make_tuner, true_weights)
+        if sentence_encoder:
+            with serial_blas(), progress_bar("Embedding texts, training on them", None, self.verbose):
+                settings = self._pooling, true_weights, self._generator(), self.n_jobs
+                self.text_heads_ = TextHeads.fit(sentence_encoder, rows.table, texts, classes, task, words, *settings)
         self.classes_, self.n_rows_seen_ = classes, _PASSES_IN_FIT * rows.n_rows
         self._increments: Increments | None = None
         return self
@@ -122,6 +153,8 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         """
         if self.class_weight == "balanced":
             raise ValueError('class_weight="balanced" needs all rows at once. For partial_fit, pass a dict.')
+        if self.text_encoder is not None:
+            raise ValueError("partial_fit does not train the heads on a text encoder. Use fit, or leave it out.")
         is_first = not self.__sklearn_is_fitted__()
         if is_first and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit: every class that will occur.")
@@ -152,7 +185,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         discriminator, size = self._unsearched(self._checked_size(len(classes)), task.inputs)
         self.network_ = start_network(task, discriminator, size, np.arange(rows.n_rows), rng)
         self._remember_columns(rows.layout)
-        self.classes_, self.encoder_, self.calibration_ = classes, encoder, None
+        self.classes_, self.encoder_, self.calibration_, self.text_heads_ = classes, encoder, None, None
         self.discriminator_, self.size_, self.regularization_ = discriminator, size, 0
         self.size_path_, self.n_rows_seen_ = [], 0
 
@@ -175,31 +208,56 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         gains = gains_of(costs, (totals + 1) / (totals + 1).sum())
         return Task(inputs, encoder.n_many_valued, encoder.n_numbers, self.objective, gains, labels, weights, costs)
 
-    def _outputs(self, X: Any) -> np.ndarray:
-        inputs = self._encode(X)
-        return self.network_.outputs(inputs)
+    def _outputs(self, X: Any) -> Outputs:
+        self._check_fitted()
+        inputs = self._encode(table := Table.of(X))
+        outputs, heads = self.network_.outputs(inputs), self.text_heads_
+        if heads is None:
+            return Outputs(outputs, None, None)
+        columns = self.encoder_.layout.located(table)[TEXT].tolist()
+        unsure, pooled, found = heads.refine(table, columns, inputs, outputs, self.n_jobs)
+        outputs, distances = outputs.astype(np.float64), np.full(table.n_rows, np.nan)
+        outputs[unsure], distances[unsure] = pooled, found
+        return Outputs(outputs, unsure, distances)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The discriminants, one column per class; with two classes, the second minus the first."""
-        g = self._outputs(X).astype(np.float64)
+        g = self._outputs(X).discriminants.astype(np.float64)
         if self.discriminator_ == "logistic":
             g = expit(g)
         return g[:, 1] - g[:, 0] if g.shape[1] == 2 else g
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with the largest discriminant: the likeliest, or with costs the cheapest."""
-        answers = self._outputs(X).argmax(axis=1)
-        return self.classes_[answers]
+        answers = self._outputs(X).discriminants.argmax(axis=1)
+        return self.classes_.take(answers)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Calibrated probabilities. Costs and class weights move `predict`, not these."""
-        return self.predict_with_proba(X)[1]
+        return self.predict_in_detail(X)[1]
 
-    def predict_with_proba(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        """`predict` and `predict_proba` for the price of one."""
-        outputs = self._outputs(X)
+    def predict_in_detail(self, X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """`predict` and `predict_proba` for the price of one; and with a text encoder, `Outputs.distances`."""
+        outputs, pooled, distances = self._outputs(X)
         assert self.calibration_ is not None
-        return self.classes_[outputs.argmax(axis=1)], self.calibration_.probabilities(outputs)
+        probabilities = self.calibration_.probabilities(outputs)
+        if self.text_heads_ and pooled is not None:
+            probabilities[pooled] = self.text_heads_.calibration.probabilities(outputs[pooled])
+        return self.classes_[outputs.argmax(axis=1)], probabilities, distances
+
+    @property
+    def sentence_encoders(self) -> list[SentenceEncoder]:
+        return [self.text_heads_.sentence_encoder] if self.text_heads_ else []
+
+    @property
+    def n_parameters_(self) -> int:
+        """Every stored number that prediction needs, the encoding's included; but not a text encoder's own."""
+        return super().n_parameters_ + (self.text_heads_.n_parameters if self.text_heads_ else 0)
+
+    def replaying_copy(self) -> Self:
+        copy, heads = super().replaying_copy(), self.text_heads_
+        copy._pooling = Pooling(heads.weights, heads.least_lead) if heads else None
+        return copy
 
 
 def _class_weights(class_weight: object, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:

@@ -14,12 +14,13 @@ from diffident.differential.discriminators import DISCRIMINATORS, Size, SizeArgu
 from diffident.differential.search_path import SearchPath, replay
 from diffident.differential.sizing import SizeStep, search, terms_pay
 from diffident.differential.task import Task
-from diffident.differential.tuning import Tuner, make_folds
+from diffident.differential.tuning import HeldOutOutputs, Tuner, make_folds
 from diffident.table.encoder import Encoder
 from diffident.table.estimator import TableEstimator
 from diffident.table.inputs import Inputs
 from diffident.table.kinds import IDENTIFIER, IGNORE, ColumnKinds
 from diffident.table.labelled import Labelled
+from diffident.table.sentence_encoder import EncoderName, SentenceEncoder
 from diffident.table.source import Table
 
 MAX_SIZE = 65_536
@@ -36,6 +37,7 @@ class NetworkEstimator(TableEstimator):
     epochs: float | None
     max_parameters: int | None
     column_kinds: ColumnKinds
+    text_encoder: EncoderName
     n_jobs: int | None
     verbose: int
     _search_path: SearchPath | None = None  # that the search took
@@ -79,16 +81,28 @@ class NetworkEstimator(TableEstimator):
         return discriminator, _USUAL_SIZES[discriminator] if isinstance(size, str) else size
 
     def fit_encoder(self, rows: Labelled, n_outputs: int) -> tuple[Encoder, Inputs]:
+        return self._fit_encoder(rows, n_outputs, None)
+
+    def _fit_encoder(
+        self, rows: Labelled, n_outputs: int, sentence_encoder: SentenceEncoder | None
+    ) -> tuple[Encoder, Inputs]:
         """Under a limit, keep as many words and categories as a linear model has room for."""
         most_terms = (
             None if not is_count(self.max_parameters) else int(0.95 * (self.max_parameters or 0) / (n_outputs + 2))
         )
-        return Encoder.fit_encode(rows.table, rows.layout.kinds, most_terms=most_terms)
+        return Encoder.fit_encode(
+            rows.table, rows.layout.kinds, most_terms=most_terms, sentence_encoder=sentence_encoder
+        )
+
+    @property
+    def sentence_encoders(self) -> list[SentenceEncoder]:
+        return self.encoder_.sentence_encoders
 
     def replaying_copy(self) -> Self:
         """An unfitted copy that takes the steps which led to this model, so that the search runs only once."""
         kinds = {at: IGNORE if kind == IDENTIFIER else kind for at, kind in enumerate(self.encoder_.layout.kinds)}
         copy: Self = clone(self).set_params(column_kinds=kinds or None, verbose=0)
+        copy.text_encoder = next(iter(self.sentence_encoders), None)
         if self._search_path:
             copy.set_params(
                 discriminator=self.discriminator_, size=self._search_path.first_size
@@ -103,8 +117,8 @@ class NetworkEstimator(TableEstimator):
         size: Size | str,
         make_tuner: Callable[..., Tuner],
         calibration_weights: np.ndarray | None = None,
-    ) -> None:
-        """Search, train and set the fitted attributes."""
+    ) -> HeldOutOutputs:
+        """Search, train and set the fitted attributes. Return what the network made of the rows held out."""
         rng = self._generator()
         with serial_blas(), progress_bar("Training", None, self.verbose):
             self.size_path_: list[SizeStep] = []
@@ -116,7 +130,8 @@ class NetworkEstimator(TableEstimator):
                 path = self._to_replay
                 searching = size == "auto" and self.discriminator not in ("linear", "logistic")
                 has_choices = searching and not (task.inputs.is_text and len(task.inputs.values) > _MANY_ENTRIES)
-                folds = make_folds(task, rows.units, 1000 if has_choices else 200, rng)
+                is_pooling = self.text_encoder is not None and not path  # its weights take as many rows as a choice
+                folds = make_folds(task, rows.units, 1000 if has_choices or is_pooling else 200, rng)
                 tuner = make_tuner(task, folds, rng, self.n_jobs, thorough=searching)
                 has_terms = path.has_terms if path else not searching or terms_pay(tuner)
                 if not has_terms:
@@ -135,6 +150,7 @@ class NetworkEstimator(TableEstimator):
         self.encoder_, self.network_, self.calibration_ = encoder, network, calibration
         for step in self.size_path_:
             step["n_parameters"] += self.n_parameters_ - network.n_parameters
+        return HeldOutOutputs(tuner.folds, trial.outputs)
 
     @property
     def n_parameters_(self) -> int:

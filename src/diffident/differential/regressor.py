@@ -18,11 +18,12 @@ from diffident.table.inputs import Inputs
 from diffident.table.kinds import ColumnKinds
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_numbers
+from diffident.table.sentence_encoder import EncoderName, SentenceEncoder
 
 
 @stored(
     "NetRegressor",
-    "discriminator size epochs max_parameters column_kinds random_state n_jobs verbose",
+    "discriminator size epochs max_parameters column_kinds text_encoder random_state n_jobs verbose",
     state="target_center_ target_scale_ size_path_ n_features_in_ feature_names_in_ discriminator_ size_ "
     "regularization_ encoder_ network_ calibration_",
 )
@@ -41,6 +42,7 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
         epochs: float | None = None,
         max_parameters: int | None = None,
         column_kinds: ColumnKinds = None,
+        text_encoder: EncoderName = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -50,6 +52,7 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
         self.epochs = epochs
         self.max_parameters = max_parameters
         self.column_kinds = column_kinds
+        self.text_encoder = text_encoder
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -62,6 +65,9 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         rows = Labelled.gather(X, y, sample_weight, groups, self.column_kinds)
         return self.fit_encoded(rows, *self.fit_encoder(rows, rows.y.size // rows.n_rows))
+
+    def fit_encoder(self, rows: Labelled, n_outputs: int) -> tuple[Encoder, Inputs]:
+        return self._fit_encoder(rows, n_outputs, SentenceEncoder.named(self.text_encoder))
 
     def fit_encoded(
         self, rows: Labelled, encoder: Encoder, inputs: Inputs, make_tuner: Callable[..., Tuner] = Tuner

@@ -58,6 +58,11 @@ class Cut(NamedTuple):
     n_kept: int = 0  # of units or inputs
 
 
+class HeldOutOutputs(NamedTuple):
+    folds: list[Fold]
+    outputs: np.ndarray  # for the folds' held-out rows, end to end
+
+
 def make_folds(
     task: Task,
     cluster_ids: np.ndarray | None,

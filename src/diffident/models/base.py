@@ -48,6 +48,7 @@ from diffident.table.kinds import CATEGORY, IGNORE, ColumnKinds
 from diffident.table.labelled import Labelled
 from diffident.table.metadata import FitParams, is_routing
 from diffident.table.related import find_related, without_named_groups
+from diffident.table.sentence_encoder import EncoderName
 from diffident.table.source import Table, quoted
 
 _PLAINLY = Training()
@@ -81,6 +82,7 @@ class ConfidentModel(TableEstimator):
         group_column: str | int | None = None,
         time_column: str | int | None = None,
         max_bytes: int | None = None,
+        text_encoder: EncoderName = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -96,6 +98,7 @@ class ConfidentModel(TableEstimator):
         self.group_column = group_column
         self.time_column = time_column
         self.max_bytes = max_bytes
+        self.text_encoder = text_encoder
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -273,6 +276,8 @@ class ConfidentModel(TableEstimator):
             self._check_promise(module, self.max_error)
 
         network = None if self.is_frozen else as_predictor(estimator, self.has_classes).network
+        if (reader := network or module).text_encoder is None:
+            reader.text_encoder = self.text_encoder
         if network and module.column_kinds is None:
             module.column_kinds = network.column_kinds
         ignored = {column: IGNORE for column in (self.group_column, self.time_column) if column is not None}

@@ -23,7 +23,8 @@ def _estimator_has(method: str) -> Callable[[ConfidentClassifier], bool]:
 @stored(
     "ConfidentClassifier",
     "estimator module max_error confidence_level cv holdout by bound group_column time_column max_bytes "
-    "random_state n_jobs verbose",
+    ""
+    "text_encoder random_state n_jobs verbose",
     state="n_features_in_ feature_names_in_ estimator_ module_ identity_",
     unsaved="assessment_",
 )
@@ -50,6 +51,8 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
         certify. Neither column is an input to our own estimator or the module.
     max_bytes : int, optional
         A limit on the saved file. Our own estimator and the module are cut down to meet it.
+    text_encoder : a model hub name or a folder, optional
+        A pretrained sentence encoder in ONNX, for our own estimator; around any other, for the module.
     random_state, n_jobs, verbose : as in scikit-learn; our own estimator and the module inherit them
 
     Attributes

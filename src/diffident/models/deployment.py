@@ -18,6 +18,7 @@ from diffident.models.predictors import NetworkPredictor, Predictor
 from diffident.table.column_order import as_in_training
 from diffident.table.encoder import Encoder, Layout
 from diffident.table.kinds import CATEGORY, INPUT_KINDS, NUMBER
+from diffident.table.sentence_encoder import SentenceEncoder
 from diffident.table.source import Table
 
 
@@ -144,6 +145,12 @@ class Deployment:
         return list(
             filter(None, [network.encoder_ if network else None, module.error_model_.encoder if module else None])
         )
+
+    @property
+    def sentence_encoders(self) -> list[SentenceEncoder]:
+        """Which stay outside a model file, though it names them."""
+        of_networks = [each for pair in self.pairs.values() if pair.network for each in pair.network.sentence_encoders]
+        return of_networks + [each for encoder in self.encoders for each in encoder.sentence_encoders]
 
     @property
     def layouts(self) -> list[Layout]:

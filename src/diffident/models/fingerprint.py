@@ -24,6 +24,7 @@ from diffident.table.encoder import Encoder
 _NOT_STATE = {"_sklearn_version", "_increments", "_search_path", "_seen_keys", "assessment_"}
 # While empty these do not count, so that a file of format 1 still takes an estimator with one of ours inside it.
 _ADDED_FIELDS = {"FeatureIndex": ("n_secret",), "Terms": ("n_buckets",)}
+_ADDED_ATTRIBUTES = "text_encoder", "text_heads_"
 _PLAIN = (str, bytes, int, float, complex, type(None), np.generic, np.dtype, range, slice)
 _CONTAINERS = (np.ndarray, list, tuple, set, frozenset, dict)
 _MOST_HASHED, _MOST_COPIED = (2000, 2_000_000), (100_000, 20_000_000)  # values, and bytes in arrays
@@ -53,6 +54,7 @@ def _named_state(estimator: object) -> tuple[str, dict[str, object]]:
     state = {attribute: item for attribute, item in vars(estimator).items() if attribute not in _NOT_STATE}
     if (declared := stored_type_of(estimator)) is None or not declared.is_estimator or declared.is_stream:
         return type(estimator).__name__, state
+    state = {name: item for name, item in state.items() if item is not None or name not in _ADDED_ATTRIBUTES}
     names = {attribute: name for name, attribute in (declared.arguments | declared.state).items()}
     return declared.tag, {names.get(attribute, attribute): item for attribute, item in state.items()}
 

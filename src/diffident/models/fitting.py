@@ -112,7 +112,7 @@ def _with_all_classes(predictions: Predictions, scored: np.ndarray | None, class
         return predictions
     widened = np.full((len(scores), len(classes)), min(0.0, scores.min()))
     widened[:, class_codes(scored, classes)] = scores
-    return Predictions(predictions.prediction, widened)
+    return predictions._replace(scores=widened)
 
 
 def fit_module(
@@ -130,8 +130,8 @@ def fit_module(
         predictor.classes,
         source,
         predictor.network.encoder_ if predictor.network and source is Source.UNSEEN else None,
-        limits.evidence_bytes,
-        limits.is_lean,
+        room=limits.evidence_bytes,
+        is_lean=limits.is_lean,
         is_in_stretches=split.is_ordered and rows.groups is None,
     )
     held_out = module.fit_rows(split.part(rows, is_answered).unweighted(), predictions, options)

@@ -199,7 +199,8 @@ class NetworkPredictor(Predictor):
 
     def predict(self, table: Table) -> Predictions:
         if self.has_classes and isinstance(self._network, DifferentialClassifier):
-            return Predictions(*self._network.predict_with_proba(table))
+            answers, scores, distances = self._network.predict_in_detail(table)
+            return Predictions(answers, scores, (), distances)
         return Predictions(self._network.predict(table), None)
 
     def fit(self, rows: Labelled, params: FitParams) -> None:

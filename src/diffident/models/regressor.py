@@ -11,13 +11,15 @@ from diffident.core.arguments import Seed
 from diffident.core.stored_types import stored
 from diffident.differential.regressor import NetRegressor
 from diffident.models.base import ConfidentModel
+from diffident.table.sentence_encoder import EncoderName
 from diffident.table.source import Table
 
 
 @stored(
     "ConfidentRegressor",
     "estimator tolerance module max_error confidence_level cv holdout by bound group_column time_column "
-    "max_bytes random_state n_jobs verbose",
+    "max_bytes "
+    "text_encoder random_state n_jobs verbose",
     state="n_features_in_ feature_names_in_ estimator_ module_ identity_",
     unsaved="assessment_",
 )
@@ -52,6 +54,7 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
         group_column: str | int | None = None,
         time_column: str | int | None = None,
         max_bytes: int | None = None,
+        text_encoder: EncoderName = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -68,6 +71,7 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
             group_column=group_column,
             time_column=time_column,
             max_bytes=max_bytes,
+            text_encoder=text_encoder,
             random_state=random_state,
             n_jobs=n_jobs,
             verbose=verbose,

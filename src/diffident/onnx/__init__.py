@@ -5,12 +5,27 @@ from typing import Any, TypedDict
 from diffident.core.writing import PathLike, WrittenFile, check_destination
 
 
+class ShippedEncoder(TypedDict):
+    """What to ship beside a graph, and how to run it, to fill the inputs of embeddings."""
+
+    inputs: dict[str, str]  # for each of those, the input of texts that it is of
+    name: str
+    revision: str | None
+    files: list[str]
+    pooling: str
+    max_tokens: int
+    most_windows: int
+    prompt: str
+    lowers_case: bool
+
+
 class ExportSummary(TypedDict):
     inputs: dict[str, str]  # the kind of each
     outputs: list[str]
     n_made_up_rows: int
     n_given_rows: int
     file: WrittenFile
+    text_encoder: ShippedEncoder | None
 
 
 def export_onnx(

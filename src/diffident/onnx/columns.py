@@ -24,6 +24,11 @@ if TYPE_CHECKING:
 SPARSE_INPUT = "X"
 
 
+def embedding_of(name: str) -> str:
+    """The input that holds the embedding of a text column."""
+    return f"{name}_embedding"
+
+
 def names_of(layout: Layout, *kinds: str) -> list[str]:
     return [layout.name(at) for at in layout.of_kind(*kinds)]
 
@@ -107,6 +112,9 @@ class GraphInputs:
         if (name, at, parse) not in self._parsed:
             self._parsed[name, at, parse] = parse(self.values[name][:, at : at + 1])
         return cast(T, self._parsed[name, at, parse])
+
+    def embedding(self, name: str) -> Value:
+        return self.values[embedding_of(name)]
 
     def labels(self, name: str, at: int = 0) -> Labels:
         hashes, first = self._hashes_by_column

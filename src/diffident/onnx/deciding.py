@@ -14,16 +14,17 @@ from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.regressor import NetRegressor
 from diffident.guarantee.certificate import Certificate
 from diffident.models.deployment import Deployment
-from diffident.onnx.columns import GraphInputs, InputColumns, names_of
+from diffident.onnx.columns import GraphInputs, InputColumns, embedding_of, names_of
 from diffident.onnx.encoding import Encoded, encode
 from diffident.onnx.evidence import GraphPredictions
 from diffident.onnx.graph import Graph, Shape, Value, concat, where
 from diffident.onnx.module import judge
 from diffident.onnx.networks import outputs, probabilities
 from diffident.onnx.ragged import previous
+from diffident.onnx.text_heads import refined
 from diffident.table.cells import as_answer, as_number, as_text
 from diffident.table.columns.category import CategoryEncoder
-from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT
+from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT, VECTOR
 from diffident.table.labels import as_numbers
 from diffident.table.source import Table
 from diffident.table.vocabulary import digest
@@ -44,12 +45,22 @@ class Decider:
         self.scores_input: str | None = None
         self.group_input: str | None = None
         self.columns = InputColumns()
+        readers = [(encoder, encoder.sentence_encoders) for encoder in self.encoders]
+        readers += [(self.predictor.encoder_, self.predictor.sentence_encoders)] if self.predictor else []
+        # By the name of a text column.
+        self.embedded = {name: found[0] for each, found in readers if found for name in names_of(each.layout, TEXT)}
+        if len({each.checksum for each in deployment.sentence_encoders}) > 1:
+            raise ValueError("The estimator and the module have different text encoders. For ONNX, give them the same.")
         self._gather_columns()
 
     def _gather_columns(self) -> None:
         columns, module = self.columns, self.module
         for encoder in self.encoders:
             columns.need_encoder(encoder)
+        for name, sentence_encoder in self.embedded.items():
+            if embedding_of(name) in columns:
+                raise ValueError(f"X has a column {embedding_of(name)!r}, the name of another input. Rename it.")
+            columns.need(embedding_of(name), VECTOR, sentence_encoder.width)
         if module and not module.error_model_.encoder:
             columns.need_layout(module.layout_)
             for name in names_of(module.layout_, CATEGORY, TEXT):
@@ -164,11 +175,13 @@ class Decider:
         read_predictions: Callable[[OutputSchema], GraphPredictions]
         if isinstance(predictor, DifferentialClassifier):
             g = outputs(predictor.network_, encode(predictor.encoder_, cells))
-            choices = g.op("ArgMax", dtype=np.int64, axis=1, keepdims=0)
-            found["prediction"] = choices
             assert predictor.calibration_
-            scores = probabilities(predictor.calibration_, g)
-            read_predictions = lambda schema: _read_classes(schema, predictor.classes_, choices, scores)  # noqa: E731
+            scores, distances = probabilities(predictor.calibration_, g), None
+            if heads := predictor.text_heads_:
+                embeddings = [cells.values[embedding_of(name)] for name in names_of(predictor.encoder_.layout, TEXT)]
+                g, scores, distances = refined(heads, encode(predictor.encoder_, cells), embeddings, g, scores)
+            found["prediction"] = choices = g.op("ArgMax", dtype=np.int64, axis=1, keepdims=0)
+            read_predictions = lambda schema: _read_classes(schema, predictor.classes_, choices, scores, distances)  # noqa: E731
         elif isinstance(predictor, NetRegressor):
             g = outputs(predictor.network_, encode(predictor.encoder_, cells))
             numbers = g * predictor.target_scale_ + predictor.target_center_
@@ -224,13 +237,15 @@ def _exportable(classes: np.ndarray) -> np.ndarray:
     return classes.astype({"i": np.int64, "f": np.float64}.get(classes.dtype.kind, classes.dtype))
 
 
-def _read_classes(schema: OutputSchema, classes: np.ndarray, choices: Value, scores: Value) -> GraphPredictions:
+def _read_classes(
+    schema: OutputSchema, classes: np.ndarray, choices: Value, scores: Value, distances: Value | None
+) -> GraphPredictions:
     """Every form of each class is worked out now, by the module itself."""
     graph, has_numbers = choices.graph, schema.kind in (NUMBERS, LABELS)
     encoded = Encoded.rows_of(schema.encoder.encode(Table(classes[:, None])), choices)
     codes = graph.constant(schema.codes(classes)[:, None])[choices] if schema.kind == CLASSES else None
     numbers = graph.constant(as_numbers(classes, "classes")[:, None])[choices] if has_numbers else None
-    return GraphPredictions(encoded, codes, numbers, scores)
+    return GraphPredictions(encoded, codes, numbers, scores, distances)
 
 
 def _read_numbers(schema: OutputSchema, cells: GraphInputs, numbers: Value, scores: Value | None) -> GraphPredictions:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from diffident.confidence.evidence.answer_record import AnswerRecord
+from diffident.confidence.evidence.base import SURENESS_SCALE
 from diffident.confidence.evidence.distance import Distance
+from diffident.confidence.evidence.embedding import EmbeddingDistance
 from diffident.confidence.evidence.opinions import ClassOpinion, LabelOpinion
 from diffident.confidence.evidence.patterns import ErrorPattern
 from diffident.confidence.evidence.residuals import LOGISTIC_SCALE, ROOT_MEAN_SQUARE, Blend, Residuals
@@ -28,6 +30,12 @@ class GraphPredictions(NamedTuple):
     codes: Value | None  # a column
     numbers: Value | None
     scores: Value | None
+    distances: Value | None = None  # a column
+
+    def embedding_distances(self) -> Value:
+        if self.distances is None:
+            raise ValueError("This module reads its predictor's text encoder. Export the wrapper that holds both.")
+        return self.distances
 
 
 @dataclass
@@ -51,7 +59,9 @@ class GraphEvidenceInput:
     @property
     def meta_features(self) -> Encoded:
         parts = self.inputs, self.predictions.encoded
-        dense = [part.dense for part in parts] + ([self.sureness.astype(np.float32)] if self.sureness else [])
+        dense = [part.dense for part in parts] + (
+            [(self.sureness / SURENESS_SCALE).astype(np.float32)] if self.sureness else []
+        )
         return Encoded(concat(dense, 1), Entries.side_by_side([part.entries for part in parts]), self.inputs.unknown)
 
 
@@ -139,6 +149,14 @@ def _answer_record(record: AnswerRecord, given: GraphEvidenceInput) -> GraphFeat
 @read.register
 def _distance(_: Distance, given: GraphEvidenceInput) -> GraphFeatures:
     return GraphFeatures([(1 + given.strangeness[:, :1]).log(), given.strangeness[:, 3:]])
+
+
+@read.register
+def _embedding_distance(_: EmbeddingDistance, given: GraphEvidenceInput) -> GraphFeatures:
+    distances = given.predictions.embedding_distances()
+    assert given.sureness
+    is_skipped = distances.is_nan().astype(float)
+    return GraphFeatures([where(distances.is_nan(), 0.0, distances), is_skipped, is_skipped * given.sureness])
 
 
 @read.register

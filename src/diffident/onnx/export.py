@@ -25,11 +25,14 @@ from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.regressor import NetRegressor
 from diffident.models.base import ConfidentModel
 from diffident.models.deployment import Deployment, deployment_of
-from diffident.onnx import ExportSummary
+from diffident.onnx import ExportSummary, ShippedEncoder
+from diffident.onnx.columns import embedding_of
 from diffident.onnx.deciding import Decider
 from diffident.onnx.feeding import Feed, feed_of, rows_of
 from diffident.onnx.made_up import made_up_rows
 from diffident.table.cells import as_text
+from diffident.table.encoder_folder import settings_of
+from diffident.table.sentence_encoder import MOST_WINDOWS
 from diffident.table.source import Table
 
 _CLOSE = 1e-3  # relative: amounts that differ by more are not merely rounded otherwise
@@ -94,7 +97,25 @@ class Export:
             "n_made_up_rows": self.n_made_up,
             "n_given_rows": self.n_given,
             "file": {"path": str(path), "bytes": len(self.content)},
+            "text_encoder": self._shipped_encoder(),
         }
+
+    def _shipped_encoder(self) -> ShippedEncoder | None:
+        if not (embedded := self.decider.embedded):
+            return None
+        encoder = next(iter(embedded.values()))
+        settings = settings_of(encoder.folder)
+        return ShippedEncoder(
+            inputs={embedding_of(name): name for name in embedded},
+            name=encoder.name,
+            revision=encoder.revision,
+            files=[encoder.graph, "tokenizer.json"],
+            pooling=settings.pooling,
+            max_tokens=settings.max_tokens,
+            most_windows=MOST_WINDOWS,
+            prompt=settings.prompt,
+            lowers_case=settings.lowers_case,
+        )
 
     def run(self, feed: Feed) -> Feed:
         return dict(zip(self.decider.output_shapes, self._session.run(None, feed), strict=True))
@@ -139,6 +160,8 @@ class Export:
 
     def _metadata(self) -> dict[str, str]:
         facts: dict[str, object] = {"columns": self._kinds}
+        if shipped := self._shipped_encoder():
+            facts["text_encoder"] = shipped
         if module := self.decider.module:
             measure = "custom" if callable(module.error) else module.error
             facts["error"] = {"measure": measure, "tolerance": module.tolerance}

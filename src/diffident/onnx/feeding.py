@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from diffident.onnx.columns import SPARSE_INPUT
+from diffident.onnx.columns import SPARSE_INPUT, embedding_of
 from diffident.onnx.converters import CONVERTERS, as_strings
 from diffident.onnx.deciding import Decider
 from diffident.table.kinds import NUMBER
@@ -26,6 +26,9 @@ def feed_of(decider: Decider, table: Table, prediction: Any = None, scores: Any 
     encoders = {name: each for encoder in decider.encoders for name, each in encoder.by_name().items()}
     every = map(layout.name, range(layout.n_columns))
     positions = dict(zip(table.names if table.names and layout.names else every, range(table.n_columns), strict=True))
+    for name, sentence_encoder in decider.embedded.items():
+        at = positions[name] if name in positions else table.position(name)
+        feed[embedding_of(name)] = sentence_encoder.embed(table, at).astype(float)
     for name, column in decider.columns.items():
         if name not in feed:
             at = positions[name] if name in positions else table.position(name)

@@ -9,12 +9,13 @@ from scipy.special import expit
 
 from diffident.confidence.novelty import Novelty
 from diffident.confidence.predictions import CLASSES, LABELS
-from diffident.onnx.columns import names_of
+from diffident.onnx.columns import embedding_of, names_of
 from diffident.onnx.converters import CONVERTERS
 from diffident.onnx.deciding import Decider
 from diffident.onnx.feeding import Feed
 from diffident.table.encoder import Encoder
 from diffident.table.kinds import NUMBER
+from diffident.table.source import Table
 
 _MOST_ROWS, _MOST_CELLS = 2000, 2_000_000
 _ODD_ROWS = 0.15
@@ -45,6 +46,8 @@ def made_up_rows(decider: Decider) -> Feed:
             odd = CONVERTERS[column.kind].odd_cells(feed[name])
             chosen = is_odd & (rng.random(feed[name].shape) < min(2 / n_cells, 0.5))
             feed[name][chosen] = rng.choice(np.array(odd, column.dtype), chosen.sum())
+    for name, sentence_encoder in decider.embedded.items():
+        feed[embedding_of(name)] = sentence_encoder.embed(Table(feed[name]), 0).astype(float)
     return feed
 
 

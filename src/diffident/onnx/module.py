@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from diffident.confidence.error_model import ErrorModel
-from diffident.confidence.evidence.base import SURENESS_SCALE
 from diffident.confidence.gate import ALARM_PER_IMPORTANCE, LOUD_ALARM
 from diffident.confidence.glm import LARGEST_LOG
 from diffident.confidence.learners.plain import CountLearner, ExternalLearner, NetLearner
@@ -32,6 +31,7 @@ from diffident.onnx.gate import departure, is_far
 from diffident.onnx.graph import Value, concat, where
 from diffident.onnx.networks import cannot_export, outputs
 from diffident.onnx.ragged import sum_by
+from diffident.onnx.text_heads import is_beyond
 from diffident.table.encoder import Layout
 
 type ReadPredictions = Callable[[OutputSchema], GraphPredictions]
@@ -59,6 +59,8 @@ def judge(model: ErrorModel, cells: GraphInputs, read_predictions: ReadPredictio
         alarm = alarm.at_least(where(total >= LEAST_IMPORTANCE, (total * ALARM_PER_IMPORTANCE).at_most(1), 0))
         if gate.class_distance and codes:
             is_unfamiliar |= is_far(gate.class_distance, inputs, codes)
+        if gate.embedding_limit and predictions and predictions.scores:
+            is_unfamiliar |= is_beyond(gate.embedding_limit, predictions.scores, predictions.embedding_distances())
     return expected.at_least(alarm * model.unsafe_error), is_unfamiliar | (codes < 0) if codes else is_unfamiliar
 
 
@@ -93,7 +95,7 @@ def _weighed(learner: StackedLearner, given: GraphLearnerInput) -> Value:
     evidence_input, own = GraphEvidenceInput(*given.encoded, learner.output_schema, given.predictions), {}
     if learner.score_reader:
         features, log_p = read_scores(learner.score_reader, evidence_input)
-        evidence_input.sureness = features[0] / SURENESS_SCALE
+        evidence_input.sureness = features[0]
         own = {SCORE: GraphFeatures(features[:1], log_p), MARGIN: GraphFeatures(features[1:])}
     pieces = [read(each, evidence_input) if each else own[name] for name, each in learner.evidence_by_name.items()]
     return _stacked(learner.stack, pieces, evidence_input) * learner.scales

@@ -10,6 +10,7 @@ from diffident.core.writing import PathLike
 from diffident.models.deployment import Deployment, deployment_of
 from diffident.models.predictors import as_predictor, unwrapped
 from diffident.table.estimator import TableEstimator
+from diffident.table.sentence_encoder import EncoderName
 from diffident.table.source import Table
 
 type Outside = dict[str | None, object]  # by the name of a cascade's stage; None for a wrapper alone
@@ -94,3 +95,11 @@ def check_supplied(model: TableEstimator, outside: Outside, path: PathLike) -> N
                 f"This {type(given).__name__} is not the same estimator as the one that {path} was made for, "
                 f"or it has changed since. Pass the fitted {home}, wrapped as it was, or fit and certify again."
             )
+
+
+def open_text_encoders(model: object, given: EncoderName, path: PathLike) -> None:
+    encoders = deployment_of(model).sentence_encoders
+    if given is not None and not encoders:
+        raise ValueError(f"{path} was fitted without a text encoder. Leave it out here, or fit again with it.")
+    for encoder in encoders:
+        encoder.open(given)

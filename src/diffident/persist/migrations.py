@@ -87,11 +87,15 @@ _ONE_LOOK = {"type": "Looks", "fields": {"count": 1, "share": 0.8, "left": 0.2, 
 # The fields that format 1 lacked, with the values under which a model behaves as it did.
 _ADDED: dict[str, Fields] = {
     "Certificate": {"group_cap": None, "has_copies": False, "run_length": 1.0},
-    "ConfidenceModule": {"rows_are_new": False},
+    "ConfidenceModule": {"rows_are_new": False, "text_encoder": None},
+    "ConfidentClassifier": {"text_encoder": None},
+    "ConfidentRegressor": {"text_encoder": None},
     "CountLearner": {"zone": ""},
+    "DifferentialClassifier": {"text_encoder": None},
     "FeatureIndex": {"n_secret": _EMPTY},
     "Fingerprint": {"asks_libraries": False},
     "IntervalModel": {"bounds": None},
+    "NetRegressor": {"text_encoder": None},
     "OutputSchema": {"score_names": [], "watches_order": False},
     "ReferenceProfile": {"reliance": None},
     "StreamCountLearner": {"secret_keys": _EMPTY},
@@ -105,6 +109,8 @@ def _added_state(tag: str, fields: Fields) -> Fields:
     added: Fields = {"feature_names_in_": None}
     if tag == "Cascade":
         added["looks_"] = _ONE_LOOK
+    elif tag == "DifferentialClassifier":
+        added["text_heads_"] = None
     elif tag == "ConfidenceModule":
         added |= dict.fromkeys(["sketch_", "related_", "target_"])
         added |= {"looks_": _NO_LOOKS if fields["certificate_"] is None else _ONE_LOOK}

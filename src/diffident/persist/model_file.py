@@ -11,10 +11,11 @@ import safetensors
 from diffident.core.packing import FORMAT, KEY, MAX_HEADER_BYTES, MOST_DEFLATED_BYTES, TREE, Packer, checksum
 from diffident.core.stored_types import ESTIMATOR_MODULES, tag_of
 from diffident.core.writing import PathLike, replacing
-from diffident.persist.external import Needs, check_supplied, kept_outside, supplied, vouch_for
+from diffident.persist.external import Needs, check_supplied, kept_outside, open_text_encoders, supplied, vouch_for
 from diffident.persist.migrations import migrated
 from diffident.persist.stream_file import is_stream, pack_stream, unpack_stream
 from diffident.persist.unpacking import Unpacker
+from diffident.table.sentence_encoder import EncoderName
 
 
 def to_bytes(model: object, *, keep_rows: bool = False) -> bytes:
@@ -83,12 +84,15 @@ def _check_size(n_bytes: int, path: Path) -> None:
         raise ValueError(f"{path} has a header of {n_bytes:,} bytes; the limit is {MAX_HEADER_BYTES:,}.")
 
 
-def load(path: PathLike, estimator: object = None) -> Any:
+def load(path: PathLike, estimator: object = None, text_encoder: EncoderName = None) -> Any:
     """Read a model written by `save`. No code in the file is run.
 
     If the model wraps an estimator from another library, pass that fitted estimator; it is checked
     to be the one that the module and the certificate were made for. For a cascade, pass a dict from
     the name of each such stage, and of each function, to it.
+
+    A text encoder is looked for where it was, or in the model hub's cache. `text_encoder` gives its folder if it has
+    moved, or its name to download it.
     """
     needs, tree, tensors = unseal(Path(path))
     if isinstance(tree, list):
@@ -107,4 +111,5 @@ def load(path: PathLike, estimator: object = None) -> Any:
             "Copy it again, or fit a new one."
         ) from None
     check_supplied(model, outside, path)
+    open_text_encoders(model, text_encoder, path)
     return model

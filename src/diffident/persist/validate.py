@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from diffident.differential.network import Network
     from diffident.differential.polynomial import Polynomial
     from diffident.differential.regressor import NetRegressor
+    from diffident.differential.text_heads import TextHeads
     from diffident.guarantee.certificate import Certificate
     from diffident.guarantee.looks import Looks
     from diffident.models.base import ConfidentModel
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from diffident.stream.threshold import AdaptiveThreshold
     from diffident.table.encoder import Encoder, Layout
     from diffident.table.scaling import Scaler
+    from diffident.table.sentence_encoder import SentenceEncoder
     from diffident.table.sketch import RowSketch
     from diffident.table.text import Terms
     from diffident.table.vocabulary import Vocabulary
@@ -293,7 +295,12 @@ def _certificate(certificate: Certificate) -> bool:
 
 @_rule("DifferentialClassifier")
 def _classifier(classifier: DifferentialClassifier) -> bool:
-    n_classes = classifier.network_.n_outputs
+    n_classes, heads = classifier.network_.n_outputs, classifier.text_heads_
+    if heads is not None:
+        n_numbers = heads.sentence_encoder.width * classifier.encoder_.layout.kinds.count("text")
+        sizes = {len(heads.prototypes.usual), *(network.n_outputs for network in heads.networks)}
+        if sizes != {n_classes} or len(heads.center) != n_numbers:
+            return False
     return _is(classifier.classes_, np.generic, n_classes) and _are_distinct(classifier.classes_)
 
 
@@ -379,6 +386,24 @@ def _glm(glm: GLM) -> bool:
 @_rule("Head")
 def _head(head: Head) -> bool:
     return _are_numbers(head.knots, len(head.spline.slopes) - 1)
+
+
+@_rule("SentenceEncoder")
+def _sentence_encoder(encoder: SentenceEncoder) -> bool:
+    from diffident.table.encoder_folder import GRAPHS
+
+    return encoder.graph in GRAPHS and 0 < encoder.width <= _MOST_OUTPUTS
+
+
+@_rule("TextHeads")
+def _text_heads(heads: TextHeads) -> bool:
+    width, whitening = len(heads.center), heads.prototypes.whitening
+    scaling_fits = all(_are_numbers(each, width, dtype=np.float32) for each in (heads.center, heads.scale))
+    members_fit = len(heads.calibrations) == len(heads.networks) + 1 and _are_numbers(
+        heads.weights, len(heads.calibrations)
+    )
+    prototypes_fit = _are_numbers(heads.prototypes.prototypes, len(heads.prototypes.owners), width, dtype=np.float32)
+    return scaling_fits and members_fit and prototypes_fit and _are_numbers(whitening, width, width, dtype=np.float32)
 
 
 @_rule("Identity")

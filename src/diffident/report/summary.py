@@ -29,6 +29,7 @@ from diffident.report.schema import (
 from diffident.table.cells import CellError
 from diffident.table.dates import read_dates
 from diffident.table.encoder import Layout
+from diffident.table.encoder_folder import SUGGESTED
 from diffident.table.kinds import CATEGORY, CLOCK, DATE, IDENTIFIER, IGNORE, NUMBER, TAGS, TEXT
 from diffident.table.labelled import Related
 from diffident.table.source import Table, quoted
@@ -41,6 +42,10 @@ _SIZE_WORDS = {
     "mlp": "a net with {} hidden units",
 }
 _MOST_CELLS_SHOWN = 16
+_WITH_AN_ENCODER = (
+    f"Texts were read by their words alone. With --text-encoder {SUGGESTED} (in Python, text_encoder=), a download of "
+    "23 MB for English, our benchmarks hand off a third to a half fewer, though each text takes longer."
+)
 
 
 def module_of(deployment: Deployment) -> ConfidenceModule:
@@ -124,7 +129,10 @@ def summarize(model: object, X: Any = None) -> FitSummary:
             each | {"n_rows_needed": rows_to_promise(module, each["max_error"], level)}
             for each in summary.get("levels", [])
         ]
-    return {**summary, "notes": _notes(summary, Related(**module.related_ or {})), "verdict": _verdict(summary)}
+    notes = _notes(summary, Related(**module.related_ or {}))
+    if deployment.network and module.layout_.of_kind(TEXT) and not deployment.sentence_encoders:
+        notes.append(_WITH_AN_ENCODER)
+    return {**summary, "notes": notes, "verdict": _verdict(summary)}
 
 
 def rows_to_promise(module: ConfidenceModule, max_error: float, confidence_level: float) -> int | None:

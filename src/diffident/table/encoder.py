@@ -11,10 +11,12 @@ from scipy import sparse
 from diffident.core.stored_types import stored
 from diffident.table.cells import name_order
 from diffident.table.columns import INPUT_KINDS, ColumnEncoder
+from diffident.table.columns.text import EmbeddedTextEncoder, TextEncoder
 from diffident.table.inputs import Inputs
-from diffident.table.kinds import NUMBER
+from diffident.table.kinds import NUMBER, TEXT
 from diffident.table.rounding import rounded
 from diffident.table.scaling import Scaler
+from diffident.table.sentence_encoder import SentenceEncoder
 from diffident.table.source import Table, find_columns
 
 MAX_CATEGORIES = 200_000
@@ -79,13 +81,22 @@ class Encoder:
 
     @classmethod
     def fit_encode(
-        cls, table: Table, kinds: list[str], *, keep_constant: bool = False, most_terms: int | None = None
+        cls,
+        table: Table,
+        kinds: list[str],
+        *,
+        keep_constant: bool = False,
+        most_terms: int | None = None,
+        sentence_encoder: SentenceEncoder | None = None,
     ) -> tuple[Encoder, Inputs]:
         """`keep_constant` holds a place for columns that may start to vary in a later batch.
 
-        `most_terms` limits the words and the categories of large columns, all together.
+        `most_terms` limits the words and the categories of large columns, all together. With `sentence_encoder`, texts
+        give their embeddings too.
         """
         layout = Layout(table.names, kinds, table.n_columns)
+        if sentence_encoder:
+            text_columns(layout)
         if table.is_sparse:
             encoder = cls(layout, None, [], _sparse_scales(_finite_csr(table.matrix)))
             return encoder, encoder.encode(table)
@@ -93,6 +104,9 @@ class Encoder:
         n_sharing = max(sum(kind.has_many_terms(table, at) for kind, at in columns), 1)
         share = MAX_CATEGORIES if most_terms is None else min(most_terms // n_sharing, MAX_CATEGORIES)
         encoder = cls(layout, None, [kind.fit(table, at, share) for kind, at in columns])
+        if sentence_encoder:
+            texts = [each for each in encoder.column_encoders if isinstance(each, TextEncoder)]
+            encoder = encoder.replacing([EmbeddedTextEncoder(t.phrases, t.pieces, sentence_encoder) for t in texts])
         encoder._fit_scaler(table, keep_constant)
         return encoder, encoder.transform(table)
 
@@ -104,6 +118,10 @@ class Encoder:
 
     def by_name(self) -> dict[str, ColumnEncoder]:
         return {self.layout.name(column): each for each, column in self.columns()}
+
+    @property
+    def sentence_encoders(self) -> list[SentenceEncoder]:
+        return [each.sentence_encoder for each in self.column_encoders if isinstance(each, EmbeddedTextEncoder)]
 
     def replacing(self, fitted: Sequence[ColumnEncoder]) -> Encoder:
         """With these for all columns of their kinds. The scaler is kept, so they must give the same numbers."""
@@ -248,6 +266,16 @@ class Encoder:
             lowest, highest = np.fmin(lowest, low), np.fmax(highest, high)
             sample.append(block if share >= 1 else block[rng.random(len(block)) < share])
         self.scaler = Scaler.fit(np.concatenate(sample, dtype=np.float64), lowest, highest, has_gaps, keep_constant)
+
+
+def text_columns(layout: Layout) -> list[int]:
+    """For a text encoder, which is a mistake without any."""
+    if not (columns := layout.of_kind(TEXT)):
+        raise ValueError(
+            "A text encoder is given, but no column is read as text. Leave it out, or declare the column's kind: "
+            'column_kinds={"message": "text"}, or --kind message=text.'
+        )
+    return columns
 
 
 def _slices(start: int, sizes: list[int]) -> list[slice]:

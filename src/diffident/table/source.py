@@ -109,6 +109,7 @@ class Table:
 
     def __init__(self, X: Any) -> None:
         self._given = X
+        self._memos: dict[str, dict[str, np.ndarray]] = {}
         self._blocks: dict[tuple[int, ...], tuple[slice, np.ndarray]] = {}
         self._texts: dict[int, tuple[np.ndarray, list[str]]] = {}
         self._kept: dict[int, np.ndarray] = {}  # which of the whole table's texts these are
@@ -226,6 +227,10 @@ class Table:
         if key not in self._parsed:
             self._parsed[key] = parse(self, column)
         return cast(T, self._parsed[key])
+
+    def memo(self, key: str) -> dict[str, np.ndarray]:
+        """A place for results by text, which this table shares with the whole that it is from, and all its parts."""
+        return (self._whole or self)._memos.setdefault(key, {})
 
     def encoded(self, encoder: _Encoder, owner: str) -> Inputs:
         """`encoder.transform(self, owner)`. The latest is kept, as a predictor and its module may share an encoder."""

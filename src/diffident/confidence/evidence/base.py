@@ -40,6 +40,7 @@ class EvidenceInput:
         score_reader: ScoreReader | None,
     ) -> None:
         self.inputs, self.output_schema, self.answers = inputs, output_schema, predictions.answers
+        self.predictions = predictions
         self.strangeness = strangeness  # the measures of `Novelty`
         self.codes = output_schema.codes(self.answers) if output_schema.kind == CLASSES else _NO_CODES
         self.score_features = score_reader.read(predictions, output_schema, self.codes) if score_reader else None

@@ -29,6 +29,9 @@ class TextConverter(ColumnConverter[TextEncoder]):
     def transform(self, encoder: TextEncoder, cells: GraphInputs, name: str, at: int) -> Features:
         return cells.parsed(name, at, Words.of).encode(encoder)
 
+    def numbers(self, encoder: TextEncoder, cells: GraphInputs, name: str) -> Value:
+        return cells.embedding(name)
+
     def is_unfamiliar(self, encoder: TextEncoder, cells: GraphInputs, name: str) -> Value:
         return cells.values[name].matches(_NO_CONTENT)
 

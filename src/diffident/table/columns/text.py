@@ -11,6 +11,7 @@ from diffident.core.stored_types import stored
 from diffident.table.cells import MISSING_WORDS
 from diffident.table.columns import ColumnEncoder, column_kind
 from diffident.table.corpus import Corpus, Phrases, term_counts
+from diffident.table.sentence_encoder import SentenceEncoder
 from diffident.table.source import Table
 from diffident.table.text import MOST_BUCKETS, Terms, weighted_texts_per_term
 from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, digest
@@ -110,6 +111,21 @@ class TextEncoder(ColumnEncoder):
         """Per text, how many of its words are not in the vocabulary, and how many it has."""
         is_unknown = (self.phrases.vocabulary.positions(corpus.words) < 0)[corpus.codes]
         return np.diff(np.concatenate([[0], np.cumsum(is_unknown)])[corpus.starts]), np.diff(corpus.starts)
+
+
+@stored("EmbeddedTextEncoder", "phrases pieces sentence_encoder")
+@dataclass
+class EmbeddedTextEncoder(TextEncoder):
+    """The words, and a pretrained embedding as numbers."""
+
+    sentence_encoder: SentenceEncoder
+
+    @property
+    def n_numbers(self) -> int:
+        return self.sentence_encoder.width
+
+    def read(self, table: Table, column: int) -> np.ndarray:
+        return self.sentence_encoder.embed(table, column)
 
 
 def _count_buckets(n_texts: np.ndarray) -> int:
