@@ -24,6 +24,10 @@ nav:
       - guides/text.md
       - guides/existing-model.md
       - guides/prediction-log.md
+      - guides/rare-class.md
+      - guides/hand-offs.md
+      - guides/annotate.md
+      - guides/production.md
       - audit.md
       - streams.md
       - cascades.md

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from diffident import metrics as metrics
+    from diffident.annotating.job import annotate as annotate
     from diffident.confidence.module import ConfidenceModule as ConfidenceModule
     from diffident.confidence.module import SecondOpinionWarning as SecondOpinionWarning
     from diffident.differential.classifier import DifferentialClassifier as DifferentialClassifier
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from diffident.persist.model_file import load as load
     from diffident.persist.model_file import save as save
     from diffident.report.audit import audit as audit
+    from diffident.report.compare import compare as compare
     from diffident.report.page import write_report as write_report
     from diffident.report.plots import figures as figures
     from diffident.report.summary import summarize as summarize
@@ -41,8 +43,10 @@ _HOMES = {
     "NetRegressor": "differential.regressor",
     "SecondOpinionWarning": "confidence.module",
     "Slice": "monitor.slices",
+    "annotate": "annotating.job",
     "audit": "report.audit",
     "certify": "guarantee.certificate",
+    "compare": "report.compare",
     "export_onnx": "onnx",
     "figures": "report.plots",
     "find_slices": "monitor.slices",

@@ -14,7 +14,7 @@ from diffident import load, save, stream
 from diffident.core.packing import FORMAT, seal
 from diffident.models.fingerprint import Fingerprint
 from diffident.persist.model_file import unseal
-from diffident.persist.validate import RULES
+from diffident.persist.rules.base import RULES
 
 BATCH, STREAM = golden.FOLDER / str(FORMAT), saved_streams.FOLDER / str(FORMAT)
 
