@@ -234,7 +234,7 @@ def test_a_model_with_no_module_is_refused(customers):
     X, y = customers(100)
     diffident.save(DifferentialClassifier(discriminator="linear").fit(X, y), "bare.dfd")
     X.to_csv("new.csv", index=False)
-    assert "no single confidence module" in run("audit", "bare.dfd", "new.csv", status=2).stderr
+    assert "no confidence module" in run("audit", "bare.dfd", "new.csv", status=2).stderr
 
 
 def test_a_fitted_model_shows_its_promise_in_a_notebook(model):

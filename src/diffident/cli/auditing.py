@@ -57,7 +57,7 @@ def audit_files(
     auditor, times, n_rows, has_target = Auditor(table_predictor.deployment), _Times(), 0, False
     sources: list[Source] = []
     notes: list[str] = []
-    n_batches, group_column = itertools.count(), table_predictor.deployment.group_column
+    n_batches, group_column = itertools.count(), auditor.group_column
     with ExitStack() as bars:
         for source in data:
             file, first_row = ObservedFile(table_predictor, source, target, time), n_rows
@@ -68,7 +68,8 @@ def audit_files(
                 groups = rows.batch.frame[group].cast(pl.String).to_numpy() if group else np.full(seen.n_rows, None)
                 seen.groups = None if group_column is None else groups
                 with naming_lines(rows.batch):
-                    auditor.add(seen, (times.read(rows, file.time, file.answered.formats), 0) if file.time else None)
+                    when = (times.read(rows, file.time, file.answered.formats), 0) if file.time else None
+                    auditor.add(seen, when, rows.decided.stage)
                 n_rows += seen.n_rows
             sources.append({"name": str(source), "n_rows": n_rows - first_row})
             notes += file.answered.file.notes

@@ -15,6 +15,7 @@ from diffident.monitor.estimate import Drift, Estimate
 from diffident.monitor.findings import N_MISTAKES, CopiedLabels, curve, mistakes, unexpectedness
 from diffident.monitor.observed import Observed, Reservoir
 from diffident.monitor.sequential_test import SequentialTest
+from diffident.report.cascades import StageCounts, cascade_of, certificate_of
 from diffident.report.schema import (
     AuditFigures,
     AuditSummary,
@@ -32,6 +33,7 @@ from diffident.table.sketch import rounded_keys
 from diffident.table.source import Table
 
 _FEWEST_LABELS_FOR_CURVES = 200
+_ANSWERS = "prediction"  # as the reference profile names them
 _WORSE = 1.25  # than in training, for a model with no promise
 
 
@@ -50,7 +52,7 @@ def audit(
 
     Parameters
     ----------
-    model : a fitted wrapper, or a `ConfidenceModule` with `prediction` and `scores`
+    model : a fitted wrapper or `Cascade`, or a `ConfidenceModule` with `prediction` and `scores`
     y : labels for any of the rows, with None or NaN for the rest. They test the promise.
     correct : in place of `y`, a judge's verdicts on the answers
     time : a column of X, or a value per row, for an estimate per period
@@ -64,25 +66,34 @@ def audit(
         raise ValueError("prediction= and scores= are for a ConfidenceModule. A wrapper makes its own.")
     else:
         table, predictions = Table.of(X), None
-    rows = observed(auditor.module, table, deployment.decide(table, predictions), y)
-    if groups is None and (column := deployment.group_column) is not None and y is not None:
+    decided = deployment.decide(table, predictions)
+    rows = observed(auditor.module, table, decided, y)
+    if groups is None and (column := auditor.group_column) is not None and y is not None:
         groups = rows.table.values(rows.table.position(column))
     rows.groups = None if groups is None else as_column(groups, "groups", rows.n_rows)
-    auditor.add(rows, find_time(rows.table, time))
+    auditor.add(rows, find_time(rows.table, time), decided.stage)
     return auditor.summary()
 
 
 class Auditor:
     def __init__(self, deployment: Deployment) -> None:
         self.deployment, self.module = deployment, module_of(deployment)
-        self.monitor = start_monitor(self.module, None if deployment.is_log else deployment.predict_with_error)
+        cascade = cascade_of(deployment)
+        self.stages = StageCounts(cascade) if cascade else None
+        self.group_column = (cascade or deployment).group_column
+        may_ask = not (deployment.is_log or cascade)  # a cascade's calls may cost money
+        self.monitor = start_monitor(self.module, deployment.predict_with_error if may_ask else None)
         self.labelled, self.mistakes = Reservoir(self.monitor.sample.most), Reservoir(N_MISTAKES)
-        certificate = deployment.certificate
+        certificate = certificate_of(deployment)
         self.test = SequentialTest(certificate) if certificate and certificate.n_accepted else None
-        self.copied = CopiedLabels(self.module.usual_error, self.module.is_probability_, certificate)
+        least_error = certificate.n_errors / certificate.n_rows if cascade and certificate else self.module.usual_error
+        self.copied = CopiedLabels(least_error, self.module.is_probability_, certificate)
 
-    def add(self, rows: Observed, time: tuple[Table, int] | None) -> None:
-        self.monitor.add(rows, time)
+    def add(self, rows: Observed, time: tuple[Table, int] | None, stage_names: np.ndarray | None) -> None:
+        if self.stages and stage_names is not None:
+            self.stages.add(rows, stage_names)
+        # A cascade's profile is its first stage's, whose answers are not those of the whole.
+        self.monitor.add(replace(rows, prediction=None) if self.stages else rows, time)
         self.labelled.offer(rows, np.where(rows.is_labelled, self.monitor.rng.random(rows.n_rows), np.inf))
         self.copied.add(rows)
         self.mistakes.offer(rows, unexpectedness(rows))
@@ -111,6 +122,7 @@ class Auditor:
             "check": check,
             "estimate": _plain(estimate),
             "shifts": estimate.shifts,
+            "answers_column": None if self._reads(_ANSWERS) else _ANSWERS,
             "periods": [{"period": name, **_plain(each)} for name, each in estimate.periods.items()],
             "drifts": list(map(_plain_drift, estimate.drifts)),
             "faults": estimate.faults,
@@ -119,7 +131,9 @@ class Auditor:
             "error_rise": self.monitor.error_rise(self.test is not None, design_effect),
             "worrying_error": self._worrying_error(),
         }
-        if self.test:
+        if self.stages:
+            summary["cascade"] = self.stages.summary()
+        elif self.test:
             certificate = self.test.certificate
             summary["n_rows_needed"] = rows_to_promise(self.module, certificate.max_error, certificate.confidence_level)
         if labelled:
@@ -131,6 +145,9 @@ class Auditor:
         if not summary.get("slices") and estimate.n_labelled < min(_FEWEST_LABELS_FOR_CURVES, estimate.n_rows):
             summary |= {"slices": plain_slices(sample.table, layout, corrected), "are_slices_estimated": True}
         return {**summary, "verdict": audit_verdict(summary), "notes": audit_notes(summary)}
+
+    def _reads(self, column: str) -> bool:
+        return column in (self.deployment.input_kinds or self.module.layout_.names or ())
 
     def _share_of_training_rows(self, sample: Observed) -> float:
         """0 unless they are surely more than new rows would repeat by chance."""

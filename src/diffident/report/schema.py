@@ -72,6 +72,28 @@ class SliceSummary(TypedDict):
     share: float
 
 
+class StageSummary(TypedDict):
+    name: str
+    n_calls: int
+    n_accepted: int
+    n_labelled: int  # of those accepted
+    n_errors: int  # of those accepted and labelled
+    cost: float
+
+
+class CascadeSummary(TypedDict):
+    """On the audited rows, or else on the certifying ones. Each cost is a mean over all of these rows."""
+
+    stages: list[StageSummary]
+    n_rows: int
+    n_handed_off: int
+    hand_off_cost: float
+    cost: float
+    certified_cost: float
+    has_default_costs: bool
+    last_stage_is_truth: bool
+
+
 class SavedFile(TypedDict):
     path: str
     bytes: int
@@ -116,7 +138,9 @@ class Description(TypedDict):
     measure: str
     is_probability: bool
     tolerance: float
-    training_error: float
+    target: str | None  # the column of true answers, if it was fitted on a file
+    training_error: NotRequired[float]  # a cascade has none
+    cascade: NotRequired[CascadeSummary]
     model: NetworkSummary | None
     evidence: list[str]
     second_opinion: SecondOpinion | None
@@ -132,7 +156,8 @@ class Figures(Description, HeldOutFindings, total=False):
     slices: list[SliceSummary]
     are_slices_estimated: bool
     is_curve_estimated: bool
-    file: SavedFile  # this and the report are added by the command line
+    sources: list[Source]  # this, the file and the report are added by the command line
+    file: SavedFile
     report: SavedFile
 
 
@@ -148,6 +173,7 @@ class AuditFigures(Figures):
     check: Result | None
     estimate: EstimateSummary
     shifts: list[Shift]
+    answers_column: str | None  # what shifts and drifts call the model's answers; None if an input has that name
     periods: list[Period]
     drifts: list[DriftSummary]
     faults: list[FaultSummary]
@@ -157,7 +183,6 @@ class AuditFigures(Figures):
     worrying_error: float
     n_rows_needed: NotRequired[int | None]
     unknown_labels: NotRequired[list[str]]
-    sources: NotRequired[list[Source]]
 
 
 class FitSummary(FitFigures):

@@ -8,14 +8,14 @@ from diffident.models.assessment import ClassCounts
 from diffident.report.schema import (
     AuditSummary,
     Band,
+    CascadeSummary,
     FitSummary,
     Summary,
     bound_of,
     granted,
     share_accepted,
 )
-from diffident.report.verdict import band, capped
-from diffident.table.source import quoted
+from diffident.report.verdict import band, capped, column_title, named
 
 
 class Section(NamedTuple):
@@ -32,6 +32,8 @@ def file_size(n_bytes: int) -> str:
 
 def facts(summary: Summary) -> list[tuple[str, str]]:
     lines = _audit_facts(summary) if summary["kind"] == "audit" else _fit_facts(summary)
+    if cascade := summary.get("cascade"):
+        lines += _cascade_facts(cascade, summary["kind"] == "audit")
     for heading, saved in {"Saved": summary.get("file"), "Report": summary.get("report")}.items():
         if saved:
             lines.append((heading, f"{saved['path']} ({file_size(saved['bytes'])})"))
@@ -40,6 +42,9 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
 
 def _fit_facts(summary: FitSummary) -> list[tuple[str, str]]:
     certificate, is_probability, lines = summary["certificate"], summary["is_probability"], []
+    data = [source["name"] for source in summary.get("sources", [])]
+    if data := data + [f"target {summary['target']!r}"] * bool(summary["target"]):
+        lines.append(("Data", ", ".join(data)))
     if "n_fitting" in summary:
         rows = f"{summary['n_fitting']:,} to learn from"
         if certificate:
@@ -49,11 +54,12 @@ def _fit_facts(summary: FitSummary) -> list[tuple[str, str]]:
         lines.append(("Rows", rows))
     if model := summary["model"]:
         lines.append(("Model", f"{model['description']}, {model['n_parameters']:,} numbers"))
-    if is_probability:
-        lines.append(("Error", f"{percent(summary['error'])} {wrong(summary['tolerance'])} if it answers every row"))
-    else:
-        lines.append(("Error", f"off by {amount(summary['error'], False)} on average, on rows it had not seen"))
-    lines.append(("Evidence", ", ".join(summary["evidence"]) or "none helped; every row gets the average error"))
+    if "error" in summary:
+        error = f"off by {amount(summary['error'], False)} on average, on rows it had not seen"
+        if is_probability:
+            error = f"{percent(summary['error'])} {wrong(summary['tolerance'])} if it answers every row"
+        evidence = ", ".join(summary["evidence"]) or "none helped; every row gets the average error"
+        lines += [("Error", error), ("Evidence", evidence)]
     if certificate := granted(summary):
         n_errors, n_accepted = certificate["n_errors"], certificate["n_accepted"]
         mean = amount(n_errors / n_accepted, False)
@@ -73,6 +79,16 @@ def _audit_facts(summary: AuditSummary) -> list[tuple[str, str]]:
         lines.append(("Answers", f"{now} of rows, against {then} when certified"))
         lines.append(("Promise", summary["promise"] or ""))
     return lines
+
+
+def _cascade_facts(cascade: CascadeSummary, is_audit: bool) -> list[tuple[str, str]]:
+    cost = f"{amount(cascade['cost'], False)} a row"
+    if is_audit:
+        cost += f", against {amount(cascade['certified_cost'], False)} when certified"
+    if cascade["has_default_costs"]:
+        cost += ", if the first stage costs 1 and each next step ten times more (set costs= for real ones)"
+    truth = f"The answers of {cascade['stages'][-1]['name']!r} count as right, so an error is a disagreement with it."
+    return [("Cost", cost)] + [("Truth", truth)] * cascade["last_stage_is_truth"]
 
 
 def _most[T](
@@ -126,8 +142,30 @@ def classes(summary: Summary, most: int) -> Section:
     return Section(title, ["class", "rows", "error"] + ["answered", "wrong among answered"] * with_accepted, rows)
 
 
+def _stages(cascade: CascadeSummary) -> Section:
+    def share(n_rows: int) -> str:
+        return f"{n_rows:,} ({percent(n_rows / cascade['n_rows'])})"
+
+    rows = [
+        [
+            each["name"],
+            share(each["n_calls"]),
+            share(each["n_accepted"]),
+            _among(each["n_errors"], each["n_labelled"]),
+            amount(each["cost"], False),
+        ]
+        for each in cascade["stages"]
+    ]
+    if cascade["n_handed_off"]:
+        rows.append(["(handed off)", share(cascade["n_handed_off"]), "-", "-", amount(cascade["hand_off_cost"], False)])
+    caption = "The promise is on all stages together. Wrong answers are counted among those with a label."
+    return Section("By stage", ["stage", "calls", "answered", "wrong", "cost per row"], rows, 1, caption)
+
+
 def parts(summary: Summary, most: int) -> Section:
-    """For a promise on each class or group: what certifying found, or what the audit's labels do."""
+    """A cascade's stages, or the classes or groups with a promise each: as certified, or as the audit finds them."""
+    if cascade := summary.get("cascade"):
+        return _stages(cascade)
     certificate, is_count = summary["certificate"], not bound_of(summary)
     by = str(certificate and certificate["by"])
     error = "wrong among answered" if is_count else "mean error of answered"
@@ -180,7 +218,7 @@ def periods(summary: AuditSummary, most: int) -> Section:
 
     entries, with_accepted, rows = summary["periods"], bool(granted(summary)), []
     for each in entries[-most:]:
-        moved = quoted(each["shifted_columns"], 1) or ("yes" if each["shift"] else "")
+        moved = named(summary, each["shifted_columns"], 1) or ("yes" if each["shift"] else "")
         rows.append(
             [each["period"], moved, f"{each['n_rows']:,}", shown(each)] + [shown(each["accepted"])] * with_accepted
         )
@@ -195,9 +233,8 @@ def shifts(summary: AuditSummary, most: int) -> Section:
         cell, before, now = max(
             zip(each["cells"], each["before"], each["now"], strict=True), key=lambda c: abs(c[2] - c[1])
         )
-        rows.append(
-            [each["column"], f"has {cell!r}" if each["kind"] == "text" else cell, percent(before), percent(now)]
-        )
+        change = f"has {cell!r}" if each["kind"] == "text" else cell
+        rows.append([column_title(summary, each["column"]), change, percent(before), percent(now)])
     title = "Columns that moved" + (f" (the first {most} of {len(entries)})" if len(entries) > most else "")
     return Section(title, ["column", "largest change", "in training", "now"], rows, 2)
 

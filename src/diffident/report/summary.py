@@ -13,6 +13,7 @@ from diffident.guarantee.wording import amount, percent, promise, wrong
 from diffident.models.deployment import Deployment, deployment_of
 from diffident.monitor.findings import Mistake, short
 from diffident.monitor.slices import slices_of
+from diffident.report.cascades import as_certified, cascade_of, certificate_of, first_module
 from diffident.report.imbalance import find_imbalance
 from diffident.report.schema import (
     CertificateSummary,
@@ -49,21 +50,24 @@ _WITH_AN_ENCODER = (
 
 
 def module_of(deployment: Deployment) -> ConfidenceModule:
+    if cascade := cascade_of(deployment):
+        deployment.check_certificate()
+        return first_module(cascade)
     if deployment.module is None:
         raise ValueError(
-            "This model has no single confidence module to report on. "
-            "Use a ConfidentClassifier, a ConfidentRegressor or a ConfidenceModule."
+            "This model has no confidence module to report on. "
+            "Use a ConfidentClassifier, a ConfidentRegressor, a Cascade or a ConfidenceModule."
         )
     return deployment.module
 
 
 def describe(deployment: Deployment) -> Description:
-    module, certificate = module_of(deployment), deployment.certificate
-    return {
+    module, certificate = module_of(deployment), certificate_of(deployment)
+    described: Description = {
         "measure": module.error if isinstance(module.error, str) else "custom",
         "is_probability": module.is_probability_,
         "tolerance": float(module.tolerance),
-        "training_error": module.usual_error,
+        "target": getattr(module, "target_", None),
         "model": _plain_network(deployment.network) if deployment.network else None,
         "evidence": module.evidence_,
         "second_opinion": module.second_opinion_,
@@ -72,6 +76,9 @@ def describe(deployment: Deployment) -> Description:
         "certificate": _plain_certificate(certificate) if certificate else None,
         "promise": promise(certificate, module.tolerance) if certificate else None,
     }
+    if cascade := cascade_of(deployment):
+        return {**described, "evidence": [], "second_opinion": None, "cascade": as_certified(cascade)}
+    return {**described, "training_error": module.usual_error}
 
 
 def _plain_network(network: NetworkEstimator) -> NetworkSummary:
@@ -114,7 +121,9 @@ def summarize(model: object, X: Any = None) -> FitSummary:
     """
     deployment = deployment_of(model)
     module, certificate = module_of(deployment), deployment.certificate
-    summary: FitFigures = {"kind": "fit", "error": module.usual_error, **deployment.assessment, **describe(deployment)}
+    summary: FitFigures = {"kind": "fit", **deployment.assessment, **describe(deployment)}
+    if "training_error" in summary:
+        summary.setdefault("error", summary["training_error"])
     judged = summary.pop("judged", None)
     if X is not None and judged:
         table, (positions, errors) = Table.of(X), judged
@@ -180,15 +189,22 @@ def with_cells(mistakes: list[Mistake], table: Table, rows: list[int], layout: L
     ]
 
 
-def _verdict(summary: FitFigures) -> Verdict:
-    certificate, error = summary["certificate"], amount(summary["error"], summary["is_probability"])
-    overall = f"its mean error is {error}"
+def _overall(summary: FitFigures) -> str:
+    error = amount(summary["error"], summary["is_probability"])
     if summary["is_probability"]:
-        overall = f"{error} of its answers are {wrong(summary['tolerance'])}"
+        return f"{error} of its answers are {wrong(summary['tolerance'])}"
+    return f"its mean error is {error}"
+
+
+def _verdict(summary: FitFigures) -> Verdict:
+    certificate = summary["certificate"]
     if certificate is None:
         reasons = ["No promise was asked for, so it hands nothing off."]
-        return {"status": "none", "headline": f"On rows it had not seen, {overall}.", "reasons": reasons, "advice": []}
-    reasons = [summary["promise"] or "", f"If it answers every row, {overall}."]
+        headline = f"On rows it had not seen, {_overall(summary)}."
+        return {"status": "none", "headline": headline, "reasons": reasons, "advice": []}
+    reasons = [summary["promise"] or ""]
+    if "error" in summary:
+        reasons.append(f"If it answers every row, {_overall(summary)}.")
     if not certificate["n_accepted"]:
         return {"status": "warning", "headline": "Nothing can be promised yet.", "reasons": reasons, "advice": []}
     headline = f"It can answer {percent(certificate['coverage'])} of rows"

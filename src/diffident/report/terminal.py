@@ -9,6 +9,7 @@ from rich.text import Text
 from diffident.report import sections
 from diffident.report.schema import (
     Summary,
+    Verdict,
 )
 
 _MOST_ROWS = 12
@@ -26,17 +27,25 @@ def show_summary(summary: Summary, console: Console) -> None:
     if summary["kind"] == "fit":
         tables = [sections.levels(summary), sections.surest(summary), parts]
     else:
-        console.print(plain(verdict["headline"]), style=f"bold {_COLOURS[verdict['status']]}")
-        console.print(plain(" ".join(verdict["reasons"])), end="\n\n")
+        show_verdict(verdict, console)
         lines += [("Next", advice) for advice in verdict["advice"]]
         tables = [parts, sections.periods(summary, _MOST_ROWS), sections.shifts(summary, 5)]
+    show_details(lines, [*tables, sections.slices(summary), sections.classes(summary, _MOST_ROWS)], console)
+
+
+def show_verdict(verdict: Verdict, console: Console) -> None:
+    console.print(plain(verdict["headline"]), style=f"bold {_COLOURS[verdict['status']]}")
+    console.print(plain(" ".join(verdict["reasons"])), end="\n\n")
+
+
+def show_details(lines: list[tuple[str, str]], tables: list[sections.Section], console: Console) -> None:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold")
     grid.add_column(overflow="fold")
     for heading, line in lines:
         grid.add_row(heading, plain(line))
     console.print(grid)
-    for section in [*tables, sections.slices(summary), sections.classes(summary, _MOST_ROWS)]:
+    for section in tables:
         table = Table(box=None, pad_edge=False, header_style="dim")
         for position, heading in enumerate(section.headings):
             table.add_column(

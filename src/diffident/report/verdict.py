@@ -23,6 +23,7 @@ from diffident.report.schema import (
 from diffident.table.sketch import share_in_words
 from diffident.table.source import quoted
 
+ANSWERS = "the mix of answers"
 _SHIFTED = "The rows differ from the training rows."
 _WORSE = "The model does worse here than on its training rows."
 _IN_DOUBT, _PROBABLY_BROKEN = "The promise is in doubt.", "The promise is probably broken."
@@ -47,9 +48,23 @@ def capped(summary: Description) -> str:
     return f"each counted as at most {bound:,.12g}" if bound else ""
 
 
-def _shift_words(estimate: EstimateSummary) -> str:
+def _inputs(summary: AuditFigures, columns: list[str]) -> list[str]:
+    return [name for name in columns if name != summary["answers_column"]]
+
+
+def column_title(summary: AuditFigures, column: str) -> str:
+    return ANSWERS if column == summary["answers_column"] else column
+
+
+def named(summary: AuditFigures, columns: list[str], most: int) -> str:
+    """The model's answers are watched as the columns are, but the user has no such column."""
+    inputs = _inputs(summary, columns)
+    return " and ".join([quoted(inputs, most)] * bool(inputs) + [ANSWERS] * (inputs != columns))
+
+
+def _shift_words(summary: AuditFigures, estimate: EstimateSummary) -> str:
     columns = estimate["shifted_columns"]
-    moved = f"differ from the training rows in {quoted(columns, 4)}" if columns else ""
+    moved = f"differ from the training rows in {named(summary, columns, 4)}" if columns else ""
     unfamiliar = "leave the model far less sure than its training rows did" if estimate["unfamiliar"] else ""
     otherwise = "differ from the training rows a little in many columns" if estimate["shift"] else ""
     return ", and ".join(filter(None, [moved, unfamiliar])) or otherwise or "look like the training rows"
@@ -70,9 +85,9 @@ def _span(drift: DriftSummary) -> str:
 
 def _drifted(drift: DriftSummary, summary: AuditFigures) -> str:
     estimate, is_over, span = drift["estimate"], drift["end"] is not None, _span(drift)
-    what = f"the rows {_shift_words(estimate | {'shift': True})}"
+    what = f"the rows {_shift_words(summary, estimate | {'shift': True})}"
     if columns := drift["columns"]:
-        what = f"{quoted(columns, 4)} {'had' if is_over else 'have' if columns[1:] else 'has'} moved"
+        what = f"{named(summary, columns, 4)} {'had' if is_over else 'have' if columns[1:] else 'has'} moved"
         earlier = summary["drifts"][: summary["drifts"].index(drift)]
         what += " again" * any(columns[0] in each["columns"] for each in earlier)
     error = f"the error of those {estimate['n_rows']:,} rows is {band(estimate, summary['is_probability'])}"
@@ -118,7 +133,7 @@ def _worry(summary: AuditFigures, estimate: EstimateSummary, has_moved: bool) ->
     """The gravest thing short of proof that an estimate shows. `has_moved` is whether its rows differ from training."""
     accepted, limit = estimate["accepted"], max_error_in_full(summary)
     if summary["check"] is None:
-        if estimate["low"] > summary["worrying_error"] and estimate["n_rows"] >= 100:
+        if "training_error" in summary and estimate["low"] > summary["worrying_error"] and estimate["n_rows"] >= 100:
             return _WORSE
     elif limit and accepted and accepted["n_labelled"] < accepted["n_rows"]:
         # On rows like those that certified it, the certificate is better evidence than an estimate with no label.
@@ -163,7 +178,7 @@ def _worries(summary: AuditFigures) -> Iterator[str | None]:
         yield "The model could promise nothing, so it hands off every row."
     for drift in drifts:
         if not _is_settled(summary, drift["estimate"]):
-            columns = f" in {quoted(drift['columns'], 2)}" if drift["columns"] else ""
+            columns = f" in {named(summary, drift['columns'], 2)}" if drift["columns"] else ""
             yield f"{_SHIFTED[:-1]}{columns}, {_span(drift).removesuffix(',')}."
     if (estimate["shift"] or _faults(summary)) and not _is_settled(summary, estimate):
         yield _SHIFTED
@@ -188,11 +203,13 @@ def _reasons(summary: AuditFigures) -> list[str]:
         limit = "" if is_tested else f"; the promise is {promised(certificate)}"
         if not capped(summary):
             reasons.append(f"The error among all accepted answers is {band(accepted, is_probability)}{limit}.")
-    trained = amount(summary["training_error"], is_probability)
+    trained = ""
+    if "training_error" in summary:
+        trained = f", against {amount(summary['training_error'], is_probability)} in training"
     overall = f"Over every row{', counted in full,' if capped(summary) else ''} the error is"
-    reasons.append(f"{overall} {band(estimate, is_probability)}, against {trained} in training.")
+    reasons.append(f"{overall} {band(estimate, is_probability)}{trained}.")
     if estimate["shift"] or not (summary["drifts"] or _faults(summary)):
-        reasons.append(f"The rows {_shift_words(estimate)}.")
+        reasons.append(f"The rows {_shift_words(summary, estimate)}.")
     reasons += [_drifted(drift, summary) for drift in summary["drifts"][:_MOST_NAMED]]
     for each in _faults(summary)[:_MOST_NAMED]:
         reasons.append(f"{quoted([each['column']])} {each['fault']}, in about {percent(each['share'])} of the rows.")
@@ -231,12 +248,15 @@ def _advice(summary: AuditFigures, status: Status) -> list[str]:
         elif not estimate["n_labelled"]:
             advice.append("Label a small random sample now and then: only labels show a change in the right answers.")
     drifted = [name for drift in summary["drifts"] for name in drift["columns"]]
-    if columns := list(
+    moved = list(
         dict.fromkeys([*(each["column"] for each in _faults(summary)), *drifted, *estimate["shifted_columns"]])
-    ):
+    )
+    if columns := _inputs(summary, moved):
         advice.append(
             f"Check whether {quoted(columns, 1)} changed in the world, or only in units, coding or collection."
         )
+    elif moved:
+        advice.append("Check whether the mix of cases has changed: the answers have moved, though no one column has.")
     if slices := summary.get("slices"):
         verb = "is expected to do" if summary.get("are_slices_estimated") else "does"
         advice.append(f"Look at the rows where {slices[0]['rule']}: the model {verb} worst there.")
