@@ -265,6 +265,8 @@ def results(model, name):
 
     module = model if is_module else model.module_
     found |= {field: getattr(module, field, None) for field in ("evidence_", "target_", "log_columns_")}
+    if module.set_model_:
+        found["sets"] = [model.predict_set(X, 0.97, by=by, **said) for by in (None, "class")]
     X, y, said = arguments(usual)
     if name == "memory":
         found["predict_in_order"] = model.predict_in_order(X, y, **said)[::20]

@@ -19,7 +19,7 @@ FORMATS = range(1, packing.FORMAT + 1)
 FIRST_FORMAT = dict.fromkeys(["ClassDistance", "Gate", "Looks", "RowSketch", "Support"], 2)
 FIRST_FORMAT |= dict.fromkeys(["ClockEncoder", "TagsEncoder", "VectorEncoder", "Probes", "ProbeRows"], 2)
 FIRST_FORMAT |= dict.fromkeys(["ClassPrototypes", "EmbeddedTextEncoder", "EmbeddingDistance", "EmbeddingLimit"], 2)
-FIRST_FORMAT |= dict.fromkeys(["SentenceEncoder", "TextHeads"], 2)
+FIRST_FORMAT |= dict.fromkeys(["SentenceEncoder", "TextHeads", "Alternatives", "SetModel", "WeakSpot"], 2)
 
 
 def each_file(paths):

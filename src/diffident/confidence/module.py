@@ -28,7 +28,10 @@ from diffident.confidence.predictions import (
     Predictions,
     read_log,
 )
+from diffident.confidence.reasons import reasons_for
+from diffident.confidence.sets import SetModel
 from diffident.confidence.verdicts import are_verdicts, truths_or_verdicts
+from diffident.confidence.weak_spots import find_weak_spots
 from diffident.core.arguments import Seed, check_choice
 from diffident.core.progress import progress_bar
 from diffident.core.stored_types import stored
@@ -60,7 +63,7 @@ class SecondOpinionWarning(UserWarning):
     "ConfidenceModule",
     "error per_output tolerance learner rows_are_new column_kinds text_encoder random_state n_jobs verbose",
     state="n_features_in_ feature_names_in_ error_model_ certifier_ looks_ related_ sketch_ interval_model_ "
-    "certificate_ log_columns_ lag_model_ reference_profile_=baseline_ target_",
+    "certificate_ log_columns_ lag_model_ reference_profile_=baseline_ target_ set_model_ weak_spots_",
 )
 class ConfidenceModule(TableEstimator):
     """Predicts the error of each of a predictor's answers. It never sees the predictor itself.
@@ -91,6 +94,7 @@ class ConfidenceModule(TableEstimator):
     second_opinion_ : None, or the evidence that predicts better than the predictor, with both errors
     mean_error_ : of the rows given to `fit`
     certificate_ : None until `certify`
+    classes_ : for a log of classes, those of the columns of `predict_set`; None for one that looks like a secret
     """
 
     _promise_parameters = "error", "per_output", "tolerance"
@@ -243,6 +247,8 @@ class ConfidenceModule(TableEstimator):
             self.note_seen(given.keys)
             self.sketch_rows(given, options.is_lean)
         self.interval_model_ = IntervalModel.fit(rows, predictions, measure, fit)
+        self.set_model_ = None if options.is_lean else SetModel.fit(model, measure, held_out, options.classes)
+        self.weak_spots_ = [] if options.is_lean else find_weak_spots(held_out)
         self.lag_model_: LagModel | None = None
         self.log_columns_: LogColumns | None = None  # that hold the answers, if they came from a file
         self.baseline_ = None if options.is_lean else fit_reference_profile(self, held_out)
@@ -268,6 +274,11 @@ class ConfidenceModule(TableEstimator):
         accepted = self.decide_rows(*self.read_log(X, prediction, scores)).accept
         assert accepted is not None
         return accepted
+
+    def reasons(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
+        """For each row that is handed off, one phrase that says why; "" for those accepted."""
+        certificate, (table, predictions) = self.require_certificate(), self.read_log(X, prediction, scores)
+        return reasons_for(self, certificate, table, self.decide_rows(table, predictions))
 
     def expected_errors(self, table: Table, predictions: Predictions) -> np.ndarray:
         expected = self.error_model_.expected(table, predictions)
@@ -319,10 +330,13 @@ class ConfidenceModule(TableEstimator):
         rows, predictions = self._gather(X, y, None, groups, prediction, scores, self.layout_)
         rows = self.fresh_sample(rows)
         self.forget_rare_inputs()
-        sample = self.sample_of(rows, self.judge(rows.table, predictions))
+        sample = self.sample_of(rows, judged := self.judge(rows.table, predictions))
         if predictions.scores is not None:  # otherwise nothing says that the predictor works from these inputs
             self.check_not_too_good(sample)
-        return self.certify_rows(rows, predictions, sample, PromiseRequest(max_error, confidence_level, bound, by))
+        request = PromiseRequest(max_error, confidence_level, bound, by)
+        certificate = self.certify_rows(rows, predictions, sample, request)
+        self.conformalize_sets(rows, self.with_acceptance(rows.table, judged))
+        return certificate
 
     def fresh_sample(self, rows: Labelled) -> Labelled:
         """Rows given after fitting, with their relations; unless they are training rows."""
@@ -397,7 +411,38 @@ class ConfidenceModule(TableEstimator):
     def sketches(self) -> list[tuple[RowSketch, Layout]]:
         return [] if self.sketch_ is None else [(self.sketch_, self.layout_)]
 
-    # Intervals
+    # Sets and intervals
+
+    def predict_set(
+        self, X: Any, coverage: float = 0.95, *, prediction: Any, scores: Any = None, by: str | None = None
+    ) -> np.ndarray:
+        """Rows by `classes_`: a short list that has the answer, and the truth with probability `coverage`.
+
+        That is an average over all rows. With by="class" it holds for the rows of each true class, and with
+        by="accept" both for the rows that are accepted and for those handed off.
+        """
+        return self.require_sets().sets(self.decide_rows(*self.read_log(X, prediction, scores)), coverage, by)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        if (sets := getattr(self, "set_model_", None)) is None:
+            raise AttributeError("Only a module that was fitted to a log of classes has classes_.")
+        labels = sets.alternatives.labels
+        return np.array(labels, None if len(set(map(type, labels))) == 1 else object)
+
+    def require_sets(self) -> SetModel:
+        self._check_fitted()
+        if self.set_model_ is None:
+            raise ValueError(
+                'This model has no sets. They need one class for each row, error="failure", and classes= with a '
+                'learner other than "auto". A file from version 0.1 or with a tight max_bytes has none: fit it again.'
+            )
+        return self.set_model_
+
+    def conformalize_sets(self, rows: Labelled, decided: DetailedDecisions, unknown: np.ndarray | None = None) -> None:
+        """`unknown` marks rows that were fitted on only because their class would otherwise be unknown."""
+        if self.set_model_:
+            self.set_model_ = self.set_model_.conformalized_on_fresh(rows, decided, self.seen_keys, unknown)
 
     def predict_interval(
         self, X: Any, coverage: float = 0.9, *, prediction: Any, scores: Any = None
@@ -412,13 +457,24 @@ class ConfidenceModule(TableEstimator):
         return intervals.ends(predictions.answers, forecast, coverage)
 
     def conformalize(self, X: Any, y: Any, groups: Any = None, *, prediction: Any, scores: Any = None) -> Self:
-        """Set the intervals' widths on a random sample that nothing was fitted on, which makes their coverage exact."""
-        self._intervals()
+        """Calibrate intervals or sets on a random sample that nothing was fitted on, for exact coverage."""
+        self.check_can_conformalize()
         rows, predictions = self._gather(X, y, None, groups, prediction, scores, self.layout_)
         self.conformalize_rows(self.fresh_sample(rows), predictions)
         return self
 
+    def check_can_conformalize(self) -> None:
+        self._check_fitted()
+        if self.set_model_ is None:
+            self._intervals()
+
     def conformalize_rows(self, rows: Labelled, predictions: Predictions) -> None:
+        if self.set_model_:
+            self.conformalize_sets(rows, self.decide_rows(rows.table, predictions))
+        if self.interval_model_:
+            self._conformalize_intervals(rows, predictions)
+
+    def _conformalize_intervals(self, rows: Labelled, predictions: Predictions) -> None:
         if (fresh := fresh_rows(rows, self.seen_keys)) is not None:
             rows, predictions = rows.take(np.flatnonzero(fresh)), predictions.take(np.flatnonzero(fresh))
         intervals = self._intervals()

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metaestimators import available_if
 
 from diffident.confidence.auditing import estimate, observed
 from diffident.confidence.certifying import PREDICTION, PromiseRequest, check_parts, parts_by
@@ -343,6 +344,31 @@ class ConfidentModel(TableEstimator):
         decided = deployment.decide(table, deployment.certified_predictions(table))
         return Decisions(decided.predictions.answers, decided.expected_error, decided.accept)
 
+    def reasons(self, X: Any) -> np.ndarray:
+        """For each row that is handed off, one phrase that says why; "" for those accepted."""
+        pair, table = self.deployment(), Table.of(X)
+        self.module_.require_certificate()
+        return pair.reasons(table, pair.decide(table, pair.certified_predictions(table)))
+
+    @available_if(lambda self: self.has_classes)
+    def predict_set(self, X: Any, coverage: float = 0.95, *, by: str | None = None) -> np.ndarray:
+        """Rows by `classes_`: a short list that has the answer, and the truth with probability `coverage`.
+
+        That is an average over all rows. With by="class" it holds for the rows of each true class, and with
+        by="accept" both for the rows that are accepted and for those handed off.
+        """
+        pair, table = self.deployment(), Table.of(X)
+        return pair.sets(pair.decide(table, pair.checked_predictions(table)), coverage, by)
+
+    def conformalize(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Calibrate intervals or sets on a random sample that had no part in fitting, for exact coverage."""
+        pair = self.deployment()
+        self.module_.check_can_conformalize()
+        pair.check_intervals()
+        rows = self._fresh_sample(X, y, groups)
+        self.module_.conformalize_rows(rows, pair.predictions(rows.table))
+        return self
+
     def measure_errors(self, X: Any, y: Any) -> np.ndarray:
         """The real error of each answer, in the terms of `predict_error`."""
         prediction = self.predict(X)
@@ -392,8 +418,9 @@ class ConfidentModel(TableEstimator):
         elif self.is_frozen and not has_changed:
             module.check_not_too_good(sample)
         certificate = module.certify_rows(rows, predictions, sample, request)
-        accepted = module.with_acceptance(rows.table, judged).accept
-        self._assess(HeldOutResults(rows, predictions, sample.scores, sample.losses, accepted))
+        decided = module.with_acceptance(rows.table, judged)
+        module.conformalize_sets(rows, decided, also_in_train)
+        self._assess(HeldOutResults(rows, predictions, sample.scores, sample.losses, decided.accept))
         return certificate
 
     def adopt_any_change(self, rows: Labelled) -> bool:
@@ -402,7 +429,7 @@ class ConfidentModel(TableEstimator):
         if pair.is_unchanged:
             return False
         self.identity_, module.certificate_, module.looks_ = Identity.of(self._predictor, rows)[0], None, Looks()
-        if module.interval_model_:
+        if module.interval_model_ or module.set_model_:
             module.conformalize_rows(rows, pair.predictions(rows.table))
         return True
 

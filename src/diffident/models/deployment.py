@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from diffident.confidence.certifying import PREDICTION
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.predictions import DetailedDecisions, Predictions
+from diffident.confidence.reasons import reasons_for
 from diffident.differential.fitting import NetworkEstimator
 from diffident.guarantee.certificate import Certificate
 from diffident.models.assessment import Assessment
@@ -61,8 +62,9 @@ class Deployment:
             raise has_changed("The estimator", "it was certified", "certificate")
 
     def check_intervals(self) -> None:
-        if self.module and self.module.interval_model_ and not self.is_unchanged:
-            raise has_changed("The estimator", "its errors were learned", "intervals")
+        """Or sets, for classes."""
+        if (module := self.module) and (module.interval_model_ or module.set_model_) and not self.is_unchanged:
+            raise has_changed("The estimator", "its errors were learned", "sets" if module.set_model_ else "intervals")
 
     def check_knows_answers(self) -> None:
         if self.is_log and self.predictor is None:
@@ -115,6 +117,17 @@ class Deployment:
         assert self.module
         self.check_intervals()
         return self.module.predict_interval(table, coverage, prediction=predictions.answers, scores=predictions.scores)
+
+    def sets(self, decided: DetailedDecisions, coverage: float, by: str | None) -> np.ndarray:
+        assert self.module
+        self.check_intervals()
+        return self.module.require_sets().sets(decided, coverage, by)
+
+    def reasons(self, table: Table, decided: DetailedDecisions) -> np.ndarray:
+        """What a cascade hands off has reached its last stage, which says why."""
+        assert self.certificate
+        last = list(self.pairs.values())[-1]
+        return reasons_for(last.module, self.certificate, table, decided, last.classes)
 
     @property
     def network(self) -> NetworkEstimator | None:

@@ -112,7 +112,7 @@ def _added_state(tag: str, fields: Fields) -> Fields:
     elif tag == "DifferentialClassifier":
         added["text_heads_"] = None
     elif tag == "ConfidenceModule":
-        added |= dict.fromkeys(["sketch_", "related_", "target_"])
+        added |= dict.fromkeys(["sketch_", "related_", "target_", "set_model_"]) | {"weak_spots_": []}
         added |= {"looks_": _NO_LOOKS if fields["certificate_"] is None else _ONE_LOOK}
     return added
 

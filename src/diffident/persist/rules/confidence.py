@@ -97,7 +97,17 @@ def _module(module: ConfidenceModule) -> bool:
     log_fits = has_type(module.log_columns_, LogColumns | None)
     parts = module.error_model_, module.certifier_, module.looks_
     parts_fit = list(map(tag_of, parts)) == ["ErrorModel", "Certifier", "Looks"]
-    return log_fits and parts_fit and (module.certificate_ is None or tag_of(module.certificate_) == "Certificate")
+    parts_fit = parts_fit and (module.set_model_ is None or tag_of(module.set_model_) == "SetModel")
+    columns = module.layout_.names or range(module.layout_.n_columns) if parts_fit else ()
+    spots_fit = all(
+        tag_of(spot) == "WeakSpot" and all(at in columns for at in spot.columns) for spot in module.weak_spots_
+    )
+    return (
+        log_fits
+        and parts_fit
+        and spots_fit
+        and (module.certificate_ is None or tag_of(module.certificate_) == "Certificate")
+    )
 
 
 @rule("ErrorModel")

@@ -1,0 +1,182 @@
+"""One plain phrase for each row that is handed off. Each says only what the model checked on that row."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from diffident.confidence.alternatives import Alternatives
+from diffident.confidence.certifying import PREDICTION, parts_by
+from diffident.confidence.predictions import DetailedDecisions, Predictions
+from diffident.confidence.support import BLANK, FAR_FROM_CLASS, NO_ANSWER, UNLIKE_ALL
+from diffident.confidence.unfamiliar_wording import odd_cells, shortened, unlike_all
+from diffident.guarantee.certificate import Certificate
+from diffident.guarantee.wording import percent
+from diffident.monitor.rules import in_words, rows_meeting
+from diffident.table.cells import as_text, factorize_texts
+from diffident.table.source import Table
+
+if TYPE_CHECKING:
+    from diffident.confidence.module import ConfidenceModule
+
+_CLOSE = 0.25  # the runner-up's chance over the answer's
+_MAIN_SHARE = 0.5  # of the chance of error, that a class must have to be named
+_OFTEN = 0.1
+
+
+def reasons_for(
+    module: ConfidenceModule | None,
+    certificate: Certificate,
+    table: Table,
+    decided: DetailedDecisions,
+    classes: np.ndarray | None = None,
+) -> np.ndarray:
+    """Empty where accepted. `classes` name those that the module may not store; it is absent for a function's stage."""
+    assert decided.accept is not None
+    reasons, rows = np.full(table.n_rows, "", object), np.flatnonzero(~decided.accept)
+    if not certificate.n_accepted:
+        reasons[rows] = "no promise: the model accepts no row"
+        return reasons
+    is_unanswered = decided.causes[rows] == NO_ANSWER
+    reasons[rows[is_unanswered]], rows = "no answer, or one that is not a known class", rows[~is_unanswered]
+    if module is None:
+        reasons[rows] = "no stage accepts it"
+    elif len(rows):
+        given = table.take(rows), decided.predictions.take(rows), decided.expected_error.ravel()[rows]
+        reasons[rows] = _HandOffs(module, certificate, *given, decided.causes[rows], classes).reasons()
+    return reasons
+
+
+def _for_each(codes: np.ndarray, phrase: Callable[[int], str]) -> np.ndarray:
+    """Each distinct phrase is built once."""
+    distinct, places = np.unique(codes, return_inverse=True)
+    phrases: np.ndarray = np.array(list(map(phrase, distinct.tolist())), object)[places]
+    return phrases
+
+
+@dataclass
+class _HandOffs:
+    """Each private method gives a phrase for every row, which is "" where it has nothing to say."""
+
+    module: ConfidenceModule
+    certificate: Certificate
+    table: Table
+    predictions: Predictions
+    expected: np.ndarray
+    causes: np.ndarray
+    classes: np.ndarray | None
+
+    def reasons(self) -> np.ndarray:
+        reasons = self._unfamiliar()
+        for find in (self._without_promise, self._doubt):
+            if (is_open := reasons == "").any():
+                reasons[is_open] = find()[is_open]
+        return reasons
+
+    def _nothing(self) -> np.ndarray:
+        return np.full(self.table.n_rows, "", object)
+
+    def _unfamiliar(self) -> np.ndarray:
+        phrases = odd_cells(self.module.error_model_, self.table)
+        phrases[self.causes == BLANK] = "all its numbers are zero or missing"
+        if len(rows := np.flatnonzero((self.causes == UNLIKE_ALL) & (phrases == ""))):
+            phrases[rows] = unlike_all(self.module.error_model_, self.table.take(rows))
+        if len(rows := np.flatnonzero((self.causes == FAR_FROM_CLASS) & (phrases == ""))):
+            codes, answers = factorize_texts(self.predictions.answers.ravel()[rows])
+            phrases[rows] = _for_each(codes, lambda at: f"unlike the usual rows of class {shortened(answers[at])}")
+        is_unfamiliar = phrases != ""
+        phrases[is_unfamiliar] = "unfamiliar: " + phrases[is_unfamiliar]
+        return phrases
+
+    def _without_promise(self) -> np.ndarray:
+        """With a promise for each class or group: those of which no row is accepted, however sure."""
+        phrases, by = self._nothing(), self.certificate.by
+        if by is not None:
+            sure = DetailedDecisions(self.predictions, np.zeros(len(phrases)), np.full(len(phrases), -1))
+            accept = self.module.with_acceptance(self.table, sure).accept
+            assert accept is not None
+            codes, parts = factorize_texts(parts_by(by, self.table, self.predictions.prediction)[~accept])
+            name = "the answer" if by == PREDICTION else shortened(self.table.name(self.table.position(by)))
+            phrases[~accept] = _for_each(
+                codes, lambda at: f"no promise where {name} is {shortened(parts[at]) or 'missing'}"
+            )
+        return phrases
+
+    def _doubt(self) -> np.ndarray:
+        """A close call, a weak spot, or both; and failing those, how large the expected error is."""
+        phrases, spots = self._rivals(), self._weak_spots()
+        has_rival, has_spot = phrases != "", spots != ""
+        phrases[has_rival & has_spot] += "; "
+        phrases[has_spot] += spots[has_spot]
+        phrases[~has_rival & ~has_spot] = self._unsure(self.expected[~has_rival & ~has_spot])
+        return phrases
+
+    def _unsure(self, expected: np.ndarray) -> np.ndarray:
+        unit = 10.0 ** (np.floor(np.log10(np.maximum(expected, 1e-30))) - 1)
+        sizes, places = np.unique(np.rint(expected / unit) * unit, return_inverse=True)
+        if not self.module.is_probability_:
+            return _for_each(places, lambda at: f"unsure: its expected error is {sizes[at]:.7g}")
+        mistake = f"missing by more than {self.module.tolerance:g}" if self.module.tolerance else "a wrong answer"
+        return _for_each(places, lambda at: f"unsure: {percent(sizes[at])} chance of {mistake}")
+
+    def _weak_spots(self) -> np.ndarray:
+        phrases, layout = self._nothing(), self.module.layout_
+        for spot in reversed(self.module.weak_spots_):
+            conditions = spot.conditions(layout)
+            if self.module.is_probability_:
+                lead = "often wrong" if spot.error >= _OFTEN else "more often wrong"
+            else:
+                lead = "larger errors"
+            rule = in_words(
+                tuple(
+                    each._replace(column=each.column._replace(name=shortened(each.column.name))) for each in conditions
+                )
+            )
+            phrases[rows_meeting(self.table, layout, conditions)] = f"{lead} where {rule}"
+        return phrases
+
+    def _rivals(self) -> np.ndarray:
+        phrases, sets = self._nothing(), self.module.set_model_
+        if sets is None or len(sets.alternatives.labels) < 2:
+            return phrases
+        alternatives, names = sets.alternatives, self._class_names
+        if alternatives.score_reader and self.predictions.scores is None:  # a cascade keeps no scores
+            return phrases
+        answers, step = alternatives.schema.codes(self.predictions.answers), alternatives.rows_at_once
+        known = np.flatnonzero(answers >= 0)
+        for rows in (known[start : start + step] for start in range(0, len(known), step)):
+            rivals, is_close, is_main = self._runners_up(alternatives, rows, answers[rows])
+            pairs = answers[rows] * len(names) + rivals
+            phrases[rows[is_main]] = self._naming("unsure: {}, or else {}", pairs[is_main])
+            phrases[rows[is_close]] = self._naming("close call: {} or {}", pairs[is_close])
+        return phrases
+
+    def _naming(self, form: str, pairs: np.ndarray) -> np.ndarray:
+        names = self._class_names
+        return _for_each(pairs, lambda pair: form.format(names[pair // len(names)], names[pair % len(names)]))
+
+    def _runners_up(
+        self, alternatives: Alternatives, rows: np.ndarray, answers: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's likeliest other class, whether that is close to the answer, and whether it is worth naming."""
+        predictions, each, reader = self.predictions.take(rows), np.arange(len(rows)), alternatives.score_reader
+        shares = alternatives.shares(predictions, answers)
+        rivals = shares.argmax(axis=1)
+        share, expected = shares[each, rivals], self.expected[rows]
+        odds = expected * share / np.maximum(1 - expected, 1e-9)
+        if reader and reader.is_probability and (scores := predictions.scores) is not None:
+            odds = scores[each, rivals] / np.maximum(scores[each, answers], 1e-9)
+        elif not reader:  # with no scores, nothing shows that the predictor hesitated
+            odds = np.zeros(len(rows))
+        return rivals, (odds >= _CLOSE) & (odds <= 1 / _CLOSE), (share >= _MAIN_SHARE) & (shares.shape[1] > 2)
+
+    @cached_property
+    def _class_names(self) -> list[str]:
+        assert self.module.set_model_
+        labels = self.module.set_model_.alternatives.labels if self.classes is None else self.classes.tolist()
+        return [
+            f"the class at position {at}" if each is None else shortened(as_text(each))
+            for at, each in enumerate(labels)
+        ]
