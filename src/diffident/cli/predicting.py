@@ -30,12 +30,18 @@ def run(
     as_json: bool = False,
     quiet: bool = False,
     text_encoder: str | None = None,
+    set_coverage: float | None = None,
+    set_by: str | None = None,
+    has_reasons: bool = False,
 ) -> dict[str, object]:
     check_json_has_room(output, as_json)
     is_folder = bool(scheduler) and not output.suffix and os.fspath(output) != STANDARD
     if not is_folder:
         check_table_destination(output, model, data)
-    table_predictor, totals = TablePredictor(load(model, text_encoder=text_encoder), interval), Totals()
+    loaded, totals = load(model, text_encoder=text_encoder), Totals()
+    table_predictor = TablePredictor(
+        loaded, interval, set_coverage=set_coverage, set_by=set_by, has_reasons=has_reasons
+    )
     answered = FilePredictor(table_predictor, data)
     file = answered.file
     table_predictor.check_new_names(file.names, prefix, data)

@@ -1,5 +1,6 @@
 """Which class is the right one, if a predictor's answer is not."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -53,7 +54,7 @@ class Alternatives:
         if scores is None:
             found.confusions = _count_pairs(answers[wrong], truths[wrong])
         elif len(wrong) >= _FEWEST_ERRORS and len(labels) > 2:
-            some = wrong[:: len(wrong) // max(found.rows_at_once, 10 * _FEWEST_ERRORS) + 1]
+            some = wrong[:: len(wrong) // max(_CELLS_AT_ONCE // len(labels), 10 * _FEWEST_ERRORS) + 1]
             logs = found._log_scores(predictions.take(some), answers[some])
             others = logs[np.arange(len(labels)) != answers[some, None]].reshape(1, len(some), -1)
             among_others = truths[some] - (truths[some] > answers[some])
@@ -62,9 +63,10 @@ class Alternatives:
             )
         return found
 
-    @property
-    def rows_at_once(self) -> int:
-        return _CELLS_AT_ONCE // len(self.labels) + 1
+    def chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Few enough at a time that a number for each row and class takes little memory."""
+        step = _CELLS_AT_ONCE // len(self.labels) + 1
+        return (rows[start : start + step] for start in range(0, len(rows), step))
 
     def _log_scores(self, predictions: Predictions, answers: np.ndarray) -> np.ndarray:
         assert self.score_reader

@@ -11,19 +11,19 @@ from diffident.confidence.alternatives import Alternatives
 from diffident.confidence.certifying import PREDICTION, parts_by
 from diffident.confidence.predictions import DetailedDecisions, Predictions
 from diffident.confidence.support import BLANK, FAR_FROM_CLASS, NO_ANSWER, UNLIKE_ALL
-from diffident.confidence.unfamiliar_wording import odd_cells, shortened, unlike_all
+from diffident.confidence.unfamiliar_wording import odd_cells, one_line, shortened, unlike_all
 from diffident.guarantee.certificate import Certificate
 from diffident.guarantee.wording import percent
 from diffident.monitor.rules import in_words, rows_meeting
 from diffident.table.cells import as_text, factorize_texts
-from diffident.table.source import Table
+from diffident.table.source import Table, quoted
 
 if TYPE_CHECKING:
     from diffident.confidence.module import ConfidenceModule
 
 _CLOSE = 0.25  # the runner-up's chance over the answer's
 _MAIN_SHARE = 0.5  # of the chance of error, that a class must have to be named
-_OFTEN = 0.1
+_OFTEN = 0.2  # a lesser chance of error is mentioned only where there is nothing else to say
 
 
 def reasons_for(
@@ -35,16 +35,14 @@ def reasons_for(
 ) -> np.ndarray:
     """Empty where accepted. `classes` name those that the module may not store; it is absent for a function's stage."""
     assert decided.accept is not None
-    reasons, rows = np.full(table.n_rows, "", object), np.flatnonzero(~decided.accept)
-    if not certificate.n_accepted:
-        reasons[rows] = "no promise: the model accepts no row"
-        return reasons
+    is_accepted, expected = (each.reshape(table.n_rows, -1) for each in (decided.accept, decided.expected_error))
+    reasons, rows = np.full(table.n_rows, "", object), np.flatnonzero(~is_accepted.all(axis=1))
     is_unanswered = decided.causes[rows] == NO_ANSWER
     reasons[rows[is_unanswered]], rows = "no answer, or one that is not a known class", rows[~is_unanswered]
     if module is None:
         reasons[rows] = "no stage accepts it"
     elif len(rows):
-        given = table.take(rows), decided.predictions.take(rows), decided.expected_error.ravel()[rows]
+        given = table.take(rows), decided.predictions.take(rows), expected[rows], is_accepted[rows]
         reasons[rows] = _HandOffs(module, certificate, *given, decided.causes[rows], classes).reasons()
     return reasons
 
@@ -56,6 +54,13 @@ def _for_each(codes: np.ndarray, phrase: Callable[[int], str]) -> np.ndarray:
     return phrases
 
 
+def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    has_first = first != ""
+    phrases, has_both = np.where(has_first, first, second), has_first & (second != "")
+    phrases[has_both] += "; " + second[has_both]
+    return phrases
+
+
 @dataclass
 class _HandOffs:
     """Each private method gives a phrase for every row, which is "" where it has nothing to say."""
@@ -64,16 +69,27 @@ class _HandOffs:
     certificate: Certificate
     table: Table
     predictions: Predictions
-    expected: np.ndarray
+    expected: np.ndarray  # this and the next are rows by outputs
+    is_accepted: np.ndarray
     causes: np.ndarray
     classes: np.ndarray | None
 
     def reasons(self) -> np.ndarray:
-        reasons = self._unfamiliar()
-        for find in (self._without_promise, self._doubt):
-            if (is_open := reasons == "").any():
-                reasons[is_open] = find()[is_open]
-        return reasons
+        """A cell that stopped a row at the gate is its whole reason. Otherwise each clear finding is told."""
+        phrases = _joined(self._without_promise(), self._unfamiliar())
+        is_open = (self.causes < 0) | (self.causes == FAR_FROM_CLASS) | (phrases == "")
+        if not is_open.any():
+            return phrases
+        if self.expected.shape[1] > 1:
+            return np.where(phrases == "", self._outputs(), phrases)
+        (close_call, runner_up), (often_wrong, more_often_wrong) = self._rivals(), self._weak_spots()
+        is_doubtful = (phrases == "") | (self.expected[:, 0] >= _OFTEN)
+        rival = np.where((close_call == "") & is_doubtful, runner_up, close_call)
+        phrases[is_open] = _joined(_joined(phrases, rival), often_wrong)[is_open]
+        phrases = np.where(phrases == "", more_often_wrong, phrases)
+        is_open = phrases == ""
+        phrases[is_open] = self._unsure(self.expected[is_open, 0])
+        return phrases
 
     def _nothing(self) -> np.ndarray:
         return np.full(self.table.n_rows, "", object)
@@ -91,12 +107,15 @@ class _HandOffs:
         return phrases
 
     def _without_promise(self) -> np.ndarray:
-        """With a promise for each class or group: those of which no row is accepted, however sure."""
+        """Where no row is accepted, however sure: anywhere, or of one class or group."""
         phrases, by = self._nothing(), self.certificate.by
-        if by is not None:
-            sure = DetailedDecisions(self.predictions, np.zeros(len(phrases)), np.full(len(phrases), -1))
+        if not self.certificate.n_accepted:
+            phrases[:] = "no promise: the model accepts no row"
+        elif by is not None and self.certificate is self.module.certificate_:  # a cascade's is by stage
+            sure = DetailedDecisions(self.predictions, np.zeros(self.expected.shape), np.full(len(phrases), -1))
             accept = self.module.with_acceptance(self.table, sure).accept
             assert accept is not None
+            accept = accept.reshape(len(phrases), -1).any(axis=1)
             codes, parts = factorize_texts(parts_by(by, self.table, self.predictions.prediction)[~accept])
             name = "the answer" if by == PREDICTION else shortened(self.table.name(self.table.position(by)))
             phrases[~accept] = _for_each(
@@ -104,14 +123,22 @@ class _HandOffs:
             )
         return phrases
 
-    def _doubt(self) -> np.ndarray:
-        """A close call, a weak spot, or both; and failing those, how large the expected error is."""
-        phrases, spots = self._rivals(), self._weak_spots()
-        has_rival, has_spot = phrases != "", spots != ""
-        phrases[has_rival & has_spot] += "; "
-        phrases[has_spot] += spots[has_spot]
-        phrases[~has_rival & ~has_spot] = self._unsure(self.expected[~has_rival & ~has_spot])
-        return phrases
+    def _weak_spots(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of those with many errors, and of the milder ones."""
+        grave, mild, layout = self._nothing(), self._nothing(), self.module.layout_
+        for spot in reversed(self.module.weak_spots_):
+            phrases, lead = (grave, "often wrong") if spot.error >= _OFTEN else (mild, "more often wrong")
+            if not self.module.is_probability_:
+                phrases, lead = grave, "larger errors"
+            conditions = spot.conditions(layout)
+            phrases[rows_meeting(self.table, layout, conditions)] = f"{lead} where {one_line(in_words(conditions))}"
+        return grave, mild
+
+    def _outputs(self) -> np.ndarray:
+        """With a promise for each output. They count from 1, as the columns of `diffident predict` do."""
+        patterns, codes = np.unique(~self.is_accepted, axis=0, return_inverse=True)
+        numbers = [(np.flatnonzero(pattern) + 1).tolist() for pattern in patterns]
+        return _for_each(codes, lambda at: f"unsure of output{'s' * (len(numbers[at]) > 1)} {quoted(numbers[at])}")
 
     def _unsure(self, expected: np.ndarray) -> np.ndarray:
         unit = 10.0 ** (np.floor(np.log10(np.maximum(expected, 1e-30))) - 1)
@@ -121,37 +148,21 @@ class _HandOffs:
         mistake = f"missing by more than {self.module.tolerance:g}" if self.module.tolerance else "a wrong answer"
         return _for_each(places, lambda at: f"unsure: {percent(sizes[at])} chance of {mistake}")
 
-    def _weak_spots(self) -> np.ndarray:
-        phrases, layout = self._nothing(), self.module.layout_
-        for spot in reversed(self.module.weak_spots_):
-            conditions = spot.conditions(layout)
-            if self.module.is_probability_:
-                lead = "often wrong" if spot.error >= _OFTEN else "more often wrong"
-            else:
-                lead = "larger errors"
-            rule = in_words(
-                tuple(
-                    each._replace(column=each.column._replace(name=shortened(each.column.name))) for each in conditions
-                )
-            )
-            phrases[rows_meeting(self.table, layout, conditions)] = f"{lead} where {rule}"
-        return phrases
-
-    def _rivals(self) -> np.ndarray:
-        phrases, sets = self._nothing(), self.module.set_model_
+    def _rivals(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of close calls, and of rows whose answer is likely to be one certain other class if it is wrong."""
+        close, main, sets = self._nothing(), self._nothing(), self.module.set_model_
         if sets is None or len(sets.alternatives.labels) < 2:
-            return phrases
-        alternatives, names = sets.alternatives, self._class_names
+            return close, main
+        alternatives = sets.alternatives
         if alternatives.score_reader and self.predictions.scores is None:  # a cascade keeps no scores
-            return phrases
-        answers, step = alternatives.schema.codes(self.predictions.answers), alternatives.rows_at_once
-        known = np.flatnonzero(answers >= 0)
-        for rows in (known[start : start + step] for start in range(0, len(known), step)):
+            return close, main
+        answers = alternatives.schema.codes(self.predictions.answers)
+        for rows in alternatives.chunks(np.flatnonzero(answers >= 0)):
             rivals, is_close, is_main = self._runners_up(alternatives, rows, answers[rows])
-            pairs = answers[rows] * len(names) + rivals
-            phrases[rows[is_main]] = self._naming("unsure: {}, or else {}", pairs[is_main])
-            phrases[rows[is_close]] = self._naming("close call: {} or {}", pairs[is_close])
-        return phrases
+            pairs = answers[rows] * len(self._class_names) + rivals
+            close[rows[is_close]] = self._naming("close call: {} or {}", pairs[is_close])
+            main[rows[is_main]] = self._naming("unsure: {}, or else {}", pairs[is_main])
+        return close, main
 
     def _naming(self, form: str, pairs: np.ndarray) -> np.ndarray:
         names = self._class_names
@@ -164,7 +175,7 @@ class _HandOffs:
         predictions, each, reader = self.predictions.take(rows), np.arange(len(rows)), alternatives.score_reader
         shares = alternatives.shares(predictions, answers)
         rivals = shares.argmax(axis=1)
-        share, expected = shares[each, rivals], self.expected[rows]
+        share, expected = shares[each, rivals], self.expected[rows, 0]
         odds = expected * share / np.maximum(1 - expected, 1e-9)
         if reader and reader.is_probability and (scores := predictions.scores) is not None:
             odds = scores[each, rivals] / np.maximum(scores[each, answers], 1e-9)

@@ -18,6 +18,7 @@ from diffident.guarantee.sets import ALWAYS_LISTED, NO_CLASS, cutoffs, cutoffs_a
 from diffident.table.labelled import Labelled
 
 BY_CLASS, BY_ACCEPT = "class", "accept"
+_NO_PROMISE = 'Sets by "accept" need a promise that was certified on rows with their true classes. Give a max_error.'
 
 
 @stored("SetModel", "alternatives overall by_class by_accept")
@@ -58,7 +59,9 @@ class SetModel:
             is_unknown[unknown] = True
         used = np.arange(rows.n_rows) if fresh is None else np.flatnonzero(fresh | is_unknown)
         given = rows.take(used), decided.predictions.take(used), decided.expected_error.ravel()[used]
-        return self._conformalized(*given, None if decided.accept is None else decided.accept[used], is_unknown[used])
+        return self._conformalized(
+            *given, None if decided.accept is None else decided.accept.ravel()[used], is_unknown[used]
+        )
 
     def _conformalized(
         self,
@@ -74,8 +77,7 @@ class SetModel:
         schema = self.alternatives.schema
         answers, truths = schema.codes(predictions.answers), np.where(is_unknown, -1, schema.codes(rows.y))
         of_truth = np.where(truths < 0, NO_CLASS, ALWAYS_LISTED)
-        wrong, step = np.flatnonzero((truths >= 0) & (answers != truths)), self.alternatives.rows_at_once
-        for some in (wrong[start : start + step] for start in range(0, len(wrong), step)):
+        for some in self.alternatives.chunks(np.flatnonzero((truths >= 0) & (answers != truths))):
             learned = truths[some] if are_learned else None
             scores = self._scores(predictions.take(some), answers[some], expected[some], learned)
             of_truth[some] = scores[np.arange(len(some)), truths[some]]
@@ -93,16 +95,28 @@ class SetModel:
 
     def sets(self, decided: DetailedDecisions, coverage: float, by: str | None) -> np.ndarray:
         """Rows by classes."""
+        return self.ranks(decided, coverage, by) < NO_CLASS
+
+    def ranks(self, decided: DetailedDecisions, coverage: float, by: str | None) -> np.ndarray:
+        """Rows by classes: lower for a likelier class, and `NO_CLASS` for one that is not in the set."""
         predictions, expected, schema = decided.predictions, decided.expected_error.ravel(), self.alternatives.schema
         schema.check(predictions)
-        limits, answers = self._cutoffs(decided.accept, coverage, by), schema.codes(predictions.answers)
-        sets, step = np.empty((len(answers), len(schema.classes)), bool), self.alternatives.rows_at_once
-        for some in (slice(start, start + step) for start in range(0, len(sets), step)):
+        limits, answers = self._cutoffs(coverage, by), schema.codes(predictions.answers)
+        parts = np.zeros(len(answers), np.intp)
+        if by == BY_ACCEPT:
+            if decided.accept is None:
+                raise ValueError(_NO_PROMISE)
+            parts += decided.accept.ravel()
+        ranks = np.where(answers[:, None] == np.arange(limits.shape[1]), np.uint8(ALWAYS_LISTED), np.uint8(NO_CLASS))
+        # No other class has more than the whole expected error, which settles most rows.
+        is_open = (nonconformity(expected) <= limits.max(axis=1)[parts]) | (answers < 0)
+        for some in self.alternatives.chunks(np.flatnonzero(is_open)):
             scores = self._scores(predictions.take(some), answers[some], expected[some])
-            sets[some] = scores <= (limits[some] if by == BY_ACCEPT else limits)
-        return sets
+            ranks[some] = np.where(scores <= limits[parts[some]], scores, NO_CLASS)
+        return ranks
 
-    def _cutoffs(self, accept: np.ndarray | None, coverage: float, by: str | None) -> np.ndarray:
+    def _cutoffs(self, coverage: float, by: str | None) -> np.ndarray:
+        """A column for each class. With by="accept" there is a row for each decision, and otherwise one."""
         if by is not None:
             check_choice("by", by, (BY_CLASS, BY_ACCEPT))
         if self.overall is None or self.by_class is None:
@@ -110,11 +124,11 @@ class SetModel:
                 "Sets need held-out rows with their true classes, which verdicts and scikit-learn learners do not "
                 "give. Call conformalize on fresh labelled rows first."
             )
-        if by != BY_ACCEPT:
-            return cutoffs_at(self.by_class if by else self.overall, coverage)
-        if self.by_accept is None or accept is None:
-            raise ValueError('by="accept" needs a promise that was certified on rows with their true classes.')
-        return cutoffs_at(self.by_accept, coverage)[1 * accept, None]
+        if by == BY_CLASS:
+            return cutoffs_at(self.by_class, coverage)[None]
+        if (table := self.by_accept if by else self.overall) is None:
+            raise ValueError(_NO_PROMISE)
+        return np.repeat(cutoffs_at(table, coverage)[:, None], len(self.by_class), axis=1)
 
     def _scores(
         self, predictions: Predictions, answers: np.ndarray, expected: np.ndarray, learned: np.ndarray | None = None

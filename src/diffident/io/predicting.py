@@ -10,6 +10,7 @@ import polars as pl
 from diffident.confidence.predictions import DetailedDecisions
 from diffident.confidence.support import CAUSES
 from diffident.core.writing import PathLike
+from diffident.guarantee.sets import NO_CLASS
 from diffident.io.batches import Batch
 from diffident.io.cell_formats import CellFormats
 from diffident.io.data_files import DataFile, naming_lines
@@ -32,13 +33,34 @@ class PredictedBatch:
 class TablePredictor:
     """A model with the columns that it adds to a table."""
 
-    def __init__(self, model: object, interval: float | None = None) -> None:
+    def __init__(
+        self,
+        model: object,
+        interval: float | None = None,
+        *,
+        set_coverage: float | None = None,
+        set_by: str | None = None,
+        has_reasons: bool = False,
+    ) -> None:
         """`interval` is the coverage of the intervals to give, if any."""
+        self.set_coverage, self.set_by = set_coverage, set_by
         self.deployment, self.interval = deployment_of(model), interval
         self.deployment.check_certificate()
         self.deployment.check_knows_answers()
         self.kinds, module = self.deployment.input_kinds, self.deployment.module
         self.outputs = self.deployment.outputs + ["low", "high"] * bool(interval)
+        self.outputs += ["set"] * bool(set_coverage) + ["reason"] * has_reasons
+        if set_by and not set_coverage:
+            raise ValueError("--set-by needs a coverage. Add --set 95%.")
+        if set_coverage and not (module and module.set_model_):
+            raise ValueError(
+                "This model has no sets, which are for one classifier or a log of classes; for amounts, use "
+                "--interval. A file from version 0.1 or with a tight --max-bytes has none: fit it again."
+            )
+        if has_reasons and not self.deployment.certificate:
+            raise ValueError(
+                "This model makes no promise, so it hands nothing off. Fit or certify it with --max-error."
+            )
         if interval and not (module and module.interval_model_):
             raise ValueError("Intervals are for amounts, with a model that has learned its errors. This one has none.")
 
@@ -60,13 +82,27 @@ class TablePredictor:
             found["low"], found["high"] = self.deployment.interval(
                 Table(rows.typed), decided.predictions, self.interval
             )
+        if "reason" in self.outputs:
+            found["reason"] = self.deployment.reasons(Table(rows.typed), decided)
         for name in self.outputs:
-            values = found[name] if name in found else getattr(decided, name)
-            if values.ndim == 2:
+            if name == "set":
+                columns.append(self._sets(decided).alias(prefix + name))
+            elif (values := found[name] if name in found else getattr(decided, name)).ndim == 2:
                 columns += [pl.Series(f"{prefix}{name}_{number}", each) for number, each in enumerate(values.T, 1)]
             else:
                 columns.append(pl.Series(prefix + name, values.tolist() if values.dtype == object else values))
         return columns
+
+    def _sets(self, decided: DetailedDecisions) -> pl.Series:
+        """A list of classes for each row, the likeliest first."""
+        module, classes = self.deployment.module, self.deployment.classes
+        assert module
+        assert self.set_coverage
+        ranks = module.require_sets().ranks(decided, self.set_coverage, self.set_by)
+        rows, listed = np.nonzero(ranks < NO_CLASS)
+        labels = pl.Series((module.classes_ if classes is None else classes).tolist(), strict=False)
+        members = pl.DataFrame({"row": rows, "class": labels.gather(listed[np.lexsort((ranks[rows, listed], rows))])})
+        return members.group_by("row", maintain_order=True).agg("class")["class"]
 
 
 @dataclass
