@@ -16,6 +16,8 @@ METHODS = [("lac", True), ("top_k", True), *((name, last) for name in ("aps", "r
 def peer_sets(trees, X, y, X_test, seed):
     """Rows by classes by coverages, for each of MAPIE's methods that suits the task."""
     for name, last in METHODS if len(trees.classes_) > 2 else METHODS[:1]:
+        if name == "raps" and len(y) / 10 <= 1 / (1 - max(COVERAGES)):  # it tunes itself on a tenth of the rows
+            continue
         peer = SplitConformalClassifier(trees, COVERAGES, conformity_score=name, random_state=seed).conformalize(X, y)
         yield peer.predict_set(X_test, conformity_score_params={"include_last_label": last})[1]
 
