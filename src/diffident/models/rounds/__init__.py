@@ -1,0 +1,1 @@
+"""Asking a costly labeller about few rows, in rounds, and answering the others."""
