@@ -96,9 +96,9 @@ def test_with_no_labels_the_promise_is_agreement_with_the_last_stage():
 
     X, new = (pd.DataFrame(draw(3000, seed)[0], columns=["a", "b", "c", "id"]).astype({"id": int}) for seed in (0, 1))
     cascade = Cascade([("small", ConfidentClassifier(cv=2)), ("large", large)], max_error=0.02, random_state=0).fit(X)
-    assert sorted(asked) == sorted(X["id"])
+    assert 750 < (n_calls := len(asked)) == len(set(asked)) < 1800
     decided = cascade.decide(new)
-    assert len(asked) < 3000 + 750
+    assert len(asked) < n_calls + 750
     assert decided.accept.all()
     assert 0 < np.mean(decided.prediction != large(new)) <= 0.02
 

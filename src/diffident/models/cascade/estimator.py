@@ -1,7 +1,7 @@
 """Cheap stages answer what they can and hand on the rest, with one promise for the whole."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from sklearn.frozen import FrozenEstimator
 
 from diffident.confidence.dependence import check_unseen
 from diffident.confidence.module import ConfidenceModule
-from diffident.confidence.predictions import DetailedDecisions, Predictions
+from diffident.confidence.predictions import DetailedDecisions, HeldOutResults, Predictions
 from diffident.core.arguments import Seed
 from diffident.core.stored_types import stored
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
@@ -21,9 +21,10 @@ from diffident.guarantee.routing import Forecast
 from diffident.models.base import ConfidentModel
 from diffident.models.cascade.certifying import certify_stages
 from diffident.models.cascade.stages import Relay, Stage, modules_of
+from diffident.models.cascade.teaching import Teacher
 from diffident.models.cascade.training import StageTrainer, check_stage, is_trained
 from diffident.models.deployment import Deployment, deployment_of, has_changed
-from diffident.models.holdout import Splitter, gather_rows, in_time_order, split_and_fit, time_order
+from diffident.models.holdout import Split, Splitter, gather_rows, in_time_order, split_and_fit, time_order
 from diffident.models.predictors import unwrapped
 from diffident.models.wrapping import as_estimator
 from diffident.table.digest import exact_digest
@@ -33,7 +34,11 @@ from diffident.table.kinds import IGNORE
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_values
 from diffident.table.related import without_named_groups
+from diffident.table.row_order import is_trajectory
+from diffident.table.sentence_encoder import SentenceEncoder
 from diffident.table.source import Table
+
+_MOST_ERRORS_TO_CERTIFY = 100  # where each certifying row costs a call; more would barely move the thresholds
 
 
 class Routed(NamedTuple):
@@ -112,6 +117,7 @@ class Cascade(TableEstimator):
         """Fit the stages, plan the thresholds, and certify them on rows held out.
 
         With no `y`, the last stage's answers are the truth, and the promise is on disagreement with it.
+        If the first stage learns classes, the last is asked only about the rows that teach most and those that certify.
         """
         holdout = check_fraction("holdout", self.holdout, "To certify on a quarter of the rows, pass holdout=0.25.")
         promise = self.max_error, self.confidence_level, Looks()
@@ -184,7 +190,7 @@ class Cascade(TableEstimator):
         return gather_rows(Table(X), y, sample_weight, groups, self.group_column, self._error_module(), layout)
 
     def _check_rows(self, X: Any, sample_weight: Any, groups: Any) -> Labelled:
-        """Find any mistake before the last stage is paid to label every row."""
+        """Find any mistake before the last stage is paid."""
         rows = self._gather(X, np.zeros(Table(X).n_rows), sample_weight, groups)
         time_order(rows.table, self.time_column)
         return rows
@@ -203,33 +209,51 @@ class Cascade(TableEstimator):
     ) -> Certificate:
         check_max_error(rate), check_confidence_level(confidence)
         costs, module, rng = self._checked_costs(), self._error_module(), self._generator()
-        given, teacher = (given[:-1], given[-1]) if y is None else (given, None)
+        given, last = (given[:-1], given[-1]) if y is None else (given, None)
         if not given:
             raise ValueError("With no y, the last stage gives the truth, so a cascade needs a stage before it.")
         for _, stage in given:
             check_stage(stage, module)
-        if teacher:
-            truth, y = Stage.as_truth(*teacher, self._check_rows(X, sample_weight, groups))
-        rows = self._gather(X, y, sample_weight, groups)
+        rows = self._check_rows(X, sample_weight, groups) if last else self._gather(X, y, sample_weight, groups)
+        learns_classes = any(is_trained(stage) for _, stage in given) and not module.tolerance
+        teacher = truth = None
+        # Rounds guess classes, and only a stage that learns from the rows can be expected to share their view.
+        if last and is_trained(first := given[0][1]) and module.error == "failure" and not module.tolerance:
+            encoder = SentenceEncoder.named(getattr(first, "text_encoder", None))
+            teacher, learns_classes = Teacher(*last, rate, encoder, rng, self.n_jobs), False
+            holdout = min(holdout, _MOST_ERRORS_TO_CERTIFY / rate / rows.n_units)
+        elif last:
+            truth, y = Stage.as_truth(*last, rows)
+            rows = self._gather(X, y, sample_weight, groups)
         fitted = [Stage(name, unwrapped(stage)) for name, stage in given if isinstance(stage, FrozenEstimator)]
         _check_unseen(rows, fitted + (self.stages_ if looks.count else []), np.empty(0, np.uint64))
-        rows = without_named_groups(module.with_related(rows))
         settings = {name: getattr(self, name) for name in ("group_column", "time_column", "n_jobs", "verbose")}
         trainer = StageTrainer(module, rate, settings, rng)
-        learns_classes = any(is_trained(stage) for _, stage in given) and not module.tolerance
         splitter = Splitter(
             holdout, learns_classes, int(rng.integers(1 << 62)), time_order(rows.table, self.time_column)
         )
-        rows, _, split, _ = split_and_fit(rows, splitter, partial(trainer.start, given[0]), module.column_kinds)
+
+        def with_labels(rows: Labelled, split: Split) -> tuple[Labelled, Split]:
+            return teacher.with_labels(rows, split) if teacher else (rows, split)
+
+        def start(rows: Labelled, split: Split) -> HeldOutResults:
+            return trainer.start(given[0], *with_labels(rows, split))
+
+        if teacher:  # related rows are told by their labels. If any are found, the rounds go on for the new split.
+            splitter = splitter.in_order(rows) if is_trajectory(rows) else splitter
+            rows = teacher.with_labels(rows, splitter.split(rows))[0]
+        rows = without_named_groups(module.with_related(rows))
+        rows, _, split, _ = split_and_fit(rows, splitter, start, module.column_kinds)
+        rows, split = with_labels(rows, split)
         for name_and_stage in given[1:]:
             trainer.add(name_and_stage, rows, split)
-        if teacher:
+        if truth := teacher.stage if teacher else truth:
             trainer.add_truth(truth)
 
         for earlier in ("thresholds_", "issued_"):  # a stage may yet fail, and these are not for the new stages
             self.__dict__.pop(earlier, None)
         self._remember_columns(rows.layout)
-        self.stages_, self.is_unlabelled_ = trainer.stages, teacher is not None
+        self.stages_, self.is_unlabelled_ = trainer.stages, last is not None
         self._forecast, self._layout, self.looks_ = trainer.forecast(costs), rows.layout, looks
         self._seen_keys = split.unshared_keys(rows)
         return self._certify(rows.take(split.certifying), split.also_in_train, rate, confidence)
