@@ -1,7 +1,7 @@
 import json
-import shutil
 from pathlib import Path
 
+import browsers
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -245,13 +245,11 @@ def test_a_fitted_model_shows_its_promise_in_a_notebook(model):
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium on PATH")
+    chromium = browsers.program("chromium", "chromium-browser")
     from playwright.sync_api import sync_playwright
 
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+        yield playwright.chromium.launch(executable_path=chromium, args=browsers.QUIET)
 
 
 @pytest.mark.parametrize("width", [360, 1280])
@@ -284,7 +282,7 @@ def test_the_page_in_a_browser(browser, customers, tmp_path, width):
     share, place = shown()
     assert page.inner_text("#level-text") == "5%"
     within = [at for at, error in zip(*summary["curve"].values(), strict=True) if error <= 0.05]
-    assert share == pytest.approx(100 * max(within), abs=0.06)
+    assert 100 * max(within) - 10 < share < 100 * max(within)  # certifying leaves a margin
     page.press("#level", "Home")
     assert np.all(np.less(shown(), (share, place)))
     page.press("#level", "End")

@@ -18,8 +18,10 @@ from diffident.report.schema import (
     max_error_in_full,
     share_accepted,
 )
+from diffident.report.verdict import column_title
 
-_BLUE, _GREY, _RED, _AMBER, _INK = "#2563c9", "#98a2b3", "#c62f2f", "#c77700", "#475467"
+_BLUE, _GREY, _RED, _AMBER, _INK, _GRID = "#2563c9", "#98a2b3", "#c62f2f", "#c77700", "#475467", "#eaecf0"
+CSS_VARIABLES = {_BLUE: "blue", _GREY: "grey", _RED: "red", _AMBER: "amber", _INK: "soft", _GRID: "line"}
 _PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.4g}%")
 _SIZE = 4.6, 3.1
 
@@ -30,7 +32,7 @@ def _chart(x_label: str, y_label: str) -> tuple[Figure, Axes]:
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(_GREY)
     axes.tick_params(color=_GREY, labelcolor=_INK, labelsize=9)
-    axes.grid(axis="y", color="#eaecf0")
+    axes.grid(axis="y", color=_GRID)
     axes.set_axisbelow(True)
     axes.set_xlabel(x_label, color=_INK)
     axes.set_ylabel(y_label, color=_INK)
@@ -132,7 +134,7 @@ def _periods(summary: AuditSummary) -> Figure:
     return figure
 
 
-def _drift(shift: Shift) -> Figure:
+def _drift(shift: Shift, title: str) -> Figure:
     before, now = np.array(shift["before"]), np.array(shift["now"])
     shown = np.sort(np.argsort(-np.abs(now - before), kind="stable")[:9])
     shown = shown[before[shown] + now[shown] > 1e-9]
@@ -144,7 +146,7 @@ def _drift(shift: Shift) -> Figure:
     axes.invert_yaxis()
     axes.grid(axis="y", visible=False)
     axes.xaxis.set_major_formatter(_PERCENT)
-    axes.set_title(shift["column"][:24], loc="left", fontsize=10, color=_INK, parse_math=False)
+    axes.set_title(title[:24], loc="left", fontsize=10, color=_INK, parse_math=False)
     axes.legend(frameon=False, fontsize=9, labelcolor=_INK, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98))
     return figure
 
@@ -160,7 +162,7 @@ def figures(summary: Summary) -> dict[str, Figure]:
     if summary["kind"] == "audit" and summary["periods"]:
         drawn["periods"] = _periods(summary)
     if summary["kind"] == "audit" and summary["shifts"]:
-        drawn["drift"] = _drift(summary["shifts"][0])
+        drawn["drift"] = _drift(summary["shifts"][0], column_title(summary, summary["shifts"][0]["column"]))
     if summary.get("calibration"):
         drawn["calibration"] = _calibration(summary)
     if summary["model"] and summary["model"]["sizes"][1:]:

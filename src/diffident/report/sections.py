@@ -129,7 +129,13 @@ def classes(summary: Summary, most: int) -> Section:
         among_accepted = entry.get("n_accepted_errors", 0) / (entry.get("n_accepted", 0) + 20)
         return among_accepted, entry["n_errors"] / (entry["n_rows"] + 20)
 
+    def shares_wrong(entry: ClassCounts) -> tuple[float, float]:
+        return entry.get("n_accepted_errors", 0) / max(entry.get("n_accepted", 0), 1), entry["n_errors"] / entry[
+            "n_rows"
+        ]
+
     title, entries = _most("By true class", summary.get("classes", []), most, badness)
+    entries = sorted(entries, key=shares_wrong, reverse=True)
     with_accepted = bool(granted(summary)) and all("n_accepted" in entry for entry in entries)
     rows = []
     for entry in entries:
@@ -139,7 +145,8 @@ def classes(summary: Summary, most: int) -> Section:
                 percent(entry["n_accepted"] / entry["n_rows"]),
                 _among(entry["n_accepted_errors"], entry["n_accepted"]),
             ]
-    return Section(title, ["class", "rows", "error"] + ["answered", "wrong among answered"] * with_accepted, rows)
+    headings = ["class", "rows", "error"] + ["answered", "wrong among answered"] * with_accepted
+    return Section(title, headings, rows, caption=f"The worst come first, by {headings[-1]!r}.")
 
 
 def _stages(cascade: CascadeSummary) -> Section:

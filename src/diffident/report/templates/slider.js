@@ -7,13 +7,15 @@ dot.setAttribute("r", 4.5);
 
 function show() {
   const step = steps[slider.value];
-  for (const name of ["level", "answered"]) {
-    document.getElementById(`${name}-text`).textContent = step[name];
+  for (const [name, text] of Object.entries(step.texts)) {
+    document.getElementById(`${name}-text`).textContent = text;
   }
-  slider.setAttribute("aria-valuetext", step.level);
+  slider.setAttribute("aria-valuetext", step.texts.level);
   dot.setAttribute("cx", step.x);
   dot.setAttribute("cy", step.y);
 }
 
 slider.addEventListener("input", show);
+// After Back, the browser restores the slider's position with no input event.
+addEventListener("pageshow", show);
 show();

@@ -1,0 +1,77 @@
+"""What the report's slider says: for each level of error, the share of rows that could be answered."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from diffident.guarantee.bounds import binomial_tail
+from diffident.guarantee.looks import Looks
+from diffident.report.schema import Summary, granted, max_error_in_full
+
+_ROUND_NUMBERS = 1, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9
+_USUAL_HOLDOUT, _USUAL_CONFIDENCE = 0.25, 0.95
+_LEAST_LEVEL_SHOWN = 0.01  # of those at which no row is answered
+
+
+class Step(NamedTuple):
+    level: float
+    share: float
+    error: float  # among that share
+    is_certified: bool  # whether this is the model's own certificate, and no estimate
+
+
+def certifying_rows(summary: Summary) -> int:
+    """The number of labelled rows that the slider supposes."""
+    certificate = summary["certificate"]
+    if summary["kind"] == "audit" and not summary.get("is_curve_estimated"):
+        return summary["n_labelled"]
+    if certificate:
+        return certificate["n_rows"]
+    return math.ceil(_USUAL_HOLDOUT * (summary["n_rows"] if summary["kind"] == "audit" else summary["n_judged"]))
+
+
+def _round_levels(lowest: float, highest: float, is_probability: bool) -> list[float]:
+    powers = range(math.floor(math.log10(lowest)), math.ceil(math.log10(highest)) + 1)
+    levels = {float(f"{digits}e{power}") for power in powers for digits in _ROUND_NUMBERS}
+    if is_probability:
+        levels = {level for level in levels if level < 1} | {percent / 100 for percent in [*range(1, 30), 35, 45]}
+    return [level for level in levels if level >= lowest]
+
+
+def steps(summary: Summary) -> list[Step]:
+    """Failures are put to a test like that of `certify`. Amounts have no such test without a bound."""
+    curve, is_probability, own = summary["curve"], summary["is_probability"], granted(summary)
+    if len(curve["error"]) < 2 or not (is_probability or any(curve["error"])):
+        return []
+    shares = np.union1d(np.linspace(curve["coverage"][0], 1, 1000), curve["coverage"])
+    errors = np.interp(shares, curve["coverage"], np.multiply(curve["coverage"], curve["error"])) / shares
+    confidence = certificate["confidence_level"] if (certificate := summary["certificate"]) else _USUAL_CONFIDENCE
+    n_accepted = shares * certifying_rows(summary) * (own["n_independent"] / own["n_accepted"] if own else 1)
+
+    def step(level: float) -> Step:
+        passes = errors <= level
+        if is_probability:
+            n_errors = np.ceil(errors * n_accepted - 1e-6)
+            passes &= binomial_tail(n_errors, n_accepted, level) <= (1 - confidence) * Looks().next_share
+        share = float(shares[passes].max(initial=0))
+        is_own = level == asked and summary["kind"] == "fit"
+        if own and asked and summary["kind"] == "fit":  # the real test's result bounds the estimates on each side
+            share = own["coverage"] if is_own else (min if level < asked else max)(share, own["coverage"])
+        return Step(level, share, float(np.interp(share, shares, errors)) if share else 0.0, is_own and bool(own))
+
+    asked = max_error_in_full(summary)
+    ends = (0.001, 1.0) if is_probability else (max(errors[errors > 0].min() / 2, errors.max() / 200), errors.max())
+    found = [step(level) for level in sorted({*_round_levels(*ends, is_probability), *filter(None, [asked])})]
+    widest = max(min(each.level for each in found if each.share == found[-1].share), asked or 0)
+    return [
+        each
+        for each in found
+        if each.level == asked or (each.level <= widest and (each.share or each.level >= _LEAST_LEVEL_SHOWN))
+    ]
+
+
+def first_shown(summary: Summary, found: list[Step]) -> int:
+    """The promised level, or else the one nearest to half of the error on all rows."""
+    wanted = max_error_in_full(summary) or summary["curve"]["error"][-1] / 2
+    return min(range(len(found)), key=lambda at: abs(found[at].level - wanted))
