@@ -47,9 +47,9 @@ def _error_chart(x_label: str, y_label: str, is_probability: bool, bound: float 
     return figure, axes
 
 
-def _finish(axes: Axes, headroom: float = 1.05) -> None:
+def _finish(axes: Axes, headroom: float = 1.05, n_columns: int = 1) -> None:
     axes.set_ylim(0, max(axes.get_ylim()[1], 1e-300) * headroom)
-    axes.legend(frameon=False, fontsize=9, labelcolor=_INK, loc="upper left")
+    axes.legend(frameon=False, fontsize=9, labelcolor=_INK, loc="upper left", ncols=n_columns)
 
 
 def _mark_promise(axes: Axes, summary: Summary) -> None:
@@ -85,6 +85,7 @@ def _calibration(summary: Summary) -> Figure:
         expected, errors, reach, fmt="o", color=_BLUE, markersize=4, linewidth=1, label="found, with its range"
     )
     axes.set_xlim(0, top)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     if summary["is_probability"]:
         axes.xaxis.set_major_formatter(_PERCENT)
     _finish(axes)
@@ -130,7 +131,7 @@ def _periods(summary: AuditSummary) -> Figure:
         marks.set(color=_AMBER, markersize=5, label="shifted")
     named = places[:: -(-len(periods) // (3 if len(periods[0]["period"]) > 10 else 4))]
     axes.set_xticks(named, [periods[at]["period"][:16] for at in named], parse_math=False)
-    _finish(axes, 1.35)
+    _finish(axes, 1.4, 2)
     return figure
 
 

@@ -4,12 +4,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 
 from diffident.guarantee.bounds import binomial_tail
 from diffident.guarantee.looks import Looks
 from diffident.report.schema import Summary, granted, max_error_in_full
 
-_ROUND_NUMBERS = 1, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9
+_RATES = [percent / 100 for percent in [0.1, 0.2, 0.3, 0.5, 1.5, 2.5, *range(1, 30), *range(30, 100, 5)]]
 _USUAL_HOLDOUT, _USUAL_CONFIDENCE = 0.25, 0.95
 _LEAST_LEVEL_SHOWN = 0.01  # of those at which no row is answered
 
@@ -29,14 +30,6 @@ def certifying_rows(summary: Summary) -> int:
     if certificate:
         return certificate["n_rows"]
     return math.ceil(_USUAL_HOLDOUT * (summary["n_rows"] if summary["kind"] == "audit" else summary["n_judged"]))
-
-
-def _round_levels(lowest: float, highest: float, is_probability: bool) -> list[float]:
-    powers = range(math.floor(math.log10(lowest)), math.ceil(math.log10(highest)) + 1)
-    levels = {float(f"{digits}e{power}") for power in powers for digits in _ROUND_NUMBERS}
-    if is_probability:
-        levels = {level for level in levels if level < 1} | {percent / 100 for percent in [*range(1, 30), 35, 45]}
-    return [level for level in levels if level >= lowest]
 
 
 def steps(summary: Summary) -> list[Step]:
@@ -61,8 +54,8 @@ def steps(summary: Summary) -> list[Step]:
         return Step(level, share, float(np.interp(share, shares, errors)) if share else 0.0, is_own and bool(own))
 
     asked = max_error_in_full(summary)
-    ends = (0.001, 1.0) if is_probability else (max(errors[errors > 0].min() / 2, errors.max() / 200), errors.max())
-    found = [step(level) for level in sorted({*_round_levels(*ends, is_probability), *filter(None, [asked])})]
+    levels = _RATES if is_probability else MaxNLocator(50, steps=[1, 2, 5, 10]).tick_values(errors.min(), errors.max())
+    found = [step(level) for level in sorted({float(f"{level:.12g}") for level in [*levels, asked] if level})]
     widest = max(min(each.level for each in found if each.share == found[-1].share), asked or 0)
     return [
         each
