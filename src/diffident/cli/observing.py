@@ -11,6 +11,8 @@ from diffident.confidence.auditing import observed
 from diffident.confidence.verdicts import as_verdicts
 from diffident.core.writing import PathLike
 from diffident.io.data_files import naming_lines
+from diffident.io.decision_log import OWN_COLUMNS
+from diffident.io.log_reader import DecisionLogReader
 from diffident.io.predicting import FilePredictor, MatchedPredictor, PredictedBatch, TablePredictor
 from diffident.io.targets import read_amounts, read_labels
 from diffident.monitor.observed import Observed
@@ -33,12 +35,14 @@ class ObservedFile:
         """`target` must be there if it is given. That of training may be absent."""
         self.module, self.answered = module_of(table_predictor.deployment), FilePredictor(table_predictor, data)
         self.names = self.answered.file.names
-        self.wanted_target = target or getattr(self.module, "target_", None)
+        reader = self.answered.file.reader
+        self.log = reader if isinstance(reader, DecisionLogReader) else None
+        self.wanted_target = target or (self.log.target if self.log else getattr(self.module, "target_", None))
         self.target = self.names[find_column(target, self.names)] if target else self.find(self.wanted_target)
         self.time = time and self.names[find_column(time, self.names)]
         self._answering: MatchedPredictor = self.answered
         if table_predictor.kinds is None and len(self.names) > self.module.layout_.n_columns:  # fitted on an array
-            inputs = [name for name in self.names if name not in (self.target, self.time)]
+            inputs = [name for name in self.names if name not in (self.target, self.time, *OWN_COLUMNS)]
             self._answering = MatchedPredictor(table_predictor, inputs, self.answered.formats)
 
     def find(self, name: object) -> str | None:

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import click
 
 from diffident.cli.stopping import abandon_writes, exiting_on_signals
 
+_READING = "sheet", "encoding", "decimal", "dates", "since"
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 DATA_PATH = click.Path(exists=True, allow_dash=True, path_type=Path)
 OUTPUT = click.Path(path_type=Path)
@@ -77,6 +79,18 @@ class Size(click.ParamType[int]):
         return round(float(found[1]) * unit)
 
 
+class Moment(click.ParamType[datetime]):
+    """Without a zone, it is local time."""
+
+    name = "time"
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
+        try:
+            return datetime.fromisoformat(str(value)).astimezone()
+        except ValueError, OverflowError:
+            self.fail(f"{value!r} is not a date or time. Write it as 2027-03-01 or 2027-03-01T09:30Z.", param, ctx)
+
+
 class Mistake(click.ClickException):
     exit_code = 2
 
@@ -108,11 +122,12 @@ def data_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--encoding", metavar="NAME", callback=_known_encoding, help="Such as cp1252.  [default: detected]")
     @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, if the file does not show it.")
     @click.option("--dates", type=click.Choice(["day-first", "month-first"]), help="How to read 01/02/2024.")
+    @click.option("--since", type=Moment(), help="Read a server's log from this date or time on.")
     @functools.wraps(command)
-    def reading(data: Any, sheet: str, encoding: str, decimal: str, dates: str, **options: Any) -> None:
+    def reading(data: Any, **options: Any) -> None:
         from diffident.io.sources import Source
 
-        source = functools.partial(Source, sheet=sheet, encoding=encoding, decimal=decimal, dates=dates)
+        source = functools.partial(Source, **{name: options.pop(name) for name in _READING})
         command(data=tuple(map(source, data)) if isinstance(data, tuple) else data and source(data), **options)
 
     return reading

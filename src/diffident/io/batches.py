@@ -67,6 +67,10 @@ class Reader:
     def read(self) -> Iterator[Batch]:
         raise NotImplementedError
 
+    def notes(self) -> list[str]:
+        """Complete after one pass."""
+        return list(self.left_out.notes())
+
     @cached_property
     def left_out(self) -> LeftOut:
         return LeftOut()

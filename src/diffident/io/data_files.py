@@ -47,7 +47,7 @@ class DataFile:
         encoding = self.reader.encoding
         is_sure = self.source.encoding or encoding.lower().startswith("utf")
         guess = f"Read {self.source} as {encoding}. If letters with accents come out wrong, name its --encoding."
-        return [guess] * (not is_sure) + [*self.reader.left_out.notes(), *self._skipped]
+        return [guess] * (not is_sure) + [*self.reader.notes(), *self._skipped]
 
 
 def _reader(source: Source, wanted: Sequence[str]) -> Reader:
@@ -56,6 +56,12 @@ def _reader(source: Source, wanted: Sequence[str]) -> Reader:
     if not source.path.is_dir():
         with source.open() as file:
             start = file.read(100)
+    if start.startswith(b"SQLite format 3\0"):
+        from diffident.io.log_reader import DecisionLogReader
+
+        return DecisionLogReader(source)
+    if source.since:
+        raise ValueError(f"--since is for a log of diffident serve, and {source} is not one. Leave it out.")
     if start.startswith(b"PAR1"):
         from diffident.io.parquet import ParquetReader
 

@@ -7,6 +7,7 @@ import tempfile
 import weakref
 import zipfile
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import IO
@@ -32,6 +33,11 @@ class Source:
     encoding: str | None = None
     decimal: str | None = None  # "." or ","
     dates: str | None = None  # "day-first" or "month-first"
+    # The rest is for a log of the server.
+    since: datetime | None = None
+    with_all_labels: bool = False  # and not those of a random sample alone
+    with_own_columns: bool = False
+    audited: str | None = None  # a model whose accepted rows need be a fair sample only of their own kind
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -40,7 +46,7 @@ class Source:
         return "standard input" if str(self.path) == STANDARD else str(self.path)
 
     @cached_property
-    def _stored(self) -> Path:
+    def stored(self) -> Path:
         """A pipe is copied to a temporary file, because a table may be read more than once."""
         if str(self.path) != STANDARD and self.path.is_file():
             return self.path
@@ -57,7 +63,7 @@ class Source:
         """The table's bytes from the start, decompressed."""
         from xopen import xopen
 
-        path = self._stored
+        path = self.stored
         with path.open("rb") as file:
             is_archive = file.read(4) == b"PK\x03\x04"
         if not is_archive:

@@ -1,0 +1,1 @@
+"""A saved model behind HTTP, with a log of its decisions."""
