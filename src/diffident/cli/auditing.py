@@ -5,6 +5,7 @@ import itertools
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,10 @@ from diffident.cli.observing import ObservedFile, load_table_predictor
 from diffident.cli.output import messages, print_json
 from diffident.cli.reporting import add_report, check_report
 from diffident.core.progress import progress_bar
-from diffident.core.writing import PathLike
+from diffident.io import sources
 from diffident.io.cell_formats import CellFormats
 from diffident.io.data_files import naming_lines
+from diffident.io.decision_log import TIME, model_digest
 from diffident.io.predicting import PredictedBatch
 from diffident.report.audit import Auditor
 from diffident.report.schema import (
@@ -31,7 +33,7 @@ from diffident.table.source import Table
 
 def run(
     model: Path,
-    data: Sequence[PathLike],
+    data: Sequence[sources.Source],
     target: str | None = None,
     time: str | None = None,
     strict: bool = False,
@@ -51,41 +53,39 @@ def run(
 
 
 def audit_files(
-    model: Path, data: Sequence[PathLike], target: str | None, time: str | None, quiet: bool, text_encoder: str | None
+    model: Path, data: Sequence[sources.Source], target: str | None, time: str | None, quiet: bool, text_encoder: str | None
 ) -> AuditSummary:
     table_predictor = load_table_predictor(model, text_encoder)
     auditor, times, n_rows, has_target = Auditor(table_predictor.deployment), _Times(), 0, False
-    sources: list[Source] = []
+    read: list[Source] = []
     notes: list[str] = []
-    n_batches, group_column = itertools.count(), auditor.group_column
+    n_batches, digest = itertools.count(), model_digest(model)
     with ExitStack() as bars:
         for source in data:
+            source = replace(source, with_own_columns=True, audited=digest)
             file, first_row = ObservedFile(table_predictor, source, target, time), n_rows
-            group = file.find(group_column)
-            for rows, seen in file.batches(first_row):
+            if file.log and len(data) == 1:
+                file.time = file.time or TIME
+            for rows, seen in file.batches(first_row, auditor.group_column):
                 if next(n_batches) == 1:  # a short file needs no bar
                     bars.enter_context(progress_bar("Auditing", None, not quiet))
-                groups = rows.batch.frame[group].cast(pl.String).to_numpy() if group else np.full(seen.n_rows, None)
-                seen.groups = None if group_column is None else groups
                 with naming_lines(rows.batch):
                     when = (times.read(rows, file.time, file.answered.formats), 0) if file.time else None
                     auditor.add(seen, when, rows.decided.stage)
                 n_rows += seen.n_rows
-            sources.append({"name": str(source), "n_rows": n_rows - first_row})
+            read.append({"name": str(source), "n_rows": n_rows - first_row})
             notes += file.answered.file.notes
             has_target |= file.target is not None
         summary = auditor.summary()
-    summary["sources"] = sources
+    summary["sources"] = read
     summary["notes"] += notes
     if not has_target:
-        absent = (
-            f"There is no column {file.wanted_target!r}" if file.wanted_target else "The model does not know its target"
-        )
-        summary["notes"].insert(0, f"{absent}, so no row has a label. If another column holds them, pass --target.")
-    starts = [0, *itertools.accumulate(each["n_rows"] for each in sources)]
-    for mistake in summary.get("mistakes", []) if len(sources) > 1 else []:
+        absent = f"{file.no_target}, so no row has a label. If another column holds them, pass --target."
+        summary["notes"].insert(0, absent)
+    starts = [0, *itertools.accumulate(each["n_rows"] for each in read)]
+    for mistake in summary.get("mistakes", []) if len(read) > 1 else []:
         at = bisect.bisect_right(starts, mistake["row"]) - 1
-        mistake |= {"file": sources[at]["name"], "row": mistake["row"] - starts[at]}
+        mistake |= {"file": read[at]["name"], "row": mistake["row"] - starts[at]}
     return summary
 
 

@@ -51,11 +51,25 @@ class ObservedFile:
         position = loose_index(self.names).get(loosely(name))
         return None if position is None else self.names[position]
 
-    def batches(self, first_row: int = 0) -> Iterator[tuple[PredictedBatch, Observed]]:
+    def require_target(self) -> None:
+        if self.target is None:
+            raise ValueError(f"{self.no_target}. Name the column of true answers with --target.")
+
+    @property
+    def no_target(self) -> str:
+        return f"There is no column {self.wanted_target!r}" if self.wanted_target else "The model does not know its target"
+
+    def batches(self, first_row: int = 0, group: str | int | None = None) -> Iterator[tuple[PredictedBatch, Observed]]:
+        """With `group`, every row has an entry in `groups`, which is None if the file lacks that column."""
         for rows in self._answering.answer(self.answered.file.batches()):
             with naming_lines(rows.batch):
                 table, at = Table(rows.typed), first_row + rows.first_row
-                yield rows, observed(self.module, table, rows.decided, self._truth(rows), at)
+                seen = observed(self.module, table, rows.decided, self._truth(rows), at)
+            if name := self.find(group):
+                seen.groups = rows.batch.frame[name].cast(pl.String).to_numpy()
+            elif group is not None:
+                seen.groups = np.full(seen.n_rows, None)
+            yield rows, seen
 
     def _truth(self, rows: PredictedBatch) -> np.ndarray:
         if self.target is None:

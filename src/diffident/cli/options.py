@@ -127,7 +127,11 @@ def data_options(command: Callable[..., None]) -> Callable[..., None]:
     def reading(data: Any, **options: Any) -> None:
         from diffident.io.sources import Source
 
-        source = functools.partial(Source, **{name: options.pop(name) for name in _READING})
+        settings = {name: options.pop(name) for name in _READING}
+
+        def source(path: Path) -> Source:
+            return Source(path, **settings)
+
         command(data=tuple(map(source, data)) if isinstance(data, tuple) else data and source(data), **options)
 
     return reading

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from diffident.core.writing import PathLike, check_destination
+from diffident.report.compare_schema import Comparison
 from diffident.report.schema import (
     Summary,
 )
@@ -19,7 +20,7 @@ def check_report(report: Path | None, *others: PathLike) -> None:
     check_destination(report)
 
 
-def add_report(summary: Summary, report: Path | None) -> None:
+def add_report(summary: Summary | Comparison, report: Path | None) -> None:
     if report is not None:
         from diffident.report.page import write_report  # matplotlib is slow to load
 
