@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from diffident.cli.observing import ObservedFile, load_table_predictor
@@ -53,7 +52,12 @@ def run(
 
 
 def audit_files(
-    model: Path, data: Sequence[sources.Source], target: str | None, time: str | None, quiet: bool, text_encoder: str | None
+    model: Path,
+    data: Sequence[sources.Source],
+    target: str | None,
+    time: str | None,
+    quiet: bool,
+    text_encoder: str | None,
 ) -> AuditSummary:
     table_predictor = load_table_predictor(model, text_encoder)
     auditor, times, n_rows, has_target = Auditor(table_predictor.deployment), _Times(), 0, False
@@ -64,7 +68,7 @@ def audit_files(
         for source in data:
             source = replace(source, with_own_columns=True, audited=digest)
             file, first_row = ObservedFile(table_predictor, source, target, time), n_rows
-            if file.log and len(data) == 1:
+            if file.log and file.log.n_days > 1 and len(data) == 1:
                 file.time = file.time or TIME
             for rows, seen in file.batches(first_row, auditor.group_column):
                 if next(n_batches) == 1:  # a short file needs no bar

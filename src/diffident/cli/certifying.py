@@ -99,20 +99,22 @@ def _promise(asked: dict[str, Any], earlier: Certificate | None) -> dict[str, An
 def _read_sample(file: ObservedFile, by: object, group: str | None) -> _Sample:
     """The labelled rows, with the columns that a promise needs though the model does not read them."""
     group = group and file.names[find_column(group, file.names)]
-    wanted = [*(file.module.layout_.names or ()), by] if file.module.layout_.names else []
+    wanted = [*(file.module.layout_.names or ()), *([by] if isinstance(by, str) and by != PREDICTION else [])]
     unread = {name: found for name in wanted if (found := file.find(name))}
     frames, truths, groups, expected, is_labelled = [], [], [], [], []
     for rows, seen in file.batches():
         cells, known = rows.batch.frame, seen.is_labelled
         assert seen.truth is not None
-        others = {name: cells[found] for name, found in unread.items() if name not in rows.typed.columns}
-        frames.append(rows.typed.with_columns(**others).filter(known))
+        others = [cells[found].alias(name) for name, found in unread.items() if name not in rows.typed.columns]
+        frames.append(rows.typed.hstack(others).filter(known))
         truths += seen.truth[known].tolist()
         groups += cells[group].filter(known).to_list() if group else []
         expected.append(seen.expected)
         is_labelled.append(known)
     if not truths:
-        raise ValueError(" ".join([f"No row of {file.answered.file.source} has a label to use.", *file.answered.file.notes]))
+        raise ValueError(
+            " ".join([f"No row of {file.answered.file.source} has a label to use.", *file.answered.file.notes])
+        )
     if not file.log:
         check_labelled_at_random(np.concatenate(expected), np.concatenate(is_labelled))
     X, positions = pl.concat(frames, how="vertical_relaxed"), np.flatnonzero(np.concatenate(is_labelled))

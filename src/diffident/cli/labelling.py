@@ -82,7 +82,12 @@ def run(
     notes = file.answered.file.notes
     for line in [" ".join(lines), *notes]:
         messages(quiet).print(plain(line), soft_wrap=True)
-    summary = {"purpose": purpose, "n_rows": n_rows, "n_unlabelled": n_open, "n_wanted": n or (n_open if is_spot_check else chooser.n)}
+    summary = {
+        "purpose": purpose,
+        "n_rows": n_rows,
+        "n_unlabelled": n_open,
+        "n_wanted": n or (n_open if is_spot_check else chooser.n),
+    }
     summary |= {"output": str(output), "rows": chosen.tolist(), "notes": notes}
     if as_json:
         print_json(summary)

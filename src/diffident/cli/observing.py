@@ -57,7 +57,9 @@ class ObservedFile:
 
     @property
     def no_target(self) -> str:
-        return f"There is no column {self.wanted_target!r}" if self.wanted_target else "The model does not know its target"
+        return (
+            f"There is no column {self.wanted_target!r}" if self.wanted_target else "The model does not know its target"
+        )
 
     def batches(self, first_row: int = 0, group: str | int | None = None) -> Iterator[tuple[PredictedBatch, Observed]]:
         """With `group`, every row has an entry in `groups`, which is None if the file lacks that column."""

@@ -56,6 +56,8 @@ class DecisionLogReader(Reader):
             self._inputs, self.target = read_columns(connection, source)
             for bound, table in {"last": "decisions", "last_label": "labels"}.items():
                 self._bounds[bound] = connection.execute(f"SELECT max(number) FROM {table}").fetchone()[0] or 0
+            span = f"SELECT julianday(max(time)) - julianday(min(time)) FROM {_ROWS}"
+            self.n_days: float = connection.execute(span, self._bounds).fetchone()[0] or 0.0
             self._find_label_type(connection)
             self._find_sample(connection)
         own = OWN_COLUMNS if source.with_own_columns else ()

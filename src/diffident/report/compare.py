@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from diffident.confidence.auditing import observed
 from diffident.confidence.verdicts import are_verdicts
 from diffident.models.deployment import Deployment, deployment_of
 from diffident.monitor.observed import Observed
@@ -15,6 +16,7 @@ from diffident.report.paired import LEVEL, Clusters, difference
 from diffident.report.schema import bound_of
 from diffident.table.cells import as_answer, factorize_texts
 from diffident.table.labelled import Labelled
+from diffident.table.labels import as_column
 from diffident.table.sketch import rounded_keys, share_in_words
 from diffident.table.source import Table
 
@@ -36,8 +38,12 @@ def compare(old: object, new: object, X: Any, y: Any, *, groups: Any = None) -> 
     for trial in trials:
         trial.deployment.check_certificate()
         trial.deployment.check_knows_answers()
-        rows, stage_names = trial.observe(Table(X), None, y, groups)
-        trial.add(rows, None, stage_names)
+        decided = trial.deployment.decide(table := Table(X))
+        rows, given = observed(trial.module, table, decided, y), groups
+        if given is None and trial.group_column is not None:
+            given = table.values(table.position(trial.group_column))
+        rows.groups = None if given is None else as_column(given, "groups", rows.n_rows)
+        trial.add(rows, None, decided.stage)
     return comparison(*trials, is_random_sample=False)
 
 
@@ -57,7 +63,8 @@ class Trial(Auditor):
 
     def _classes_of(self, rows: Observed) -> np.ndarray:
         """-1 where a row has none."""
-        if rows.truth is None or rows.truth.ndim > 1 or are_verdicts(rows.truth) or not self.has_classes:
+        has_amounts = self.module.error != "failure" or self.module.tolerance
+        if has_amounts or rows.truth is None or rows.truth.ndim > 1 or are_verdicts(rows.truth):
             return np.full(rows.n_rows, -1)
         codes, texts = factorize_texts(rows.truth)
         for text in texts:
@@ -75,8 +82,8 @@ class Trial(Auditor):
         for sketch, layout in (each for module in modules for each in module.sketches):
             if share := sketch.share_seen(rounded_keys(self.labelled.rows.table, layout)):
                 raise ValueError(
-                    f"{share_in_words(share)} were used in fitting the {name} model, which would flatter it. Compare on "
-                    "rows that neither model has seen. In a server's log, --since picks the later ones."
+                    f"{share_in_words(share)} were used in fitting the {name} model, which would flatter it. "
+                    "Compare on rows that neither model has seen. In a server's log, --since picks the later ones."
                 )
 
     def clusters(self, rows: Observed | None, truth: np.ndarray | None = None) -> Clusters:
@@ -90,7 +97,10 @@ class Trial(Auditor):
 def check_comparable(old: Trial, new: Trial) -> None:
     first, second = ((trial.module.error, float(trial.module.tolerance)) for trial in (old, new))
     if first != second:
-        words = (f"{error!r}" + f" with a tolerance of {tolerance:g}" * bool(tolerance) for error, tolerance in (first, second))
+        words = (
+            f"{error!r}" + f" with a tolerance of {tolerance:g}" * bool(tolerance)
+            for error, tolerance in (first, second)
+        )
         raise ValueError(
             "The models count errors differently: {}, and {}. Fit the new one as the old one was.".format(*words)
         )
@@ -161,7 +171,9 @@ def _class_changes(
     for name, rows in members.items():
         sampled = np.flatnonzero(codes[rows] >= 0)
         among = Clusters(sampled, codes[rows[sampled]])
-        found = difference(errors[:, rows], np.ones((2, len(rows)), bool), among, 1.0, 1 - 2 * (1 - LEVEL) / max(len(members), 2))
+        found = difference(
+            errors[:, rows], np.ones((2, len(rows)), bool), among, 1.0, 1 - 2 * (1 - LEVEL) / max(len(members), 2)
+        )
         assert found
         old_missed, new_missed = (errors[:, rows] * accepted[:, rows]).sum(axis=1)
         changes.append(

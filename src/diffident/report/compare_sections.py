@@ -36,7 +36,8 @@ def classes(summary: Comparison, most: int) -> Section:
     """Those that clearly got worse."""
     worse = [each for each in summary["classes"] if each["is_worse"]]
     rows = [
-        [short(each["class"]), f"{each['n_rows']:,}", *_cells(Measure("", each["error"], True))] for each in worse[:most]
+        [short(each["class"]), f"{each['n_rows']:,}", *_cells(Measure("", each["error"], True))]
+        for each in worse[:most]
     ]
     title = "Classes that got worse" + f" (the first {most} of {len(worse)}; --json has all)" * (len(worse) > most)
     caption = "Errors on all rows of the class. The intervals allow for the number of classes."

@@ -30,21 +30,28 @@ class Measure(NamedTuple):
     found: Difference
     is_share: bool
     harmless: float = 0.0  # a rise that costs nothing
+    is_gain: bool = True  # whether a fall is worth anything
 
     def shown(self, value: float) -> str:
         return amount(value, self.is_share)
 
     def interval(self) -> str:
-        scale, form = (100, "+.1f") if self.is_share else (1, "+.3g")
+        scale, form = (
+            (100, "+.1f" if self.found["high"] - self.found["low"] > 0.003 else "+.2g")
+            if self.is_share
+            else (1, "+.3g")
+        )
         return f"{scale * self.found['low']:{form}} to {scale * self.found['high']:{form}}" + " points" * self.is_share
 
     def sentence(self) -> str:
         old, new = self.shown(self.found["old"]), self.shown(self.found["new"])
-        return f"{self.name} {'rose' if self.found['low'] > 0 else 'fell' if self.is_better else 'went'} from {old} to {new}."
+        if (has_risen := self.found["low"] > 0) or self.found["high"] < 0:
+            return f"{self.name} {'rose' if has_risen else 'fell'} from {old} to {new}."
+        return f"{self.name} did not clearly change: {old}, then {new}."
 
     @property
     def is_better(self) -> bool:
-        return self.found["high"] < 0
+        return self.is_gain and self.found["high"] < 0
 
     @property
     def is_worse(self) -> bool:
@@ -60,15 +67,17 @@ def measures(summary: ComparisonFigures) -> list[Measure]:
     """Those that decide the outcome."""
     is_share, old = summary["is_probability"], summary["old"]
     found = [Measure("Error on all rows", summary["error"], is_share)]
-    if accepted := summary["accepted_error"]:  # a model may use up the old promise, to hand off fewer rows
-        found.append(Measure("Error on accepted rows", accepted, is_share, max((old["max_error"] or 0) - accepted["old"], 0)))
+    if accepted := summary["accepted_error"]:  # within both promises, more error only buys fewer hand-offs
+        harmless = max((old["max_error"] or 0) - accepted["old"], 0)
+        is_gain = accepted["old"] > (summary["new"]["max_error"] or 0)
+        found.append(Measure("Error on accepted rows", accepted, is_share, harmless, is_gain))
     if handed_off := summary["handed_off"]:  # the old share is no standard, if it came of breaking the promise
         found.append(Measure("Hand-offs", handed_off, True, 1.0 if _is_mended(summary) else 0.0))
     return found
 
 
 def _is_mended(summary: ComparisonFigures) -> bool:
-    is_broken = [summary[model]["promise_status"] == "broken" for model in ("old", "new")]  # type: ignore[literal-required]
+    is_broken = [summary[model]["promise_status"] == "broken" for model in ("old", "new")]
     return is_broken == [True, False] and summary["accepted_error"] is not None
 
 
@@ -92,7 +101,7 @@ def judge(summary: ComparisonFigures) -> Comparison:
             reasons.append(f"The {name} model breaks its promise on these rows.")
     if worse := [short(one["class"]) for one in summary["classes"] if one["is_worse"]]:
         reasons.append(f"It makes more errors on {quoted(worse, 4)}.")
-    if summary["handed_off"] and summary["old"]["promise"] != summary["new"]["promise"]:
+    if summary["handed_off"] and summary["old"]["max_error"] != summary["new"]["max_error"]:
         notes.append("The models make different promises. A stricter one hands off more rows.")
     if summary["are_labels_copied"]:
         notes.append("The labels look copied from a model's answers, which favours that model.")

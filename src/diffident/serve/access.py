@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 TOKEN_VARIABLE = "DIFFIDENT_TOKEN"
@@ -31,13 +32,22 @@ def check_host(host: str, token: str | None) -> None:
 class Guard:
     """Refuses a request before its body is read. The health check is open to all."""
 
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self.app, self.token = app, token
+    def __init__(self, app: ASGIApp, token: str | None, most_bytes: int) -> None:
+        # Starlette's limit also holds for a body of undeclared length, but does not say what it is.
+        self.app, self.token, self.most_bytes = RequestBodyLimitMiddleware(app, most_bytes), token, most_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_guarded = scope["type"] == "http" and scope["path"] != HEALTH
-        refusal = self._refusal(Headers(scope=scope)) if is_guarded else None
+        headers = Headers(scope=scope) if is_guarded else None
+        refusal = None if headers is None else self._refusal(headers) or self._size_refusal(headers)
         await (refusal or self.app)(scope, receive, send)
+
+    def _size_refusal(self, headers: Headers) -> JSONResponse | None:
+        if int(headers.get("content-length", 0)) <= self.most_bytes:
+            return None
+        return JSONResponse(
+            {"detail": f"A body may have {self.most_bytes:,} bytes. Split it, or raise --max-body."}, 413
+        )
 
     def _refusal(self, headers: Headers) -> JSONResponse | None:
         if self.token:

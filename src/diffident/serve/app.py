@@ -25,8 +25,8 @@ _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", 
 
 def make_app(service: Service, token: str | None, most_bytes: int) -> FastAPI:
     # The pages that show the schema load their scripts from the internet.
-    app = FastAPI(title="diffident", version=__version__, docs_url=None, redoc_url=None, max_body_size=most_bytes)
-    app.add_middleware(Guard, token=token)
+    app = FastAPI(title="diffident", version=__version__, docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, token=token, most_bytes=most_bytes)
     app.add_exception_handler(ValueError, _refuse)
     app.add_exception_handler(sqlite3.Error, _apologise)
     limits: dict[int | str, dict[str, JsonValue]] = {

@@ -40,7 +40,8 @@ class RowReader:
     def __init__(self, table_predictor: TablePredictor) -> None:
         self.table_predictor, layout = table_predictor, table_predictor.deployment.layouts[0]
         self.is_by_position = table_predictor.kinds is None
-        self.kinds = table_predictor.kinds or {}
+        kinds = table_predictor.kinds or {}
+        self.kinds = {name: kinds[name] for name in layout.names or () if name in kinds} | kinds  # in the file's order
         if self.is_by_position:
             self.kinds = {f"x{at}": kind for at, kind in enumerate(layout.kinds or [NUMBER] * layout.n_columns)}
         # Such as identifiers and groups: labellers and a later fit need them.
