@@ -40,7 +40,8 @@ def serving(*arguments, **environment):
         try:
             said = ""
             while not (found := re.search(r"at http://127\.0\.0\.1:(\d+)", said)):
-                assert (line := process.stderr.readline()), said
+                line = process.stderr.readline()
+                assert line, said
                 said += line
             yield Client(int(found[1]), process)
         finally:

@@ -15,8 +15,6 @@ from diffident.table.source import find_columns
 
 type Row = dict[str, JsonValue]
 
-_PLAIN_NUMBERS = {float, int, bool}
-_PARSED = NUMBER, DATE, VECTOR  # the kinds that `CellFormats` reads from text
 _LISTS = VECTOR, TAGS
 _SCHEMAS: dict[str, Row] = {
     NUMBER: {"type": ["number", "null"]},
@@ -46,20 +44,33 @@ class RowReader:
             self.kinds = {f"x{at}": kind for at, kind in enumerate(layout.kinds or [NUMBER] * layout.n_columns)}
         # Such as identifiers and groups: labellers and a later fit need them.
         self.unread = [name for name in layout.names or () if name not in self.kinds]
+        self._numbers = {name for name, kind in self.kinds.items() if kind == NUMBER}
+        self._parsed = {name: kind for name, kind in self.kinds.items() if kind in (DATE, VECTOR)}
 
     def read(self, rows: list[JsonValue], also_kept: Iterable[str]) -> tuple[pl.DataFrame, list[Row]]:
         """The typed table, and each row in a spelling that reads the same whatever rows are later beside it."""
         found = [self._cells(row, at) for at, row in enumerate(rows)]
-        columns = {name: _column(name, kind, [row[name] for row in found]) for name, kind in self.kinds.items()}
-        due = {name: kind for name, kind in self.kinds.items() if kind in _PARSED and columns[name].dtype == pl.String}
         kept: list[Row] = [{name: _scalar(row[name]) for name in also_kept if name in row} for row in found]
-        if due:
-            for column in self.table_predictor.formats(None).give_types(pl.DataFrame(columns), due):
-                columns[column.name] = column
-                plain = column.cast(pl.String) if due[column.name] == DATE else column
-                for row, cell in zip(kept, plain.to_list() if due[column.name] != VECTOR else (), strict=False):
-                    row[column.name] = cell
-        return pl.DataFrame(columns or {"row": range(len(rows))}), kept
+        if not self.kinds:  # the model reads no column, but needs to know the number of rows
+            return pl.DataFrame({"row": range(len(rows))}), kept
+        spelled = {name for row in found for name in self._numbers if not _is_plain_number(row[name])}
+        numbers = self._numbers - spelled
+        # A gap is NaN or empty text: to a model that is the same as null, and quicker to read.
+        cells = [
+            {
+                name: _number(row[name]) if name in numbers else _text(row[name], name, kind, at)
+                for name, kind in self.kinds.items()
+            }
+            for at, row in enumerate(found)
+        ]
+        typed = pl.DataFrame(cells)
+        if due := self._parsed | dict.fromkeys(spelled, NUMBER):
+            typed = typed.with_columns(self.table_predictor.formats(None).give_types(typed, due))
+            for name in (name for name, kind in due.items() if kind != VECTOR):
+                column = typed[name].cast(pl.String) if due[name] == DATE else typed[name]
+                for row, cell in zip(kept, column.to_list(), strict=True):
+                    row[name] = cell
+        return typed, kept
 
     def _cells(self, row: JsonValue, at: int) -> Row:
         if self.is_by_position and isinstance(row, list):
@@ -105,16 +116,17 @@ def _scalar(cell: JsonValue) -> JsonValue:
     return to_json(cell).decode() if isinstance(cell, list | dict) else cell
 
 
-def _column(name: str, kind: str, cells: list[JsonValue]) -> pl.Series:
-    """A gap is NaN or empty text: to a model that is the same as null, and quicker to read."""
-    if kind == NUMBER and all(cell is None or (type(cell) in _PLAIN_NUMBERS and abs(cell) < 1e300) for cell in cells):  # type: ignore[arg-type]
-        return pl.Series(name, np.array([math.nan if cell is None else cell for cell in cells], float))
-    if kind in INPUT_KINDS and kind not in _LISTS:
-        for at, cell in enumerate(cells):
-            if isinstance(cell, list | dict):
-                raise CellError(name, at, _scalar(cell), "where a single value is due.")
-    return pl.Series(name, [cell if isinstance(cell, str) else _as_text(cell) for cell in cells], pl.String)
+def _is_plain_number(cell: JsonValue) -> bool:
+    return cell is None or type(cell) is float or (type(cell) is int and abs(cell) < 1 << 63)
 
 
-def _as_text(cell: JsonValue) -> str:
+def _number(cell: JsonValue) -> float:
+    return float(cell) if isinstance(cell, int | float) else math.nan
+
+
+def _text(cell: JsonValue, column: str, kind: str, row: int) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, list | dict) and kind not in _LISTS and kind in INPUT_KINDS:
+        raise CellError(column, row, _scalar(cell), "where a single value is due.")
     return str(cell) if type(cell) is int else as_text(_scalar(cell))
