@@ -29,6 +29,32 @@ scheduler_option = click.option(
 )
 
 
+def output_options(command: Callable[..., None]) -> Callable[..., None]:
+    """What may be added to each answer. They reach the command under the names that `TablePredictor` takes."""
+    options = [
+        click.option(
+            "--interval", type=Fraction(), help="For amounts, add low and high ends with this coverage, such as 90%."
+        ),
+        click.option(
+            "--set",
+            "set_coverage",
+            type=Fraction(),
+            help="For classes, add a short list with this coverage, such as 95%.",
+        ),
+        click.option(
+            "--set-by",
+            type=click.Choice(["class", "accept"]),
+            help="Hold that coverage for each true class, or for the accepted and the handed-off rows apart.",
+        ),
+        click.option(
+            "--reasons", "has_reasons", is_flag=True, help="Add a phrase that says why each row is handed off."
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
 def _only_one(ctx: click.Context, param: click.Parameter, names: tuple[str, ...]) -> str | None:
     if len(set(names)) > 1:
         raise click.BadParameter(f"it names one column, but was given {', '.join(map(repr, names))}. Keep one.")

@@ -4,6 +4,7 @@ import os
 import socket
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
 try:
     import uvicorn
@@ -34,14 +35,14 @@ def run(
     log: Path | None,
     spot_check: float | None,
     max_body: int,
-    interval: float | None,
     text_encoder: str | None,
+    **outputs: Any,
 ) -> None:
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
     check_host(host, token)
     if spot_check and not log:
         raise ValueError("Spot checks are kept in the log, so --spot-check needs --log FILE too.")
-    table_predictor = TablePredictor(load(model, text_encoder=text_encoder), interval)
+    table_predictor = TablePredictor(load(model, text_encoder=text_encoder), **outputs)
     service = Service(table_predictor, model_digest(model), spot_check or _SPOT_CHECK)
     service.warm_up()
     with ExitStack() as stack:

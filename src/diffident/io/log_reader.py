@@ -103,6 +103,11 @@ class DecisionLogReader(Reader):
         ]
         self._n_labels = self._n_in_sample = 0
 
+    @property
+    def has_other_labels(self) -> bool:
+        """Than those of the random sample; known after one pass."""
+        return self._n_labels > self._n_in_sample
+
     def _fetch(self, after: int) -> pl.DataFrame:
         """With a connection of its own, since one that stayed open would keep the server from tidying the file."""
         rows, n_bytes = [], 0
@@ -137,7 +142,7 @@ class DecisionLogReader(Reader):
         notes, (n_handed_off, n_accepted) = [], self._waiting
         if self.source.with_all_labels:
             return []
-        if self._n_labels > self._n_in_sample:
+        if self.has_other_labels:
             notes.append(
                 f"Of the {self._n_labels:,} labels in {self.source}, {self._n_in_sample:,} are a random sample, from "
                 "spot checks. The others would bias every figure, so they were left out."

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from diffident.cli.options import INPUT, OUTPUT, Fraction, Size, encoder_option, explains_mistakes
+from diffident.cli.options import INPUT, OUTPUT, Fraction, Size, encoder_option, explains_mistakes, output_options
 
 
 class _Share(Fraction):
@@ -27,7 +27,7 @@ class _Share(Fraction):
 @click.option("--log", type=OUTPUT, metavar="FILE", help="Keep decisions and their labels in this SQLite file.")
 @click.option("--spot-check", type=_Share(), help="The share of logged rows to mark for labelling.  [default: 5%]")
 @click.option("--max-body", type=Size(), default="4MB", show_default=True, help="A larger request is refused.")
-@click.option("--interval", type=Fraction(), help="For amounts, add low and high ends with this coverage, such as 90%.")
+@output_options
 @encoder_option
 @explains_mistakes
 def serve(**options: Any) -> None:
