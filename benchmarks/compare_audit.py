@@ -15,7 +15,7 @@ from common import show
 
 from diffident import ConfidenceModule, ConfidentClassifier, DifferentialClassifier
 from diffident.monitor.observed import Observed
-from diffident.monitor.sequential_test import SequentialTest
+from diffident.monitor.promise_tests import PromiseTests
 
 WRITE = """
 import sys, numpy as np, polars as pl
@@ -82,7 +82,7 @@ def runs_of_errors(rng):
     def raises_alarm(length, step):
         errors, watch = (
             np.repeat(rng.random(6000 // length + 2) < 0.02, length)[rng.integers(length) :],
-            SequentialTest(certificate),
+            PromiseTests(certificate),
         )
         for rows in np.arange(6000).reshape(-1, step):
             watch.add(Observed(table, rows, 0.0 * rows, 1.0 * errors[rows], accepted=rows >= 0), None)

@@ -205,6 +205,9 @@ MODELS = {
     "outside": lambda: fit(wrapper(AgeRule(), max_error=0.2), 1000),
     "by_column": lambda: fit(wrapper(linear(), max_error=0.15, by="plan"), 2000),
     "by_prediction": lambda: fit(wrapper(linear(), max_error=0.15, by="prediction"), 1500),
+    "promises": lambda: fit(
+        wrapper(linear(), min_precision={"stay": 0.7}, max_missed={"stay": 0.05}, max_handoff=0.2), 2000
+    ),
     "bound": lambda: fit(
         wrapper(NetRegressor(discriminator="linear"), ConfidentRegressor, max_error=0.5, bound=2.0), 1500, "amount"
     ),

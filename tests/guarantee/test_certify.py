@@ -8,7 +8,7 @@ from scipy.stats import binom
 
 from diffident import certify
 from diffident.guarantee.candidates import Sample
-from diffident.guarantee.certificate import Promise, certify_sample
+from diffident.guarantee.certificate import ErrorTest, certify_sample
 from diffident.guarantee.dependence import rows_per_independent_row
 from diffident.guarantee.sequence import RiskCoverageCurve
 
@@ -42,7 +42,7 @@ def test_promises_hold(rng, score, chance, least_share, plan):
         errors = (rng.random(2000) < chance(draws)).astype(float)
         reference = None if planned is None else score(rng.random(2000))
         certificate = certify_sample(
-            Sample(score(draws), errors), Promise.checked(0.05, 0.95, None, errors), reference, planned
+            Sample(score(draws), errors), ErrorTest.checked(0.05, 0.95, None, errors), reference, planned
         )
         outcomes.append(outcome(certificate, score, chance))
     shares, broken = np.transpose(outcomes)
@@ -56,7 +56,7 @@ def test_two_wrong_labels_among_the_surest_rows_seldom_cost_the_promise(rng):
     for draws in np.sort(rng.random((100, 600))):
         errors = (rng.random(600) < 0.12 * draws**3).astype(float)
         errors[rng.choice(150, 2, replace=False)] = 1
-        promise = Promise.checked(0.03, 0.96, None, errors)
+        promise = ErrorTest.checked(0.03, 0.96, None, errors)
         shares.append(certify_sample(Sample(draws, errors), promise, plan=plan).coverage)
     assert np.median(shares) > 0.4
 

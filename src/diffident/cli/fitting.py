@@ -15,6 +15,7 @@ from diffident.cli.reporting import add_report, check_report
 from diffident.cli.scheduling import cluster_at
 from diffident.confidence.certifying import PREDICTION
 from diffident.confidence.module import ConfidenceModule
+from diffident.confidence.request import PROMISE_PARAMETERS, PromiseRequest
 from diffident.core.progress import progress_bar
 from diffident.core.writing import PathLike, check_destination
 from diffident.differential.classifier import DifferentialClassifier
@@ -52,6 +53,9 @@ class FitRequest:
     target: str | None
     output: Path
     max_error: float | None = None
+    min_precision: dict[str, float] | None = None
+    max_missed: dict[str, float] | None = None
+    max_handoff: float | None = None
     confidence_level: float = 0.95
     by: str | None = None
     holdout: float | str | None = None
@@ -93,7 +97,9 @@ def run(request: FitRequest) -> FitSummary:
     if request.rows_are_new and not request.is_log:
         raise ValueError("--rows-are-new describes a logged predictor, so it needs --prediction or --verdict too.")
     if request.max_error is None and (request.by or request.bound):
-        raise ValueError(f"{'--by' if request.by else '--bound'} describes a promise, so it needs --max-error too.")
+        raise ValueError(
+            f"{'--by' if request.by else '--bound'} describes a promise on the error, so it needs --max-error too."
+        )
     if request.bound and (request.tolerance or request.task == "classification"):
         raise ValueError("--bound limits the size of an error in an amount. Leave out --tolerance and --task.")
     if request.scheduler and request.in_memory:
@@ -117,6 +123,7 @@ def run(request: FitRequest) -> FitSummary:
     save(model.saved, request.output)
     summary = summarize(model, frame if request.report else None)
     summary["file"] = {"path": str(request.output), "bytes": request.output.stat().st_size}
+    summary["sources"] = [{"name": str(request.data), "n_rows": int(survey.n_rows)}]
     summary["notes"] += data.notes
     if columns.outputs:
         summary["notes"].append(f"Left out as the output of an earlier model: {quoted(columns.outputs)}.")
@@ -203,8 +210,14 @@ def _model(request: FitRequest, columns: _Columns, regression: bool, has_few_lab
             f"The target {columns.target!r} holds amounts, so --max-error needs --tolerance: how far off still counts "
             "as right. If the numbers are classes, pass --task classification."
         )
+    promises = {name: value for name in PROMISE_PARAMETERS if (value := getattr(request, name)) is not None}
+    if regression and (on_classes := PromiseRequest.of(**promises).on_classes):
+        raise ValueError(
+            f"The target {columns.target!r} holds amounts, and --{on_classes[0].parameter.replace('_', '-')} is for "
+            "classes. If the numbers are classes, pass --task classification."
+        )
     settings: dict[str, Any] = {
-        "max_error": request.max_error,
+        **promises,
         "confidence_level": request.confidence_level,
         "by": columns.by or request.by,
         "holdout": request.holdout or 0.25,
@@ -224,7 +237,7 @@ def _model(request: FitRequest, columns: _Columns, regression: bool, has_few_lab
             error=error, tolerance=request.tolerance or 0.0, rows_are_new=request.rows_are_new, column_kinds=kinds
         )
         reader = LogReader(columns.prediction, columns.score, regression, bool(request.verdict))
-        is_short = has_few_labels and columns.score and request.max_error and not (request.holdout or regression)
+        is_short = has_few_labels and columns.score and promises and not (request.holdout or regression)
         return (ShortLog if is_short else ConfidentLog)(reader, module=module, **settings)
     if regression:
         return ConfidentRegressor(NetRegressor(column_kinds=columns.kinds), tolerance=request.tolerance, **settings)

@@ -6,8 +6,6 @@ import click
 
 from diffident.cli.options import Fraction, MaxError, column_option
 
-PROMISE_OPTIONS = "--max-error, --min-precision, --max-missed or --max-handoff"
-
 
 def _by_class(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, float] | None:
     limits: dict[str, float] = {}

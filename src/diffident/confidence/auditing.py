@@ -48,7 +48,11 @@ def observed(
     n_rows, prediction = table.n_rows, decided.predictions.prediction
     rows, expected = np.arange(first_row, first_row + n_rows), decided.expected_error.reshape(n_rows, -1).mean(axis=1)
     found = Observed(table, rows, expected, np.full(n_rows, np.nan), prediction)
-    found.accepted = decided.accept
+    found.accepted = decided.by_row().accept
+    if module.certificate_ and module.certificate_.changes_answers:
+        found.own_prediction = prediction if decided.own_prediction is None else decided.own_prediction
+    if decided.accept is not None and decided.accept.ndim > 1:
+        found.accepted_outputs, found.output_errors = decided.accept, np.full(decided.accept.shape, np.nan)
     if y is not None:
         found.truth = as_values(y, "y", n_rows)
         if prediction is None and not are_verdicts(found.truth):
@@ -57,6 +61,8 @@ def observed(
         if (known := is_present(found.truth)).any():
             errors = module.measure_errors(found.truth[known], prediction[known])
             found.errors[known] = errors.reshape(len(errors), -1).mean(axis=1)
+            if found.output_errors is not None:
+                found.output_errors[known] = errors
     return found
 
 

@@ -1,17 +1,24 @@
 """Testing a promise on labelled rows, by a plan that was made from the training rows."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
+from diffident.confidence.alternatives import Alternatives
+from diffident.confidence.class_chances import Choices, with_codes
 from diffident.confidence.dependence import find_dependence, fresh_rows, order_design_effect
-from diffident.confidence.predictions import Predictions
+from diffident.confidence.predictions import DetailedDecisions
+from diffident.confidence.request import PromiseRequest
 from diffident.core.stored_types import stored
 from diffident.guarantee.bounds import check_fraction
 from diffident.guarantee.candidates import Sample, quantiles_of
-from diffident.guarantee.certificate import Certificate, Promise, certify_each, certify_sample
+from diffident.guarantee.certificate import Certificate, ErrorTest
+from diffident.guarantee.class_plans import ClassPlans
+from diffident.guarantee.joint import CertifyingRows, Terms, least_level, policy_for
 from diffident.guarantee.looks import Looks
+from diffident.guarantee.outputs import joined
+from diffident.guarantee.promises.base import Promise
+from diffident.guarantee.refusals import certify_together
 from diffident.guarantee.sequence import RiskCoverageCurve
 from diffident.table.cells import factorize_texts
 from diffident.table.labelled import Labelled
@@ -22,24 +29,13 @@ from diffident.table.vocabulary import is_secret
 PREDICTION = "prediction"  # as `by`: a promise for each predicted class
 
 
-class PromiseRequest(NamedTuple):
-    """As the user gave it."""
-
-    max_error: float
-    confidence_level: float
-    bound: float | None = None
-    by: str | int | None = None
-
-    def losses(self, errors: np.ndarray) -> np.ndarray:
-        return errors if self.bound is None else np.minimum(errors, self.bound)
-
-
-@stored("Certifier", "risk_coverage reference_quantiles design_effect")
+@stored("Certifier", "risk_coverage reference_quantiles design_effect class_plans")
 @dataclass(slots=True)
 class Certifier:
     risk_coverage: RiskCoverageCurve | None  # only for failures of whole rows
     reference_quantiles: np.ndarray | None  # of the expected errors
     design_effect: float  # rows per independent row, from their order
+    class_plans: ClassPlans | None = None
 
     @classmethod
     def fit(
@@ -55,27 +51,52 @@ class Certifier:
     def certify(
         self,
         rows: Labelled,
-        predictions: Predictions,
+        judged: DetailedDecisions,
         sample: Sample,
         request: PromiseRequest,
         seen_keys: np.ndarray,
         looks: Looks,
+        alternatives: Alternatives | None = None,
     ) -> tuple[Certificate, Looks]:
-        """`rows` are in time order, if they have one. Also return `looks`, with this one counted."""
-        by, losses = request.by, request.losses(sample.losses)
-        promise = Promise.checked(request.max_error, request.confidence_level, request.bound, losses)
-        parts = None if by is None else parts_by(by, rows.table, predictions.prediction)
-        if parts is not None and by != PREDICTION:
-            check_parts(by, parts)
-        dependence = find_dependence(rows, sample.scores, losses, fresh_rows(rows, seen_keys), self.design_effect)
-        sample, n_units = sample._replace(losses=losses, dependence=dependence), dependence.n_units(rows.n_rows)
-        promise, looks = promise.as_look(looks, n_units, sample.checksum(f"{promise}{by}{n_units}"))
-        plan = self.risk_coverage if request.bound is None else None
-        if parts is None:
-            return certify_sample(sample, promise, self.reference_quantiles, plan), looks
+        """`rows` are in time order, if they have one. Also return `looks`, with this one counted.
+
+        For a promise on each output, the sample has a column for each.
+        """
+        by, promises = request.by, with_codes(request.promises, alternatives, rows.y)
+        sample, n_outputs = sample._replace(losses=request.losses(sample.losses)), sample.scores.size // rows.n_rows
+        if request.max_error is not None:
+            ErrorTest.checked(request.max_error, request.confidence_level, request.bound, sample.losses)
+        if by is not None and n_outputs > 1:
+            raise ValueError("A promise is for each output or for each value of by, and not both. Leave one out.")
+        if by is not None and by != PREDICTION:
+            check_parts(by, parts_by(by, rows.table, None))
+        fresh, each = fresh_rows(rows, seen_keys), []
+        for scores, losses in zip(*(values.reshape(rows.n_rows, -1).T for values in sample[:2]), strict=True):
+            dependence = find_dependence(rows, scores, losses, fresh, self.design_effect)
+            of_output = Sample(scores, losses, dependence, sample.is_familiar)
+            each.append(_certifying_rows(rows, judged, of_output, promises, by, alternatives))
+
+        level, n_units = 1 - request.confidence_level, dependence.n_units(rows.n_rows)
+        least_share = n_outputs * least_level(each[0], promises, request.bound) / level
+        question = f"{promises}{request.confidence_level}{request.bound}{by}{n_units}{request.classes is None}"
+        looks = looks.after(Sample(sample.scores.ravel(), sample.losses.ravel()).checksum(question), least_share)
+        terms = Terms(
+            float(request.confidence_level),
+            level * looks.share / n_outputs,
+            level * looks.next_share / n_outputs,
+            request.bound,
+            bool(alternatives and request.classes is not None and request.classes.tolist() == alternatives.labels),
+            self.risk_coverage if request.bound is None else None,
+            self.reference_quantiles if n_outputs == 1 else None,
+            self.class_plans,
+            request.bound is None
+            and self.reference_quantiles is not None
+            and bool(self.risk_coverage or n_outputs > 1),
+        )
         if by is not None and by != PREDICTION and rows.table.names:
             by = rows.table.name(rows.table.position(by))
-        return replace(certify_each(parts, sample, promise, plan is not None), by=by), looks
+        found = [certify_together(one, promises, terms) for one in each]
+        return joined(found) if n_outputs > 1 else replace(found[0], by=by), looks
 
     def rows_needed(self, max_error: float, level: float, coverage: float | None) -> int:
         if self.risk_coverage is None:
@@ -88,6 +109,35 @@ class Certifier:
                 "Allow more error or less coverage, or improve the model."
             )
         return needed
+
+
+def _certifying_rows(
+    rows: Labelled,
+    judged: DetailedDecisions,
+    sample: Sample,
+    promises: list[Promise],
+    by: str | int | None,
+    alternatives: Alternatives | None,
+) -> CertifyingRows:
+    def design_effect_of(members: np.ndarray, losses: np.ndarray) -> float:
+        some = rows if len(members) == rows.n_rows else rows.take(members)
+        return order_design_effect(some, np.zeros(len(members)), losses) if losses.any() else 1.0
+
+    def parts_of(columns: np.ndarray | None) -> np.ndarray:
+        assert by is not None
+        answers = judged.predictions.prediction
+        if by == PREDICTION and alternatives and columns is not None:
+            answers = choices.answers(alternatives, judged.predictions.answers, columns)
+        return parts_by(by, rows.table, answers)
+
+    found = CertifyingRows(sample, None, None, None if by is None else parts_of, by == PREDICTION, design_effect_of)
+    if alternatives and (codes := policy_for(promises, False).codes):
+        choices = Choices.of(alternatives, judged, codes)
+        truths = choices.column_of(alternatives.schema.codes(rows.y))
+        # The losses have the last word: they hold the verdicts, and the rows that must count as errors.
+        own = choices.options.own
+        found.options, found.truths = choices.options, np.where(sample.losses, np.where(truths == own, -1, truths), own)
+    return found
 
 
 def parts_by(by: str | int, table: Table, prediction: np.ndarray | None) -> np.ndarray:

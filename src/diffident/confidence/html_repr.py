@@ -18,7 +18,9 @@ def with_summary(
     if module.evidence_:
         lines["Evidence"] = ", ".join(module.evidence_)
     if certificate and certificate.n_accepted:
-        lines["Answers"] = f"{percent(certificate.coverage)} of rows; hands off the rest"
+        lines["Answers"] = (
+            f"{percent(certificate.coverage)} of {'outputs' if certificate.per_output else 'rows'}; hands off the rest"
+        )
     lines["Promise"] = promise(certificate, module.tolerance) if certificate else "none"
     row = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
     table = "".join(row.format(heading, html.escape(line)) for heading, line in lines.items())

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from diffident.confidence.certifying import Certifier, PromiseRequest
+from diffident.confidence.certifying import Certifier
 from diffident.confidence.error_model import FitOptions
 from diffident.confidence.in_sample import Source
 from diffident.confidence.intervals import residuals_of
@@ -29,6 +29,7 @@ from diffident.confidence.memory import (
 )
 from diffident.confidence.output_schema import OutputSchema
 from diffident.confidence.predictions import CLASSES, LABELS, NUMBERS, DetailedDecisions, Predictions, read_log
+from diffident.confidence.request import PromiseRequest
 from diffident.core.arguments import is_count
 from diffident.core.compiled import kernel
 from diffident.core.stored_types import stored
@@ -161,11 +162,11 @@ class LagModel:
         rows, at = first.fresh_sample(rows), rows.positions
         judged = DetailedDecisions(judged.predictions.take(at), judged.expected_error[at], judged.causes[at])
         sample, second = first.sample_of(rows, judged), self.module
-        rows = find_error_groups(rows, request.losses(sample.losses), first.column_kinds)
-        certifier: Certifier = replace(second.certifier_, design_effect=first.certifier_.design_effect)
-        certificate, second.looks_ = certifier.certify(
-            rows, judged.predictions, sample, request, first.seen_keys, second.looks_
+        rows = find_error_groups(
+            rows, request.losses(sample.losses).reshape(rows.n_rows, -1).mean(axis=1), first.column_kinds
         )
+        certifier: Certifier = replace(second.certifier_, design_effect=first.certifier_.design_effect)
+        certificate, second.looks_ = certifier.certify(rows, judged, sample, request, first.seen_keys, second.looks_)
         second.certificate_ = certificate
         return certificate
 
@@ -173,8 +174,8 @@ class LagModel:
         if self.module.certificate_ is None:
             raise ValueError("There is no certificate for expected errors with memory. Call certify_in_order first.")
         judged, remembers = self.judge(first, rows)
-        accepted: np.ndarray = self.module.certificate_.accepts(judged.expected_error.ravel())
-        accepted &= remembers & (judged.causes < 0)
+        accepted: np.ndarray = self.module.certificate_.accepts(judged.as_certified)
+        accepted.T[...] &= remembers & (judged.causes < 0)
         return accepted
 
     def _usable(self, is_labelled: np.ndarray) -> np.ndarray:

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 
 from diffident.confidence.auditing import estimate, fit_reference_profile, observed
-from diffident.confidence.certifying import Certifier, PromiseRequest, parts_by
+from diffident.confidence.certifying import Certifier, parts_by
+from diffident.confidence.class_chances import Proposed, plans_for
 from diffident.confidence.dependence import check_unseen, fresh_rows
 from diffident.confidence.error_model import SCORE_ALONE, ErrorModel, FitOptions
 from diffident.confidence.html_repr import with_summary
@@ -29,6 +30,7 @@ from diffident.confidence.predictions import (
     read_log,
 )
 from diffident.confidence.reasons import reasons_for
+from diffident.confidence.request import PromiseRequest
 from diffident.confidence.sets import SetModel
 from diffident.confidence.verdicts import are_verdicts, truths_or_verdicts
 from diffident.confidence.weak_spots import find_weak_spots
@@ -40,6 +42,7 @@ from diffident.guarantee.bounds import check_confidence_level
 from diffident.guarantee.candidates import Sample
 from diffident.guarantee.certificate import Certificate, check_max_error
 from diffident.guarantee.looks import Looks
+from diffident.guarantee.promises.base import ClassLimits, promises_of
 from diffident.monitor.estimate import Estimate
 from diffident.table.encoder import Layout
 from diffident.table.estimator import TableEstimator
@@ -53,6 +56,7 @@ from diffident.table.sketch import MOST_BYTES, RowSketch, rounded_keys
 from diffident.table.source import Table
 
 MOST_ROWS = 100_000  # more are sampled: a module gains little from them
+_MOST_CLASSES_PLANNED = 30  # unless a promise on classes is asked for in `fit`
 
 
 class SecondOpinionWarning(UserWarning):
@@ -248,11 +252,19 @@ class ConfidenceModule(TableEstimator):
             self.sketch_rows(given, options.is_lean)
         self.interval_model_ = IntervalModel.fit(rows, predictions, measure, fit)
         self.set_model_ = None if options.is_lean else SetModel.fit(model, measure, held_out, options.classes)
+        if self.set_model_ and len(self.set_model_.alternatives.labels) <= _MOST_CLASSES_PLANNED:
+            self.plan_for_classes(held_out, options.classes)
         self.weak_spots_ = [] if options.is_lean else find_weak_spots(held_out)
         self.lag_model_: LagModel | None = None
         self.log_columns_: LogColumns | None = None  # that hold the answers, if they came from a file
         self.baseline_ = None if options.is_lean else fit_reference_profile(self, held_out)
         return held_out
+
+    def plan_for_classes(self, held_out: HeldOutResults, classes: ArrayLike | None) -> None:
+        """Keep what promises on classes need, if it has not already."""
+        self.set_model_ = self.set_model_ or SetModel.fit(self.error_model_, self.measure, held_out, classes)
+        if self.set_model_ and not self.certifier_.class_plans:
+            self.certifier_.class_plans = plans_for(self.set_model_.alternatives, held_out)
 
     def warn_of_second_opinion(self, stacklevel: int = 3) -> None:
         if better := self.second_opinion_:
@@ -269,8 +281,8 @@ class ConfidenceModule(TableEstimator):
         return self.expected_errors(*self.read_log(X, prediction, scores))
 
     def accept(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
-        """True where the promise covers the answer."""
-        self.require_certificate()
+        """True where the promise covers the answer; for each output, with `per_output`."""
+        self._check_keeps_answers()
         accepted = self.decide_rows(*self.read_log(X, prediction, scores)).accept
         assert accepted is not None
         return accepted
@@ -278,7 +290,14 @@ class ConfidenceModule(TableEstimator):
     def reasons(self, X: Any, *, prediction: Any = None, scores: Any = None) -> np.ndarray:
         """For each row that is handed off, one phrase that says why; "" for those accepted."""
         certificate, (table, predictions) = self.require_certificate(), self.read_log(X, prediction, scores)
-        return reasons_for(self, certificate, table, self.decide_rows(table, predictions))
+        return reasons_for(self, certificate, table, self.decide_rows(table, predictions).by_row())
+
+    def _check_keeps_answers(self) -> None:
+        if self.require_certificate().changes_answers:
+            raise ValueError(
+                "This promise accepts some rows as another class than the predictor's, which a mask cannot say. "
+                "Use decide on the model that holds this module."
+            )
 
     def expected_errors(self, table: Table, predictions: Predictions) -> np.ndarray:
         expected = self.error_model_.expected(table, predictions)
@@ -293,9 +312,16 @@ class ConfidenceModule(TableEstimator):
         return self.with_acceptance(table, self.judge(table, predictions))
 
     def with_acceptance(self, table: Table, judged: DetailedDecisions) -> DetailedDecisions:
-        if (certificate := self.certificate_) is not None:
-            parts = None if certificate.by is None else parts_by(certificate.by, table, judged.predictions.prediction)
-            judged.accept = certificate.accepts(judged.expected_error.ravel(), parts) & (judged.causes < 0)
+        if (certificate := self.certificate_) is None:
+            return judged
+        answers, scores, proposed = judged.predictions.prediction, judged.as_certified, None
+        if policy := certificate.policy:
+            answers, scores, _ = proposed = Proposed.of(policy, self.require_sets().alternatives, judged)
+        parts = None if certificate.by is None else parts_by(certificate.by, table, answers)
+        accept = (certificate.within(scores, parts).T & (judged.causes < 0)).T
+        if proposed:
+            return proposed.decided(judged, accept)
+        judged.accept = accept
         return judged
 
     def measure_errors(self, y: Any, prediction: Any) -> np.ndarray:
@@ -310,7 +336,7 @@ class ConfidenceModule(TableEstimator):
         self,
         X: Any,
         y: Any = None,
-        max_error: float = 0.02,
+        max_error: float | None = None,
         confidence_level: float = 0.95,
         groups: Any = None,
         *,
@@ -319,13 +345,23 @@ class ConfidenceModule(TableEstimator):
         scores: Any = None,
         bound: float | None = None,
         by: str | int | None = None,
+        min_precision: ClassLimits = None,
+        max_missed: ClassLimits = None,
+        max_handoff: float | None = None,
     ) -> Certificate:
         """Certify a threshold on a random sample of rows that nothing was fitted on. Sets `certificate_`.
 
         Errors other than failures need `bound`; a larger one counts as that much. `by` is "prediction"
-        or a column of X, for a promise on each of its values.
+        or a column of X, for a promise on each of its values. With `per_output`, each output has the promise.
+        The other promises are those of `ConfidentClassifier`, except that no answer is changed. If none is given,
+        `max_error` is 0.02.
         """
         self._check_fitted()
+        further = tuple(
+            promises_of({"min_precision": min_precision, "max_missed": max_missed, "max_handoff": max_handoff})
+        )
+        max_error = 0.02 if max_error is None and not further else max_error
+        (request := PromiseRequest(max_error, confidence_level, bound, by, further)).check(self.measure)
         y = truths_or_verdicts(y, correct)
         rows, predictions = self._gather(X, y, None, groups, prediction, scores, self.layout_)
         rows = self.fresh_sample(rows)
@@ -333,8 +369,7 @@ class ConfidenceModule(TableEstimator):
         sample = self.sample_of(rows, judged := self.judge(rows.table, predictions))
         if predictions.scores is not None:  # otherwise nothing says that the predictor works from these inputs
             self.check_not_too_good(sample)
-        request = PromiseRequest(max_error, confidence_level, bound, by)
-        certificate = self.certify_rows(rows, predictions, sample, request)
+        certificate = self.certify_rows(rows, judged, sample, request)
         self.conformalize_sets(rows, self.with_acceptance(rows.table, judged))
         return certificate
 
@@ -353,24 +388,23 @@ class ConfidenceModule(TableEstimator):
         self.error_model_ = replace(self.error_model_, learner=self.error_model_.learner.as_saved())
 
     def sample_of(self, rows: Labelled, judged: DetailedDecisions) -> Sample:
-        """The expected and the real error of each row, for a promise on them."""
-        if judged.expected_error.size > rows.n_rows:
-            raise ValueError("A promise covers whole rows. Certify a module with per_output=False.")
-        errors = self.measure(rows.y, judged.predictions.answers)[:, 0]
-        return Sample(judged.expected_error.ravel(), errors, is_familiar=judged.causes < 0)
+        """The expected and the real error of each row, or of each of its outputs, for a promise on them."""
+        errors = self.measure(rows.y, judged.predictions.answers).reshape(judged.as_certified.shape)
+        return Sample(judged.as_certified, errors, is_familiar=judged.causes < 0)
 
     def check_not_too_good(self, sample: Sample) -> None:
         if self.is_probability_ and not self.rows_are_new:
-            check_against_expected(sample.losses, sample.scores, self.usual_error)
+            check_against_expected(sample.losses.ravel(), sample.scores.ravel(), self.usual_error)
 
     def certify_rows(
-        self, rows: Labelled, predictions: Predictions, sample: Sample, request: PromiseRequest
+        self, rows: Labelled, judged: DetailedDecisions, sample: Sample, request: PromiseRequest
     ) -> Certificate:
-        rows = find_error_groups(rows, request.losses(sample.losses), self.column_kinds)
-        certifier = self.certifier_
+        losses = request.losses(sample.losses).reshape(rows.n_rows, -1).mean(axis=1)
+        rows, certifier = find_error_groups(rows, losses, self.column_kinds), self.certifier_
         if self.learner == SCORE_ALONE:  # these may be the rows of `fit`, which must then not plan their own test
             certifier = Certifier(None, None, certifier.design_effect)
-        certificate, looks = certifier.certify(rows, predictions, sample, request, self.seen_keys, self.looks_)
+        alternatives = self.set_model_.alternatives if self.set_model_ else None
+        certificate, looks = certifier.certify(rows, judged, sample, request, self.seen_keys, self.looks_, alternatives)
         self.certificate_, self.looks_, self.related_ = certificate, looks, asdict(rows.related)
         return certificate
 

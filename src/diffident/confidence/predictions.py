@@ -1,6 +1,6 @@
 """What a predictor said about some rows, and what is then decided about them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypedDict
 
 import narwhals.stable.v2 as nw
@@ -104,8 +104,23 @@ class DetailedDecisions:
     predictions: Predictions
     expected_error: np.ndarray  # NaN without a module
     causes: np.ndarray  # why each row is unfamiliar, as a position in `CAUSES`; -1 if it is not
-    accept: np.ndarray | None = None  # None without a certificate
+    accept: np.ndarray | None = None  # None without a certificate; rows by outputs, with a promise for each
     stage: np.ndarray | None = None  # of a cascade, by name
+    own_prediction: np.ndarray | None = None  # the predictor's, if a promise has changed any answer
+
+    @property
+    def as_certified(self) -> np.ndarray:
+        """The expected errors, with columns only if there are several."""
+        expected = self.expected_error
+        return expected.ravel() if expected.size == len(expected) else expected
+
+    def by_row(self) -> DetailedDecisions:
+        """With a promise for each output: a row is accepted if all are, and has the gravest error of the others."""
+        if self.accept is None or self.accept.ndim == 1:
+            return self
+        accept = self.accept.all(axis=1)
+        expected = self.expected_error.max(axis=1, where=~self.accept | accept[:, None], initial=0)
+        return replace(self, expected_error=expected, accept=accept)
 
 
 @dataclass

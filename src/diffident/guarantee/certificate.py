@@ -6,7 +6,8 @@ is held to 1 - confidence_level (Learn then Test, Angelopoulos et al., 2021).
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,9 @@ from diffident.guarantee.bounds import check_confidence_level, check_fraction, f
 from diffident.guarantee.candidates import Sample, by_rank, by_reference
 from diffident.guarantee.dependence import Dependence
 from diffident.guarantee.looks import Looks
+from diffident.guarantee.policy import Policy, doubts_of
+from diffident.guarantee.promises.base import Promise
+from diffident.guarantee.promises.error import MaxError
 from diffident.guarantee.sequence import RiskCoverageCurve, passing, rows_to_show
 from diffident.guarantee.tally import Tally
 from diffident.guarantee.wording import refusal
@@ -30,7 +34,7 @@ from diffident.table.vocabulary import MIN_ROWS_AS_TEXT
 @stored(
     "Certificate",
     "threshold coverage max_error confidence_level n_rows n_accepted n_errors n_independent reason bound "
-    "by thresholds counts group_cap has_copies run_length",
+    "by thresholds counts group_cap has_copies run_length further_promises changes_answers per_output per_stage",
 )
 @dataclass(frozen=True)
 class Certificate:
@@ -43,12 +47,15 @@ class Certificate:
     leave those out, and the promise holds with or without them.
 
     With `by`, the promise holds for each class or group and for all at once. Each then has its own
-    entry in `thresholds` and `counts`, and `threshold` is -inf.
+    entry in `thresholds` and `counts`, and `threshold` is -inf. With `per_output`, each output has.
+
+    `promises` lists all that hold together, and `max_error` is None if it is not among them. Promises on classes
+    have thresholds of their own, on the chances of those classes, so only the model can then say what is accepted.
     """
 
     threshold: float
     coverage: float
-    max_error: float
+    max_error: float | None
     confidence_level: float
     n_rows: int
     n_accepted: int
@@ -62,15 +69,77 @@ class Certificate:
     group_cap: int | None = None  # with groups, the most rows that one of them counts for in the promise
     has_copies: bool = False  # whether it counts the copies of a row as one
     run_length: float = 1.0  # rows per independent row, where errors ran together in row order
+    further_promises: list[Promise] = field(default_factory=list)  # than `max_error`
+    changes_answers: bool = False  # whether a row may be accepted as another class than the predictor's
+    per_output: bool = False  # if so, `n_rows` and the counts beside it are of single outputs
+    per_stage: bool = False  # if so, `thresholds` are those of a cascade's stages, which make one promise between them
+
+    @classmethod
+    def unmet(
+        cls,
+        confidence_level: float,
+        n_rows: int,
+        dependence: Dependence,
+        max_error: float | None = None,
+        bound: float | None = None,
+    ) -> Certificate:
+        """One that accepts nothing."""
+        empty = cls(-math.inf, 0.0, max_error, confidence_level, n_rows, 0, 0, 0, None, bound)
+        has_copies = dependence.first_copies is not None
+        return replace(
+            empty, group_cap=dependence.group_cap, has_copies=has_copies, run_length=dependence.design_effect
+        )
+
+    @property
+    def promises(self) -> list[Promise]:
+        """Each with its `limit` and `label`, and with the `n_rows` that it counts and their `n_errors`."""
+        if self.max_error is None:
+            return list(self.further_promises)
+        return [MaxError(self.max_error, n_rows=self.n_accepted, n_errors=self.n_errors), *self.further_promises]
+
+    @cached_property
+    def policy(self) -> Policy | None:
+        """None unless promises on classes have a say in each answer."""
+        if not self.n_accepted or all(each.threshold is None for each in self.further_promises):
+            return None
+        return Policy(tuple(self.further_promises), self.changes_answers, self.max_error is not None)
 
     def accepts(self, expected_error: ArrayLike, by: Any = None) -> np.ndarray:
         """`by` is each row's class or group, for a promise on each. One never certified is not accepted."""
-        scores, limits = np.asarray(expected_error, np.float64), np.asarray(self.threshold)
-        if self.thresholds is not None:
-            if by is None:
-                raise ValueError("This promise is for each class or group: pass each row's as by=.")
-            limits = np.array([*self.thresholds.values(), -math.inf])[self.parts(as_column(by, "by", len(scores)))]
+        if self.policy:
+            raise ValueError("Promises on classes go by the chance of each class. Use the model's accept or decide.")
+        scores = np.asarray(expected_error, np.float64)
+        return self.within(scores, None if by is None or not self.thresholds else as_column(by, "by", len(scores)))
+
+    def within(self, scores: np.ndarray, by: np.ndarray | None) -> np.ndarray:
+        limits = self.limits(by)
         return (scores <= limits) & (limits > -math.inf)
+
+    def limits(self, by: np.ndarray | None) -> np.ndarray:
+        """The threshold: of all rows, of each row's part, or of each output."""
+        if not self.thresholds:
+            return np.asarray(self.threshold)
+        if self.per_output:
+            return np.array(list(self.thresholds.values()))
+        if by is None:
+            raise ValueError("This promise is for each class or group: pass each row's as by=.")
+        limits: np.ndarray = np.array([*self.thresholds.values(), -math.inf])[self.parts(by)]
+        return limits
+
+    def with_counts(self, accepted: np.ndarray, losses: np.ndarray, by: np.ndarray | None = None) -> Certificate:
+        """Those of the certifying rows."""
+        is_count = self.bound is None and bool(np.all((losses == 0) | (losses == 1)))
+
+        def counts(rows: np.ndarray | bool) -> tuple[int, int, float]:
+            total = float(losses[accepted & rows].sum())
+            return int(np.sum(rows)), int(np.sum(accepted & rows)), round(total) if is_count else total
+
+        n_rows, n_accepted, n_errors = counts(np.ones(len(accepted), bool))
+        counted = replace(self, coverage=n_accepted / n_rows, n_rows=n_rows, n_accepted=n_accepted, n_errors=n_errors)
+        if by is None or self.thresholds is None:
+            return counted
+        parts = self.parts(by)
+        return replace(counted, counts={key: counts(parts == at) for at, key in enumerate(self.thresholds)})
 
     def parts(self, by: np.ndarray) -> np.ndarray:
         """The position of each value among the keys of `thresholds`, or -1."""
@@ -88,7 +157,7 @@ def _parts(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
 
 
 def check_max_error(max_error: object) -> float:
-    return check_fraction("max_error", max_error, "To allow 2% errors among accepted rows, pass max_error=0.02.")
+    return check_fraction("max_error", max_error, MaxError.example)
 
 
 def check_bound(max_error: float, bound: float) -> None:
@@ -124,17 +193,17 @@ def certify(
     """
     scores, losses = scores_and_errors(expected_error, errors)
     sample = Sample(scores, losses, Dependence(group_codes(groups, len(scores))))
-    promise = Promise.checked(max_error, confidence_level, bound, losses)
+    test = ErrorTest.checked(max_error, confidence_level, bound, losses)
     if by is not None:
-        return certify_each(as_column(by, "by", len(scores)), sample, promise)
+        return certify_each(as_column(by, "by", len(scores)), sample, test)
     others = None if reference is None else np.asarray(reference, np.float64).ravel()
     if others is not None and np.isnan(others).any():
         raise ValueError("reference has NaN among its scores. Leave those rows out.")
-    return certify_sample(sample, promise, others)
+    return certify_sample(sample, test, others)
 
 
-class Promise(NamedTuple):
-    """What is asked, and the chance of a false promise that this test and the next may each take."""
+class ErrorTest(NamedTuple):
+    """The mean loss that is asked for, and the chance of a false promise that this test and the next may each take."""
 
     max_error: float
     confidence_level: float
@@ -143,7 +212,7 @@ class Promise(NamedTuple):
     next_level: float
 
     @classmethod
-    def checked(cls, max_error: float, confidence_level: float, bound: float | None, losses: np.ndarray) -> Promise:
+    def checked(cls, max_error: float, confidence_level: float, bound: float | None, losses: np.ndarray) -> ErrorTest:
         level = 1 - check_confidence_level(confidence_level)
         if bound is None:
             if not np.all((losses == 0) | (losses == 1)):
@@ -167,7 +236,7 @@ class Promise(NamedTuple):
     def rate(self) -> float:
         return self.max_error / self.unit
 
-    def as_look(self, earlier: Looks, n_units: int, checksum: int) -> tuple[Promise, Looks]:
+    def as_look(self, earlier: Looks, n_units: int, checksum: int) -> tuple[ErrorTest, Looks]:
         """The same promise at the level that earlier looks leave it, and the looks with this one."""
         looks = earlier.after(checksum, (1 - self.rate) ** n_units / self.level)
         return self._replace(level=self.level * looks.share, next_level=self.level * looks.next_share), looks
@@ -178,58 +247,64 @@ class Promise(NamedTuple):
 
     def unmet(self, n_rows: int, dependence: Dependence) -> Certificate:
         """A certificate that accepts nothing."""
-        empty = Certificate(-math.inf, 0.0, self.max_error, self.confidence_level, n_rows, 0, 0, 0, None, self.bound)
-        has_copies = dependence.first_copies is not None
-        return replace(
-            empty, group_cap=dependence.group_cap, has_copies=has_copies, run_length=dependence.design_effect
-        )
+        return Certificate.unmet(self.confidence_level, n_rows, dependence, self.max_error, self.bound)
+
+
+class Tested(NamedTuple):
+    passed: np.ndarray  # thresholds, rising; all of them hold together
+    tally: Tally  # of the rows that were tested
+    dependence: Dependence
+
+
+def run_tests(
+    sample: Sample,
+    test: ErrorTest,
+    reference: np.ndarray | None = None,
+    plan: RiskCoverageCurve | None = None,
+    is_calibrated: bool = False,
+) -> Tested:
+    """Scores that are calibrated can plan their own tests."""
+    rate, level = test.rate, test.level
+    sample = sample.with_draw(fewest_rows(rate, level))
+    whole = test.tally(sample)
+    if is_calibrated:  # the curve averages its arguments, so these give it the doubts in the order of the scores
+        plan = RiskCoverageCurve.of(whole.scores, 2 * doubts_of(whole.scores) - whole.scores)
+    candidates = by_rank(sample, whole.order, rate, level, plan)
+    wanted, levels, tested = candidates or by_reference(sample, rate, level, plan, reference)
+    thresholds, candidate = np.unique(wanted, return_inverse=True)
+    tally = whole if tested is sample else test.tally(tested)
+    passed = passing(tally.p_values(tally.n_within(thresholds), rate), np.bincount(candidate, levels))
+    return Tested(thresholds[passed], tally, tested.dependence)
 
 
 def certify_sample(
     sample: Sample,
-    promise: Promise,
+    test: ErrorTest,
     reference: np.ndarray | None = None,
     plan: RiskCoverageCurve | None = None,
     is_calibrated: bool = False,
 ) -> Certificate:
-    """`certify`, for callers that know more about the rows. Scores that are calibrated can plan their own tests."""
-    rate, level, n_rows = promise.rate, promise.level, len(sample.scores)
-    sample = sample.with_draw(fewest_rows(rate, level))
-    whole = promise.tally(sample)
-    plan = RiskCoverageCurve.of(whole.scores, whole.scores) if is_calibrated else plan
-    candidates = by_rank(sample, whole.order, rate, level, plan)
-    wanted, levels, tested = candidates or by_reference(sample, rate, level, plan, reference)
-    thresholds, candidate = np.unique(wanted, return_inverse=True)
-    tally = whole if tested is sample else promise.tally(tested)
-    n_within = tally.n_within(thresholds)
-    passed = passing(tally.p_values(n_within, rate), np.bincount(candidate, levels))
-
-    unmet = promise.unmet(n_rows, tested.dependence)
-    if not passed:
-        return replace(unmet, reason=refusal(tally, n_rows, rate, level, promise.next_level, promise.unit))
+    """`certify`, for callers that know more about the rows."""
+    n_rows, (passed, tally, dependence) = len(sample.scores), run_tests(sample, test, reference, plan, is_calibrated)
+    unmet = test.unmet(n_rows, dependence)
+    if not len(passed):
+        return replace(unmet, reason=refusal(tally, n_rows, test.rate, test.level, test.next_level, test.unit))
     # Of those that accept as many rows, the lowest strays least from what was seen.
-    best = passed[whole.n_within(thresholds[passed]).argmax()]
-    accepted = (sample.scores <= thresholds[best]) & (True if sample.is_familiar is None else sample.is_familiar)
-    n_accepted, total = int(accepted.sum()), float(sample.losses[accepted].sum())
-    return replace(
-        unmet,
-        threshold=float(thresholds[best]),
-        coverage=n_accepted / n_rows,
-        n_accepted=n_accepted,
-        n_errors=round(total) if promise.bound is None else total,
-        n_independent=round(tally.n_independent[n_within[best]]),
-    )
+    threshold = passed[np.searchsorted(passed, sample.scores.max(where=sample.scores <= passed[-1], initial=-np.inf))]
+    accepted = (sample.scores <= threshold) & (True if sample.is_familiar is None else sample.is_familiar)
+    n_independent = round(tally.n_independent[tally.n_within(threshold)])
+    return replace(unmet, threshold=float(threshold), n_independent=n_independent).with_counts(accepted, sample.losses)
 
 
-def certify_each(by: np.ndarray, sample: Sample, promise: Promise, is_calibrated: bool = False) -> Certificate:
+def certify_each(by: np.ndarray, sample: Sample, test: ErrorTest, is_calibrated: bool = False) -> Certificate:
     """A promise for each value of `by`. The level is shared out among those with enough rows to use it."""
-    level, rate, scores = promise.level, promise.rate, sample.scores
+    level, rate, scores = test.level, test.rate, sample.scores
     codes, names = _parts(by)
     sizes = np.bincount(codes)
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
     largest_first = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= MIN_ROWS_AS_TEXT) or 1].tolist()
     n_tested = max(sum(sizes[at] >= fewest_rows(rate, level / n) for n, at in enumerate(largest_first, 1)), 1)
-    each = promise._replace(level=level / n_tested, next_level=promise.next_level / n_tested)
+    each = test._replace(level=level / n_tested, next_level=test.next_level / n_tested)
     parts = {
         at: certify_sample(sample.take(members[at]), each, is_calibrated=is_calibrated)
         for at in largest_first[:n_tested]
@@ -249,7 +324,7 @@ def certify_each(by: np.ndarray, sample: Sample, promise: Promise, is_calibrated
     reason = None if n_accepted else f"No class or group passed. For the largest of {len(names):,}: {first.reason}"
     caps = [part.group_cap for part in parts.values() if part.n_accepted and part.group_cap]
     return replace(
-        promise.unmet(len(scores), sample.dependence),
+        test.unmet(len(scores), sample.dependence),
         coverage=n_accepted / len(scores),
         n_accepted=n_accepted,
         n_errors=n_errors,

@@ -18,8 +18,12 @@ class Tally:
         dependence: Dependence,
         is_binary: bool = True,
         is_familiar: np.ndarray | None = None,
+        counts_all: bool = False,
     ) -> None:
-        """Rows that are not familiar are handed off, but a threshold must hold for those who apply it alone too."""
+        """Rows that are not familiar are handed off, but a threshold must hold for those who apply it alone too.
+
+        If it `counts_all`, the losses below a threshold are a share of all rows, and not of the rows below it.
+        """
         self.order = order = np.argsort(scores)
         self.scores, losses, dependence = scores[order], losses[order], dependence.take(order)
         self._tail = binomial_tail if is_binary else bounded_tail
@@ -32,7 +36,9 @@ class Tally:
             ways = [(counted, np.maximum(repeats, _usual_size(dependence.groups)) * dependence.design_effect)]
             if dependence.independent is not None:
                 ways.append((counted & dependence.independent, dependence.design_effect))
-            self._ways += [(running_sum(losses * rows) / each, running_sum(rows) / each) for rows, each in ways]
+            for rows, each in ways:
+                sizes = np.full(len(rows) + 1, rows.sum()) if counts_all else running_sum(rows)
+                self._ways.append((running_sum(losses * rows) / each, sizes / each))
 
     def n_within(self, thresholds: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.scores, thresholds, side="right")

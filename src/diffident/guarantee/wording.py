@@ -29,25 +29,42 @@ def wrong(tolerance: float) -> str:
     return f"off by more than {tolerance:,.12g}" if tolerance else "wrong"
 
 
-def promise(certificate: Certificate, tolerance: float) -> str:
-    if not certificate.n_accepted:
-        return f"Nothing can be promised, so every row is handed off. {certificate.reason}"
-    claim = f"at most {100 * certificate.max_error:g}% of the answers it accepts are {wrong(tolerance)}"
+def listed(phrases: list[str]) -> str:
+    return " and ".join(phrases) if len(phrases) < 3 else f"{', '.join(phrases[:-1])}, and {phrases[-1]}"
+
+
+def _error_claim(certificate: Certificate, max_error: float, tolerance: float) -> str:
+    claim = f"at most {100 * max_error:g}% of the answers it accepts are {wrong(tolerance)}"
     if certificate.bound is not None:
         claim = (
             f"the mean error of the answers it accepts, each counted as at most {certificate.bound:,.12g}, "
-            f"is at most {certificate.max_error:,.12g}"
+            f"is at most {max_error:,.12g}"
         )
-    if certificate.thresholds is not None:
+    if certificate.by is not None and not certificate.per_stage:
         claim += " for each " + (
             "predicted class" if certificate.by == "prediction" else f"value of {certificate.by!r}"
         )
+    return claim
+
+
+def promise(certificate: Certificate, tolerance: float) -> str:
+    if not certificate.n_accepted:
+        return f"Nothing can be promised, so every row is handed off. {certificate.reason}"
+    claims = [each.claim for each in certificate.further_promises]
+    if certificate.max_error is not None:
+        claims.insert(0, _error_claim(certificate, certificate.max_error, tolerance))
+    claim = listed(claims) + " for each output" * certificate.per_output
     if cap := certificate.group_cap:
         claim += f" (a group counts for at most {cap:,} {'rows' if cap > 1 else 'row'})"
     if certificate.has_copies:
         claim += " (copies of a row count as one)"
     sure = f"{100 * certificate.confidence_level:g}%"
-    return f"With {sure} confidence, {claim}, as long as new rows come from the same source as those that certified it."
+    said = f"With {sure} confidence, {claim}, as long as new rows come from the same source as those that certified it."
+    if certificate.max_error is not None:
+        return said
+    error, is_count = certificate.n_errors / certificate.n_accepted, isinstance(certificate.n_errors, int)
+    found = f"{percent(error)} were {wrong(tolerance)}" if is_count else f"the mean error was {amount(error, False)}"
+    return f"{said} Of the {certificate.n_accepted:,} certifying answers that it accepts, {found}."
 
 
 def refusal(tally: Tally, n_rows: int, rate: float, level: float, next_level: float, unit: float = 1.0) -> str:
@@ -78,11 +95,11 @@ def refusal(tally: Tally, n_rows: int, rate: float, level: float, next_level: fl
         reason += f" About {shown(bounds[best])} is within reach."
     enough = rows_to_show(tally.error(size), rate, next_level)
     if enough is not None and (sample := enough * n_tested / size) > n_independent:
-        reason += f" For {shown(rate)}, certify on a fresh random sample of about {_rounded(sample)} labelled rows"
-        related = _rounded(sample * n_rows / n_independent)
+        reason += f" For {shown(rate)}, certify on a fresh random sample of about {rounded(sample)} labelled rows"
+        related = rounded(sample * n_rows / n_independent)
         reason += f" if they are independent, or {related} like these." if is_related else "."
     return reason
 
 
-def _rounded(n_rows: float) -> str:
+def rounded(n_rows: float) -> str:
     return f"{float(f'{n_rows:.2g}'):,.0f}"

@@ -13,21 +13,26 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.metaestimators import available_if
 
 from diffident.confidence.auditing import estimate, observed
-from diffident.confidence.certifying import PREDICTION, PromiseRequest, check_parts, parts_by
+from diffident.confidence.certifying import PREDICTION, check_parts, parts_by
 from diffident.confidence.error_model import SCORE_ALONE
 from diffident.confidence.html_repr import with_summary
 from diffident.confidence.in_sample import Source
 from diffident.confidence.intervals import LATEST_SHARE
 from diffident.confidence.labelling import Chooser
+from diffident.confidence.measures import differ
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.predictions import HeldOutResults, Predictions
+from diffident.confidence.request import PROMISE_PARAMETERS, PromiseRequest
+from diffident.confidence.verdicts import are_verdicts
 from diffident.core.arguments import Seed, is_count
 from diffident.differential.fitting import NetworkEstimator
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
-from diffident.guarantee.certificate import Certificate, check_bound, check_max_error
+from diffident.guarantee.certificate import Certificate
 from diffident.guarantee.looks import Looks
+from diffident.guarantee.promises.base import ClassLimits
 from diffident.models.assessment import Assessment, assess, facts_of
 from diffident.models.budget import Limits, Sizes, certificate_bytes, fit_within
+from diffident.models.class_holdout import holdout_for_classes
 from diffident.models.deployment import Deployment, deployment_of
 from diffident.models.fitting import Training, cross_fit, fit_module, fit_predictor
 from diffident.models.holdout import (
@@ -67,7 +72,7 @@ class ConfidentModel(TableEstimator):
     has_classes = False
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sample_weight": True, "groups": True}
     _frozen_source = Source.FROZEN
-    _promise_parameters = "max_error", "confidence_level", "by", "bound", "tolerance"
+    _promise_parameters = *PROMISE_PARAMETERS, "confidence_level", "by", "bound", "tolerance"
 
     def __init__(
         self,
@@ -75,6 +80,9 @@ class ConfidentModel(TableEstimator):
         *,
         module: ConfidenceModule | None = None,
         max_error: float | None = None,
+        min_precision: ClassLimits = None,
+        max_missed: ClassLimits = None,
+        max_handoff: float | None = None,
         confidence_level: float = 0.95,
         cv: int = 5,
         holdout: float | str = 0.25,
@@ -91,6 +99,9 @@ class ConfidentModel(TableEstimator):
         self.estimator = estimator
         self.module = module
         self.max_error = max_error
+        self.min_precision = min_precision
+        self.max_missed = max_missed
+        self.max_handoff = max_handoff
         self.confidence_level = confidence_level
         self.cv = cv
         self.holdout = holdout
@@ -157,14 +168,16 @@ class ConfidentModel(TableEstimator):
     # Fitting
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
-        """Fit the predictor and its module; with `max_error`, hold rows out and certify on them.
+        """Fit the predictor and its module; with a promise, hold rows out and certify on them.
 
         `params` go to the predictor's `fit`, as they are or, with metadata routing, as it requests them.
         """
-        module, table, declared = self.unfitted_parts()[1], Table(X), self.declared_kinds()
+        module, table, declared = self.unfitted_parts()[1], Table.of(X), self.declared_kinds()
         rows = gather_rows(table, self._checked_target(y), sample_weight, groups, self.group_column, module)
         if self.by is not None and self.by != PREDICTION:  # a wrong column is refused before any time is spent
             check_parts(self.by, parts_by(self.by, rows.table, None))
+        if not are_verdicts(rows.y):
+            self.request.check_classes(rows.y)
         seed, order = int(self._generator().integers(1 << 62)), time_order(rows.table, self.time_column)
         rows = without_named_groups(find_related(rows, self.has_classes, declared))
 
@@ -174,14 +187,16 @@ class ConfidentModel(TableEstimator):
         how = Training(FitParams(params, table.n_rows))
         shares_rows = self.is_frozen and module.learner == SCORE_ALONE
         splitter = Splitter(0.0, self.has_classes and not self.is_frozen, seed, order, shares_rows)
-        if self.max_error is not None and self.holdout == "auto":
+        if self.max_error is not None and self.holdout == "auto" and not self.request.on_classes:
             rows, splitter = self._plan_holdout(rows, splitter, how, self.max_error)
             split = splitter.split(rows)
             held_out = self.fit_split(rows, split, how)
         else:
-            splitter = splitter if self.max_error is None else replace(splitter, holdout=float(self.holdout))
+            if self.has_promise:
+                holdout = holdout_for_classes(self.request, rows) if self.holdout == "auto" else float(self.holdout)
+                splitter = replace(splitter, holdout=holdout)
             rows, splitter, split, held_out = split_and_fit(rows, splitter, partial(self.fit_split, how=how), declared)
-        if split.is_ordered and self.max_error is None and self.module_.interval_model_:
+        if split.is_ordered and not self.has_promise and self.module_.interval_model_:
             self._conformalize_on_latest(rows, replace(splitter, holdout=LATEST_SHARE).split(rows), how)
         return self.conclude(rows, table.n_rows, split, held_out)
 
@@ -193,9 +208,11 @@ class ConfidentModel(TableEstimator):
             return self._fit_pair(rows, split, how, Limits())
         parts = rows.y if self.by == PREDICTION else None if self.by is None else parts_by(self.by, rows.table, None)
 
+        reserve = certificate_bytes(parts) + sum(200 + len(each.name.encode()) for each in self.request.further)
+
         def attempt(limits: Limits) -> tuple[HeldOutResults, Sizes]:
             held_out = self._fit_pair(rows, split, how, limits)
-            return held_out, Sizes.of(self.saved, self.deployment(), self.is_frozen, certificate_bytes(parts))
+            return held_out, Sizes.of(self.saved, self.deployment(), self.is_frozen, reserve)
 
         return fit_within(self.max_bytes, attempt)
 
@@ -215,6 +232,8 @@ class ConfidentModel(TableEstimator):
             is_unseen, predictions = cross_fit(predictor, rows, split, how.params, self.cv, *running)
         held_out = fit_module(module, predictor, rows, split, is_unseen, predictions, source, limits)
 
+        if self.request.on_classes:
+            module.plan_for_classes(held_out, predictor.classes)
         self._remember_columns(rows.layout)
         self.estimator_, self.module_, self.identity_ = estimator, module, identity
         return held_out
@@ -222,11 +241,10 @@ class ConfidentModel(TableEstimator):
     def conclude(self, rows: Labelled, n_given: int, split: Split, held_out: HeldOutResults) -> Self:
         """After `fit_split`: certify on the split's other rows, and take stock."""
         self.assessment_ = facts_of(rows, n_given, len(split.fitting), split.is_ordered)
-        if self.max_error is None:
-            self._assess(held_out)
+        if self.has_promise:
+            self._certify_rows(rows.take(split.certifying), self.request, split.also_in_train)
         else:
-            request = PromiseRequest(self.max_error, self.confidence_level, self.bound, self.by)
-            self._certify_rows(rows.take(split.certifying), request, split.also_in_train)
+            self._assess(held_out)
         if leaks := self.assessment_["leaks"]:
             warnings.warn(
                 f"{quoted(leaks)} alone gives the target away. Will it be known at prediction time?", stacklevel=3
@@ -273,8 +291,8 @@ class ConfidentModel(TableEstimator):
             raise TypeError(f"estimator={self.estimator!r} has no predict method.")
         estimator = self._default_estimator() if given is None else clone(given)
         module = self.new_module()
-        if self.max_error is not None:
-            self._check_promise(module, self.max_error)
+        if self.has_promise:
+            self.request.check(module.measure)
 
         network = None if self.is_frozen else as_predictor(estimator, self.has_classes).network
         if (reader := network or module).text_encoder is None:
@@ -297,24 +315,19 @@ class ConfidentModel(TableEstimator):
     def new_module(self) -> ConfidenceModule:
         return self._adapted(ConfidenceModule() if self.module is None else clone(self.module))
 
-    def _check_promise(self, module: ConfidenceModule, max_error: float) -> None:
-        if module.per_output:
-            raise ValueError("A promise covers whole rows. Use a module with per_output=False.")
-        if self.bound is not None:
-            check_bound(max_error, self.bound)
-            return
-        if not callable(module.error) and module.error != "failure":
-            raise ValueError(
-                f"The mean {module.error} error has no upper bound, so it cannot be promised. Give a tolerance: "
-                "max_error is then the share of accepted predictions that may miss by more. "
-                "Or give a bound, the most that one error can count."
-            )
-        check_max_error(max_error)
+    @property
+    def request(self) -> PromiseRequest:
+        """The promises among the parameters."""
+        return PromiseRequest.of(self)
+
+    @property
+    def has_promise(self) -> bool:
+        return self.max_error is not None or bool(self.request.further)
 
     # Predicting
 
     def predict(self, X: Any) -> np.ndarray:
-        """The predictor's answer for every row, accepted or not."""
+        """The answer for every row, accepted or not: the predictor's, unless a promise accepts it as another class."""
         return self.deployment().answers(Table.of(X))
 
     def _call_estimator(self, method: str, X: Any) -> Any:
@@ -384,6 +397,10 @@ class ConfidentModel(TableEstimator):
         confidence_level: float | None = None,
         groups: Any = None,
         by: str | int | None = None,
+        *,
+        min_precision: ClassLimits = None,
+        max_missed: ClassLimits = None,
+        max_handoff: float | None = None,
     ) -> Certificate:
         """Certify on a random sample of rows that had no part in fitting. Returns and sets `certificate_`.
 
@@ -391,12 +408,9 @@ class ConfidentModel(TableEstimator):
         so it may be certified again as labels arrive. Each later call needs more rows for the same result.
         """
         self._check_fitted()
-        max_error = self.max_error if max_error is None else max_error
-        if max_error is None:
-            raise ValueError("certify needs max_error, here or in the constructor: 0.02 allows 2% errors.")
-        self._check_promise(self.module_, max_error)
-        level = self.confidence_level if confidence_level is None else confidence_level
-        request = PromiseRequest(max_error, level, self.bound, self.by if by is None else by)
+        further = {"min_precision": min_precision, "max_missed": max_missed, "max_handoff": max_handoff}
+        request = PromiseRequest.of(self, max_error=max_error, confidence_level=confidence_level, by=by, **further)
+        request.check(self.module_.measure)
         return self._certify_rows(self._fresh_sample(X, y, groups), request, None)
 
     def _fresh_sample(self, X: Any, y: Any, groups: Any) -> Labelled:
@@ -417,10 +431,15 @@ class ConfidentModel(TableEstimator):
                 module.conformalize_rows(rows, predictions)
         elif self.is_frozen and not has_changed:
             module.check_not_too_good(sample)
-        certificate = module.certify_rows(rows, predictions, sample, request)
+        certificate = module.certify_rows(rows, judged, sample, request._replace(classes=pair.classes))
         decided = module.with_acceptance(rows.table, judged)
         module.conformalize_sets(rows, decided, also_in_train)
-        self._assess(HeldOutResults(rows, predictions, sample.scores, sample.losses, decided.accept))
+        if decided.own_prediction is not None:
+            is_changed = differ(decided.own_prediction, decided.predictions.answers).ravel()
+            changed = module.sample_of(rows, decided)
+            sample = changed._replace(losses=np.where(is_changed, changed.losses, sample.losses))
+        expected, errors = (values.reshape(rows.n_rows, -1).mean(axis=1) for values in sample[:2])
+        self._assess(HeldOutResults(rows, decided.predictions, expected, errors, decided.by_row().accept))
         return certificate
 
     def adopt_any_change(self, rows: Labelled) -> bool:

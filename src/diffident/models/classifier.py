@@ -22,9 +22,8 @@ def _estimator_has(method: str) -> Callable[[ConfidentClassifier], bool]:
 
 @stored(
     "ConfidentClassifier",
-    "estimator module max_error confidence_level cv holdout by bound group_column time_column max_bytes "
-    ""
-    "text_encoder random_state n_jobs verbose",
+    "estimator module max_error min_precision max_missed max_handoff confidence_level cv holdout by bound "
+    "group_column time_column max_bytes text_encoder random_state n_jobs verbose",
     state="n_features_in_ feature_names_in_ estimator_ module_ identity_",
     unsaved="assessment_",
 )
@@ -38,12 +37,20 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
         as it is; the rows given to `fit` must then be new to it.
     module : a `ConfidenceModule`, or None for the default one
     max_error : float, optional
-        If given, `fit` holds rows out and certifies this error among accepted rows.
+        The error among accepted rows. With this or any of the next three, `fit` holds rows out and certifies them.
+        All hold together, or else nothing is accepted and `certificate_.reason` says why.
+    min_precision : {class: share}, optional
+        Of the accepted answers of this class, at least so many are right.
+    max_missed : {class: share}, optional
+        Of the rows truly of this class, at most so many are accepted as another. Beside another promise, a row may
+        be accepted as a class that is not its likeliest; `predict` then gives that class.
+    max_handoff : float, optional
+        At most this share of rows is handed off. Alone, it gives the least error at that workload.
     confidence_level : the probability that the promise is true
     cv : the number of folds
     holdout : the share of rows held out to certify on; "auto" plans it from a pilot fit
     by : "prediction", or the name or position of a column of X, optional
-        A promise for each predicted class or each value of the column, all holding together.
+        `max_error` for each predicted class or each value of the column, all holding together.
     bound : float, optional
         For errors other than failures: the most that one can count. `max_error` bounds their mean.
     group_column, time_column : name or position of a column of X, optional

@@ -56,6 +56,11 @@ class Deployment:
         issued = self.module.certificate_ if self.module else None
         return issued if issued and self.is_unchanged else None
 
+    @property
+    def changes_answers(self) -> bool:
+        issued = self.module.certificate_ if self.module else None
+        return bool(issued and issued.changes_answers and self.certificate)
+
     def check_certificate(self) -> None:
         """Refuse one that is void."""
         if self.module and self.module.certificate_ and not self.is_unchanged:
@@ -76,6 +81,8 @@ class Deployment:
 
     def answers(self, table: Table) -> np.ndarray:
         assert self.predictor
+        if self.changes_answers:
+            return self.decide(table).predictions.answers
         return self.predictor.answers(self.in_training_order(table))
 
     def checked_predictions(self, table: Table) -> Predictions | None:
@@ -110,6 +117,9 @@ class Deployment:
 
     def predict_with_error(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
         assert self.module
+        if self.changes_answers:
+            decided = self.decide(table)
+            return decided.predictions.answers, decided.expected_error
         predictions = self.predictions(table)
         return predictions.answers, self.module.expected_errors(table, predictions)
 
@@ -127,7 +137,7 @@ class Deployment:
         """What a cascade hands off has reached its last stage, which says why."""
         assert self.certificate
         last = list(self.pairs.values())[-1]
-        return reasons_for(last.module, self.certificate, table, decided, last.classes)
+        return reasons_for(last.module, self.certificate, table, decided.by_row(), last.classes)
 
     @property
     def network(self) -> NetworkEstimator | None:
@@ -149,7 +159,11 @@ class Deployment:
     @property
     def outputs(self) -> list[str]:
         """The names of what it adds to a row."""
-        given = {"prediction": not self.is_log, "expected_error": self.module, "accept": self.certificate}
+        given = {
+            "prediction": not self.is_log or self.changes_answers,
+            "expected_error": self.module,
+            "accept": self.certificate,
+        }
         return [name for name, is_given in given.items() if is_given]
 
     @property

@@ -1,6 +1,6 @@
 """A regressor with the expected error of each prediction."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -17,9 +17,8 @@ from diffident.table.source import Table
 
 @stored(
     "ConfidentRegressor",
-    "estimator tolerance module max_error confidence_level cv holdout by bound group_column time_column "
-    "max_bytes "
-    "text_encoder random_state n_jobs verbose",
+    "estimator tolerance module max_error max_handoff confidence_level cv holdout by bound group_column time_column "
+    "max_bytes text_encoder random_state n_jobs verbose",
     state="n_features_in_ feature_names_in_ estimator_ module_ identity_",
     unsaved="assessment_",
 )
@@ -34,7 +33,7 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
         the probability of missing by more (in Euclidean distance), which `max_error` then bounds.
     bound : float, optional
         Instead of a tolerance: `max_error` then bounds the mean error, each counted as at most this much.
-    module : a `ConfidenceModule`, for another error or for one per output
+    module : a `ConfidenceModule`, for another error or for an error and a promise per output
 
     The other parameters and the attributes are those of `ConfidentClassifier`.
     """
@@ -46,6 +45,7 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
         tolerance: float | None = None,
         module: ConfidenceModule | None = None,
         max_error: float | None = None,
+        max_handoff: float | None = None,
         confidence_level: float = 0.95,
         cv: int = 5,
         holdout: float | str = 0.25,
@@ -63,6 +63,7 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
             estimator,
             module=module,
             max_error=max_error,
+            max_handoff=max_handoff,
             confidence_level=confidence_level,
             cv=cv,
             holdout=holdout,
@@ -97,11 +98,3 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
         """Ends between which the truth lies with probability `coverage`; see `ConfidenceModule.predict_interval`."""
         pair, table = self.deployment(), Table.of(X)
         return pair.interval(table, pair.checked_predictions(table) or pair.predictions(table), coverage)
-
-    def conformalize(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Set the intervals' widths on a random sample that had no part in fitting. `fit` uses cross-fitted rows."""
-        pair = self.deployment()
-        pair.check_intervals()
-        rows = self._fresh_sample(X, y, groups)
-        self.module_.conformalize_rows(rows, pair.predictions(rows.table))
-        return self

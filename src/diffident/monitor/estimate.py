@@ -147,7 +147,7 @@ class PerformanceEstimator:
         bins = self.bins(batch, codes, n_codes)
         if self.reference is None:
             return bins
-        members = self.reference.members(batch.table, self.layout, batch.answers)
+        members = self.reference.members(batch.table, self.layout, batch.own_answers)
         n_bins = members.shape[1]
         places = members.indices + np.repeat((2 * codes + batch.is_labelled) * n_bins, np.diff(members.indptr))
         return np.hstack([bins, np.bincount(places, minlength=n_codes * 2 * n_bins).reshape(n_codes, -1)])

@@ -78,7 +78,7 @@ class Monitor:
         estimator, members = self.estimator, None
         estimator.design_effect = sample.design_effect(estimator.layout, self.sample.n_offered, by_group=False)
         if reference := estimator.reference:
-            members = reference.members(sample.table, estimator.layout, sample.answers)
+            members = reference.members(sample.table, estimator.layout, sample.own_answers)
             estimator.diffuse = DiffuseTest.of(members, reference.counts / reference.n_rows)
         shown = None
         if sample.times is None:

@@ -22,6 +22,9 @@ class Observed:
     accepted: np.ndarray | None = None
     groups: np.ndarray | None = None
     times: np.ndarray | None = None  # as `Periods` reads them
+    own_prediction: np.ndarray | None = None  # the predictor's, where a promise may change answers
+    accepted_outputs: np.ndarray | None = None  # this and the next are rows by outputs, with a promise for each
+    output_errors: np.ndarray | None = None
 
     @property
     def n_rows(self) -> int:
@@ -35,6 +38,11 @@ class Observed:
     def answers(self) -> np.ndarray | None:
         """The predictions, if there is one to a row."""
         return None if self.prediction is None or self.prediction.size != self.n_rows else self.prediction.ravel()
+
+    @property
+    def own_answers(self) -> np.ndarray | None:
+        """`answers` as the predictor gave them, which is how a reference profile has them."""
+        return self.answers if self.own_prediction is None else self.own_prediction.ravel()
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {field.name: values for field in fields(self)[1:] if (values := getattr(self, field.name)) is not None}

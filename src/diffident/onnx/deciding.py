@@ -1,7 +1,5 @@
 """The whole graph: from a model's input columns to its prediction, expected error and decision."""
 
-from collections.abc import Callable
-
 import numpy as np
 import onnx
 
@@ -18,8 +16,9 @@ from diffident.onnx.columns import GraphInputs, InputColumns, embedding_of, name
 from diffident.onnx.encoding import Encoded, encode
 from diffident.onnx.evidence import GraphPredictions
 from diffident.onnx.graph import Graph, Shape, Value, concat, where
-from diffident.onnx.module import judge
+from diffident.onnx.module import ReadPredictions, judge
 from diffident.onnx.networks import outputs, probabilities
+from diffident.onnx.policy import propose
 from diffident.onnx.ragged import previous
 from diffident.onnx.text_heads import refined
 from diffident.table.cells import as_answer, as_number, as_text
@@ -40,6 +39,9 @@ class Decider:
         self.predictor, self.module, self.certificate = deployment.network, deployment.module, deployment.certificate
         learner = self.module.error_model_.learner if self.module else None
         self.stacked = learner if isinstance(learner, StackedLearner) else None
+        self.policy = self.certificate.policy if self.certificate else None
+        self.alternatives = self.module.require_sets().alternatives if self.module and self.policy else None
+        self.changes_answers = deployment.changes_answers
         self.encoders, self.layout = deployment.encoders, deployment.layouts[0]
         self.prediction_input: str | None = None
         self.scores_input: str | None = None
@@ -76,7 +78,7 @@ class Decider:
 
     def _gather_answers(self, log: LogColumns | None) -> None:
         """A module alone is given the predictor's answers and scores as inputs."""
-        schema = self.stacked.output_schema if self.stacked else None
+        schema = self.stacked.output_schema if self.stacked else self.alternatives.schema if self.alternatives else None
         by_answer = self.certificate and self.certificate.by == PREDICTION
         if not (schema or log or by_answer):
             return
@@ -113,7 +115,9 @@ class Decider:
         shapes = self.output_shapes
         names = {output: prefix + output for output in shapes}
         for output, name in names.items():
-            if name in self.columns and (output, name) != ("prediction", self.prediction_input):
+            if name in self.columns and (
+                self.changes_answers or (output, name) != ("prediction", self.prediction_input)
+            ):
                 raise ValueError(
                     f"The model reads a column {name!r}, which is also the name of an output. "
                     'Name the outputs apart with --prefix new_ (in Python, prefix="new_").'
@@ -125,8 +129,18 @@ class Decider:
         if isinstance(self.predictor, DifferentialClassifier):  # only now: strings out of a loop crash onnxruntime 1.22
             found["prediction"] = graph.constant(_exportable(self.predictor.classes_))[found["prediction"]]
         elif self.prediction_input:
-            found["prediction"] = given[self.prediction_input]
+            own = given[self.prediction_input]
+            found["prediction"] = self._changed(own, found["prediction"]) if self.changes_answers else own
         return graph.finish({names[output]: (found[output], shape) for output, shape in shapes.items()})
+
+    def _changed(self, own: Value, codes: Value) -> Value:
+        """The answers that a module alone was given, but for those that its promises replace."""
+        assert self.alternatives
+        labels = np.array(self.alternatives.labels, object)
+        spelled = (
+            as_numbers(labels, "classes") if own.dtype == np.float64 else np.array([*map(as_text, labels)], object)
+        )
+        return where(codes < 0, own, own.graph.constant(spelled)[codes])
 
     @property
     def output_shapes(self) -> dict[str, Shape]:
@@ -143,7 +157,7 @@ class Decider:
                 ["n", len(self.module.error_model_.unsafe_error)] if self.module.per_output else ["n"]
             )
         if self.certificate:
-            shapes["accept"] = ["n"]
+            shapes["accept"] = shapes["expected_error"] if self.certificate.per_output else ["n"]
         return shapes
 
     def _in_pieces(self, graph: Graph, given: dict[str, Value]) -> dict[str, Value]:
@@ -172,7 +186,7 @@ class Decider:
 
     def _decide(self, cells: GraphInputs) -> dict[str, Value]:
         found, predictor, choices = {}, self.predictor, None
-        read_predictions: Callable[[OutputSchema], GraphPredictions]
+        read_predictions: ReadPredictions
         if isinstance(predictor, DifferentialClassifier):
             g = outputs(predictor.network_, encode(predictor.encoder_, cells))
             assert predictor.calibration_
@@ -193,10 +207,36 @@ class Decider:
             expected, is_unfamiliar = judge(self.module.error_model_, cells, read_predictions)
             found["expected_error"] = expected if self.module.per_output else expected[:, 0]
         if self.certificate:
-            limits = self._thresholds(self.certificate, cells, choices)
-            found["accept"] = (expected[:, 0] <= limits) & (limits > -np.inf) & ~is_unfamiliar[:, 0]
-            if self.prediction_input and self.columns[self.prediction_input].kind != NUMBER:
-                found["accept"] &= cells.values[self.prediction_input].matches(r"\s*").astype(np.int64).max()[:, 0] < 1
+            found |= self._accept(self.certificate, cells, expected, ~is_unfamiliar, read_predictions, choices)
+        return found
+
+    def _accept(
+        self,
+        certificate: Certificate,
+        cells: GraphInputs,
+        expected: Value,
+        is_familiar: Value,
+        read_predictions: ReadPredictions,
+        choices: Value | None,
+    ) -> dict[str, Value]:
+        """`ConfidenceModule.with_acceptance`: `accept`, and the outputs that a promise on classes changes."""
+        scores, codes = expected, None
+        if self.policy and self.alternatives:
+            predictions = read_predictions(self.alternatives.schema)
+            codes, scores = propose(self.policy, self.alternatives, predictions, expected)
+        limits = self._thresholds(certificate, cells, choices)
+        if codes and self.changes_answers and self.alternatives and certificate.by == PREDICTION:
+            of_classes = certificate.limits(np.array(self.alternatives.labels, object))
+            limits = where(codes < 0, limits, cells.graph.constant(of_classes)[codes])
+        accept = (scores <= limits) & (limits > -np.inf) & is_familiar
+        if self.prediction_input and self.columns[self.prediction_input].kind != NUMBER:
+            accept &= cells.values[self.prediction_input].matches(r"\s*").astype(np.int64).max() < 1
+        found = {"accept": accept if certificate.per_output else accept[:, 0]}
+        if codes and self.changes_answers:
+            is_changed = accept & (codes >= 0)
+            doubts = where(is_changed, scores + (scores < 0).astype(float), expected)
+            answers = where(is_changed, codes, choices[:, None] if choices else -1)
+            found |= {"prediction": answers[:, 0] if choices else answers, "expected_error": doubts[:, 0]}
         return found
 
     def _read_inputs(self, schema: OutputSchema, cells: GraphInputs) -> GraphPredictions:
@@ -214,21 +254,24 @@ class Decider:
         return _read_numbers(schema, cells, numbers, scores)
 
     def _thresholds(self, certificate: Certificate, cells: GraphInputs, choices: Value | None) -> Value:
+        """To compare with rows by outputs."""
         graph = cells.graph
-        if certificate.thresholds is None:
-            return graph.constant(certificate.threshold)
+        if certificate.thresholds is None or certificate.per_output:
+            return graph.constant(certificate.limits(None))
         known = {as_answer(as_text(group)): threshold for group, threshold in certificate.thresholds.items()}
         if self.group_input is None:
             if not (choices and isinstance(self.predictor, DifferentialClassifier)):
                 raise ValueError("A promise for each predicted number cannot be exported to ONNX exactly.")
-            return graph.constant([known.get(as_answer(as_text(c)), -np.inf) for c in self.predictor.classes_])[choices]
+            return graph.constant([known.get(as_answer(as_text(c)), -np.inf) for c in self.predictor.classes_])[
+                choices
+            ][:, None]
         if self.columns[self.group_input].kind == NUMBER:
             numbers, values = np.array([as_number(group) for group in known]), cells.values[self.group_input][:, 0]
             if_missing = int(np.isnan(numbers).argmax()) if np.isnan(numbers).any() else -1
             at = where(values.is_nan(), if_missing, values.position_among(numbers))
         else:
             at = cells.labels(self.group_input).answer_digests.position_among(np.array([*map(digest, known)], np.int64))
-        return graph.constant([*known.values(), -np.inf])[at]
+        return graph.constant([*known.values(), -np.inf])[at][:, None]
 
 
 def _exportable(classes: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 from diffident import __version__
+from diffident.confidence.measures import differ
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.predictions import read_log
 from diffident.core.writing import PathLike, replacing
@@ -141,13 +142,17 @@ class Export:
                 same = np.isclose(found[name], wanted, _CLOSE, 1e-12)
             elif name == "prediction" and isinstance(predictor, NetRegressor):
                 same = np.isclose(found[name], wanted, _ROUNDING, _CLOSE * predictor.target_scale_)
+            elif name == "prediction" and not predictor:
+                same = ~differ(found[name].ravel(), wanted.ravel())
             else:
                 same = found[name] == wanted
             differing = np.flatnonzero(~same.reshape(n_rows, -1).all(axis=1))
             if name == "accept" and origin == "made-up" and len(differing) == 1:
                 # A row that happened to be made up right on the threshold would bar this model for good.
                 ours, theirs = (each["expected_error"][differing] for each in (found, due))
-                differing = differing[((ours == theirs) | ~np.isclose(ours, theirs, _ROUNDING, 0)).ravel()]
+                differing = differing[
+                    np.all((ours == theirs) | ~np.isclose(ours, theirs, _ROUNDING, 0), keepdims=True).ravel()
+                ]
             if len(differing) > (math.ceil(_RARE_JUMPS * n_rows) if name == "expected_error" else 0):
                 problems.append(f"{name} differs in {len(differing):,} of {n_rows:,} {origin} rows")
         if problems:
@@ -166,7 +171,10 @@ class Export:
             measure = "custom" if callable(module.error) else module.error
             facts["error"] = {"measure": measure, "tolerance": module.tolerance}
         if certificate := self.decider.certificate:
-            facts["certificate"] = _as_json(dataclasses.asdict(certificate))
+            further = [
+                {"parameter": each.parameter} | dataclasses.asdict(each) for each in certificate.further_promises
+            ]
+            facts["certificate"] = _as_json(dataclasses.asdict(certificate) | {"further_promises": further})
         return {name: json.dumps(fact, allow_nan=False, default=float) for name, fact in facts.items()}
 
 

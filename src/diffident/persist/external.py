@@ -76,7 +76,7 @@ def _try_one_row(pair: Deployment) -> None:
     if len(found) != 1 or not np.isfinite(found).all():
         raise ValueError("its outputs are not numbers")
     if module and module.certificate_:
-        module.certificate_.accepts(found.ravel(), np.zeros(1))
+        module.decide_rows(table, predictions)
 
 
 def check_supplied(model: TableEstimator, outside: Outside, path: PathLike) -> None:

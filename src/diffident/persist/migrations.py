@@ -86,10 +86,12 @@ _NO_LOOKS = {"type": "Looks", "fields": {"count": 0, "share": 1.0, "left": 1.0, 
 _ONE_LOOK = {"type": "Looks", "fields": {"count": 1, "share": 0.8, "left": 0.2, "checksum": -1}}
 # The fields that format 1 lacked, with the values under which a model behaves as it did.
 _ADDED: dict[str, Fields] = {
-    "Certificate": {"group_cap": None, "has_copies": False, "run_length": 1.0},
+    "Certificate": {"group_cap": None, "has_copies": False, "run_length": 1.0}
+    | {"further_promises": [], "changes_answers": False, "per_output": False, "per_stage": False},
+    "Certifier": {"class_plans": None},
     "ConfidenceModule": {"rows_are_new": False, "text_encoder": None},
-    "ConfidentClassifier": {"text_encoder": None},
-    "ConfidentRegressor": {"text_encoder": None},
+    "ConfidentClassifier": dict.fromkeys(["text_encoder", "min_precision", "max_missed", "max_handoff"]),
+    "ConfidentRegressor": {"text_encoder": None, "max_handoff": None},
     "CountLearner": {"zone": ""},
     "DifferentialClassifier": {"text_encoder": None},
     "FeatureIndex": {"n_secret": _EMPTY},
@@ -109,6 +111,8 @@ def _added_state(tag: str, fields: Fields) -> Fields:
     added: Fields = {"feature_names_in_": None}
     if tag == "Cascade":
         added["looks_"] = _ONE_LOOK
+        if isinstance(certificate := fields["certificate_"], dict):
+            certificate["fields"]["per_stage"] = True
     elif tag == "DifferentialClassifier":
         added["text_heads_"] = None
     elif tag == "ConfidenceModule":

@@ -14,7 +14,7 @@ from diffident.models.deployment import Deployment, deployment_of
 from diffident.monitor.estimate import Drift, Estimate
 from diffident.monitor.findings import N_MISTAKES, CopiedLabels, curve, mistakes, unexpectedness
 from diffident.monitor.observed import Observed, Reservoir
-from diffident.monitor.sequential_test import SequentialTest
+from diffident.monitor.promise_tests import PromiseTests
 from diffident.report.cascades import StageCounts, cascade_of, certificate_of
 from diffident.report.schema import (
     AuditFigures,
@@ -85,7 +85,7 @@ class Auditor:
         self.monitor = start_monitor(self.module, deployment.predict_with_error if may_ask else None)
         self.labelled, self.mistakes = Reservoir(self.monitor.sample.most), Reservoir(N_MISTAKES)
         certificate = certificate_of(deployment)
-        self.test = SequentialTest(certificate) if certificate and certificate.n_accepted else None
+        self.test = PromiseTests(certificate) if certificate and certificate.n_accepted else None
         least_error = certificate.n_errors / certificate.n_rows if cascade and certificate else self.module.usual_error
         self.copied = CopiedLabels(least_error, self.module.is_probability_, certificate)
 
@@ -133,8 +133,7 @@ class Auditor:
         }
         if self.stages:
             summary["cascade"] = self.stages.summary()
-        elif self.test:
-            certificate = self.test.certificate
+        elif self.test and (certificate := self.test.certificate).max_error and not certificate.further_promises:
             summary["n_rows_needed"] = rows_to_promise(self.module, certificate.max_error, certificate.confidence_level)
         if labelled:
             self._add_findings(summary, labelled)

@@ -13,14 +13,17 @@ class Imbalance(NamedTuple):
     def note(self) -> str:
         return (
             f"Always answering {self.commonest!r} would also have passed, so the promise says little about the other "
-            f"classes: {self.n_missed:,} of their {self.n_others:,} rows were accepted with a wrong answer."
+            f"classes: {self.n_missed:,} of their {self.n_others:,} rows were accepted with a wrong answer. "
+            "To limit that, promise --max-missed CLASS=5% (in Python, max_missed=)."
         )
 
 
 def find_imbalance(summary: Figures) -> Imbalance | None:
     """None unless always answering the commonest class would keep the promise on the labelled rows."""
     certificate, classes = granted(summary), summary.get("classes")
-    if not (certificate and classes):
+    if not (certificate and classes and certificate["max_error"]):
+        return None
+    if any(each["label"] is not None for each in certificate["promises"]):
         return None
     commonest = max(classes, key=lambda entry: entry["n_rows"])
     if 1 - commonest["n_rows"] / summary["n_judged"] > certificate["max_error"]:

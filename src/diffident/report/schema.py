@@ -6,8 +6,8 @@ from diffident.confidence.learners import SecondOpinion
 from diffident.models.assessment import Assessment, HeldOutFindings
 from diffident.monitor.faults import FaultSummary
 from diffident.monitor.monitor import ErrorRise
+from diffident.monitor.promise_tests import Result
 from diffident.monitor.reference_profile import Shift
-from diffident.monitor.sequential_test import Result
 
 type Status = Literal["ok", "warning", "broken", "none"]
 
@@ -29,12 +29,28 @@ class Part(TypedDict):
     n_errors: float
 
 
+class PromiseSummary(TypedDict):
+    """A promise other than `max_error`, with the certifying rows that it counts."""
+
+    parameter: str
+    label: str | int | float | None
+    limit: float
+    name: str
+    counted: str  # in words, as is the next
+    lost: str
+    needs_labels: bool
+    rate: float  # the most that may be lost
+    threshold: float | None
+    n_rows: int
+    n_errors: float
+
+
 class CertificateSummary(TypedDict):
     """The fields of a `Certificate`, with None for an infinite threshold."""
 
     threshold: float | None
     coverage: float
-    max_error: float
+    max_error: float | None
     confidence_level: float
     n_rows: int
     n_accepted: int
@@ -46,7 +62,11 @@ class CertificateSummary(TypedDict):
     group_cap: int | None
     has_copies: bool
     run_length: float
+    changes_answers: bool
+    per_output: bool
+    per_stage: bool
     parts: list[Part]
+    promises: list[PromiseSummary]
 
 
 class SizeTried(TypedDict):

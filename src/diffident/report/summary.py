@@ -15,6 +15,7 @@ from diffident.monitor.findings import Mistake, short
 from diffident.monitor.slices import slices_of
 from diffident.report.cascades import as_certified, cascade_of, certificate_of, first_module
 from diffident.report.imbalance import find_imbalance
+from diffident.report.promises import plain_promises
 from diffident.report.schema import (
     CertificateSummary,
     Description,
@@ -111,7 +112,9 @@ def _plain_certificate(certificate: Certificate) -> CertificateSummary:
         Part(value=short(key), threshold=finite(thresholds[key]), n_rows=n_rows, n_accepted=n_accepted, n_errors=total)
         for key, (n_rows, n_accepted, total) in counts.items()
     ]
-    return cast(CertificateSummary, plain | {"threshold": finite(certificate.threshold), "parts": parts})
+    plain |= {"threshold": finite(certificate.threshold), "parts": parts, "promises": plain_promises(certificate)}
+    del plain["further_promises"]
+    return cast(CertificateSummary, plain)
 
 
 def summarize(model: object, X: Any = None) -> FitSummary:
@@ -207,7 +210,9 @@ def _verdict(summary: FitFigures) -> Verdict:
         reasons.append(f"If it answers every row, {_overall(summary)}.")
     if not certificate["n_accepted"]:
         return {"status": "warning", "headline": "Nothing can be promised yet.", "reasons": reasons, "advice": []}
-    headline = f"It can answer {percent(certificate['coverage'])} of rows"
+    headline = (
+        f"It can answer {percent(certificate['coverage'])} of {'outputs' if certificate['per_output'] else 'rows'}"
+    )
     headline += " and hand off the rest." if certificate["coverage"] < 1 else "."
     return {"status": "ok", "headline": headline, "reasons": reasons, "advice": []}
 
@@ -239,6 +244,8 @@ def _notes(summary: FitFigures, related: Related) -> list[str]:
         found = f"{n_copies:,} rows are exact copies of others" if n_copies > 1 else "1 row is an exact copy of another"
         notes.append(f"{found}. Copies were kept together and counted once.")
     notes += _notes_on_relations(related)
+    if (certificate := granted(summary)) and certificate["changes_answers"]:
+        notes.append("Where the promises call for it, a row is accepted as a class that is not its likeliest.")
     if summary["n_looks"] > 1:
         notes.append(f"This model has been certified {summary['n_looks']} times, and all of them share the level.")
     if summary.get("ordered"):

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from diffident.guarantee.wording import amount, percent, wrong
 from diffident.monitor.faults import UNKNOWN, FaultSummary
 from diffident.monitor.findings import short
-from diffident.monitor.sequential_test import Result
+from diffident.monitor.promise_tests import Result
 from diffident.report.imbalance import find_imbalance
+from diffident.report.promises import tested_promises, what_was_found
 from diffident.report.schema import (
     AuditFigures,
     Band,
@@ -39,7 +40,14 @@ def band(estimate: Band, is_probability: bool) -> str:
 
 
 def promised(certificate: CertificateSummary) -> str:
+    """The error; empty if only other things are promised."""
+    if certificate["max_error"] is None:
+        return ""
     return f"{certificate['max_error']:,.12g}" if certificate["bound"] else f"{100 * certificate['max_error']:g}%"
+
+
+def _against(certificate: CertificateSummary) -> str:
+    return f"; the promise is {promised(certificate)}" if certificate["max_error"] else ""
 
 
 def capped(summary: Description) -> str:
@@ -100,7 +108,7 @@ def _tested(summary: AuditFigures, check: Result, certificate: CertificateSummar
     found = f"Of the {rows}, {check['n_errors']:,.0f} ({error}) are {wrong(summary['tolerance'])}"
     if bound:
         found = f"The {rows} have a mean error of {error}, {capped(summary)}"
-    reasons = [f"{found}; the promise is {promised(certificate)}."]
+    reasons = [f"{found}{_against(certificate)}."]
     if (since := check.get("since")) and not summary["error_rise"]:
         start = _when(int(since["row"]))
         reasons.append(f"From {start} on, the error among them is {amount(since['error'], not bound)}.")
@@ -149,7 +157,7 @@ def _is_settled(summary: AuditFigures, estimate: EstimateSummary) -> bool:
     check, certificate, accepted = summary["check"], summary["certificate"], estimate["accepted"]
     if not (check and certificate):
         return estimate["n_labelled"] == estimate["n_rows"]
-    is_labelled = accepted and accepted["n_labelled"] and accepted["high"] <= certificate["max_error"]
+    is_labelled = accepted and accepted["n_labelled"] and accepted["high"] <= (certificate["max_error"] or 1)
     is_labelled = is_labelled or (accepted and accepted["n_labelled"] == accepted["n_rows"])
     return check["status"] == "holds" and bool(is_labelled or estimate is summary["estimate"])
 
@@ -169,9 +177,9 @@ def _worries(summary: AuditFigures) -> Iterator[str | None]:
         if worry := _worry(summary, drift["estimate"], True):
             yield f"{worry[:-1]}, {_span(drift).removesuffix(',')}."
     yield _worry(summary, estimate, estimate["shift"] or bool(_faults(summary)))
-    if check and check.get("is_above"):
+    if check and any(each.get("is_above") for each in (check, *check["promises"])):
         yield _IN_DOUBT
-    limit = certificate["max_error"] if (certificate := granted(summary)) else summary["worrying_error"]
+    limit = certificate["max_error"] or 0 if (certificate := granted(summary)) else summary["worrying_error"]
     if rise and not capped(summary) and rise["error"] > max(limit, _RISE * rise["error_before"]):
         yield f"{(_IN_DOUBT if check else _WORSE)[:-1]}, since {rise['start']}."
     if _promises_nothing(summary):
@@ -192,7 +200,9 @@ def _worries(summary: AuditFigures) -> Iterator[str | None]:
 def _reasons(summary: AuditFigures) -> list[str]:
     estimate, check, is_probability = summary["estimate"], summary["check"], summary["is_probability"]
     certificate, is_tested = granted(summary), check and check["n_labelled"]
-    reasons = (_tested(summary, check, certificate) if check and certificate and is_tested else []) + _risen(summary)
+    reasons = _tested(summary, check, certificate) if check and certificate and is_tested else []
+    reasons += [what_was_found(*both) for both in tested_promises(summary, check) if both[1]["n_labelled"]]
+    reasons += _risen(summary)
     if copied := summary["copied_labels"]:
         found, expected = (amount(copied[name], is_probability) for name in ("error", "expected"))
         reasons.append(
@@ -200,7 +210,7 @@ def _reasons(summary: AuditFigures) -> list[str]:
             f"have an error of {found}, where at least {expected} is expected."
         )
     if (accepted := estimate["accepted"]) and certificate and accepted["n_labelled"] < accepted["n_rows"]:
-        limit = "" if is_tested else f"; the promise is {promised(certificate)}"
+        limit = "" if is_tested else _against(certificate)
         if not capped(summary):
             reasons.append(f"The error among all accepted answers is {band(accepted, is_probability)}{limit}.")
     trained = ""
@@ -217,11 +227,13 @@ def _reasons(summary: AuditFigures) -> list[str]:
 
 
 def audit_verdict(summary: AuditFigures) -> Verdict:
-    """The status is "broken" only on the evidence of labels; "warning" for lesser signs; else "ok"."""
+    """The status is "broken" only on the evidence of labels, or of hand-offs; "warning" for lesser signs; else "ok"."""
     tested = summary["check"]["status"] if summary["check"] else "untested"
     status: Status
     if tested == "broken":
         status, headline = "broken", "The promise is broken. Stop relying on the accepted answers."
+        if summary["check"] and summary["check"]["broken"] == ["max_handoff"]:
+            headline = "The promise is broken: more rows are handed off than it allows."
     elif worry := next(filter(None, _worries(summary)), None):
         status, headline = "warning", worry
     else:

@@ -10,7 +10,6 @@ from diffident.cli.options import (
     POSITIVE,
     Fraction,
     Holdout,
-    MaxError,
     Size,
     column_option,
     data_options,
@@ -19,6 +18,7 @@ from diffident.cli.options import (
     scheduler_option,
     summary_options,
 )
+from diffident.cli.promise_options import promise_options
 
 
 @click.command(short_help="Learn a model, or the errors in a log of predictions.")
@@ -26,9 +26,8 @@ from diffident.cli.options import (
 @column_option("--target", help="The column with the true answers.")
 @column_option("--verdict", help="Instead of --target: the column that says whether each logged answer is right.")
 @click.option("-o", "--output", required=True, type=OUTPUT, metavar="MODEL", help="The model file to write.")
-@click.option("--max-error", type=MaxError(), help="The error to promise among accepted rows, as 0.02 or 2%.")
+@promise_options
 @click.option("--confidence-level", type=Fraction(), default=0.95, show_default=True, help="How sure the promise is.")
-@column_option("--by", metavar="COL|prediction", help="Promise it for each value of a column, or each predicted class.")
 @click.option("--holdout", type=Holdout(), help="The share to certify on, or auto.  [default: 0.25]")
 @column_option("--prediction", help="Learn the errors of the answers logged in this column.")
 @column_option("--score", help="The logged score of each answer; higher is surer.")

@@ -8,7 +8,7 @@ import numpy as np
 from diffident.confidence.dependence import find_dependence, fresh_rows
 from diffident.confidence.measures import Measure
 from diffident.guarantee.bounds import fewest_rows
-from diffident.guarantee.certificate import Certificate, Promise
+from diffident.guarantee.certificate import Certificate, ErrorTest
 from diffident.guarantee.dependence import Dependence
 from diffident.guarantee.looks import Looks, checksum_of
 from diffident.guarantee.routing import Forecast, cheapest_to_pass
@@ -25,7 +25,7 @@ def certify_stages(
     measure: Measure,
     forecast: Forecast,
     seen_keys: np.ndarray,
-    promise: Promise,
+    promise: ErrorTest,
     looks: Looks,
 ) -> tuple[Certificate, Looks, float]:
     """Also return `looks` with this one counted, and the mean cost of a row."""
@@ -76,6 +76,7 @@ def certify_stages(
         n_independent=round(tally.n_independent[total]),
         reason=reason,
         by="stage",
+        per_stage=True,
         thresholds=dict(zip(counts, thresholds.tolist(), strict=True)),
         counts=counts,
     )

@@ -15,7 +15,7 @@ from diffident.confidence.predictions import DetailedDecisions, HeldOutResults, 
 from diffident.core.arguments import Seed
 from diffident.core.stored_types import stored
 from diffident.guarantee.bounds import check_confidence_level, check_fraction
-from diffident.guarantee.certificate import Certificate, Promise, check_max_error
+from diffident.guarantee.certificate import Certificate, ErrorTest, check_max_error
 from diffident.guarantee.looks import Looks
 from diffident.guarantee.routing import Forecast
 from diffident.models.base import ConfidentModel
@@ -266,7 +266,7 @@ class Cascade(TableEstimator):
         relay = Relay(self.stages_, rows.table)
         if self.is_unlabelled_:
             relay.record(len(self.stages_) - 1, np.arange(rows.n_rows), rows.y, 0.0, -1)
-        measure, promise = self._error_module().measure, Promise.checked(rate, confidence, None, np.zeros(1))
+        measure, promise = self._error_module().measure, ErrorTest.checked(rate, confidence, None, np.zeros(1))
         issued, self.looks_, self.cost_ = certify_stages(
             relay, rows, also_in_train, measure, self._forecast, self._seen_keys, promise, self.looks_
         )

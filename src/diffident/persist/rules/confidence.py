@@ -98,6 +98,8 @@ def _module(module: ConfidenceModule) -> bool:
     parts = module.error_model_, module.certifier_, module.looks_
     parts_fit = list(map(tag_of, parts)) == ["ErrorModel", "Certifier", "Looks"]
     parts_fit = parts_fit and (module.set_model_ is None or tag_of(module.set_model_) == "SetModel")
+    if parts_fit and (plans := module.certifier_.class_plans):
+        parts_fit = bool(module.set_model_ and len(module.set_model_.alternatives.labels) == len(plans.shares))
     columns = module.layout_.names or range(module.layout_.n_columns) if parts_fit else ()
     spots_fit = all(
         tag_of(spot) == "WeakSpot" and all(at in columns for at in spot.columns) for spot in module.weak_spots_
