@@ -119,10 +119,11 @@ class Certifier:
         return float(chances.sum()), 0.0, chances
 
     def _allowed_to_miss(self, drawn: np.ndarray) -> float:
-        """Rows with no answer count as wrong. If they alone must break the promise, it is kept for the other rows."""
+        """Rows with no answer count as wrong. If they alone must break the promise, only a looser one is sought."""
         n_unanswered, n_unasked = self._copies(UNANSWERED), self._copies(UNASKED)
         n_answered = np.count_nonzero(self.rounds.labels[drawn] >= 0)
         least_rate = 1 - float(upper_bound(n_answered, len(drawn), 0.01))
         if n_unanswered + least_rate * n_unasked <= self.allowed:
             return self.allowed - n_unanswered
-        return self.allowed + (len(drawn) - n_answered) / max(len(drawn), 1) * n_unasked
+        most_rate = float(upper_bound(len(drawn) - n_answered, len(drawn), 0.05)) if len(drawn) else 0
+        return self.allowed + most_rate * n_unasked

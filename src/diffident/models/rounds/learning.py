@@ -2,13 +2,15 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
 
+from diffident.core.threads import serial_blas
 from diffident.models.rounds.learner import MOST_ROWS, Features, Guesses, Learner
 from diffident.models.rounds.risk import RiskModel
 from diffident.monitor.choosing import CANDIDATES_PER_ROW, spread_out
@@ -60,12 +62,16 @@ class Rounds:
         self._learner: Learner | None = None
         self._history: list[tuple[int, float]] = []  # rows labelled, and the mean risk of the others
 
-    def record(self, rows: np.ndarray, labels: list[object]) -> None:
+    def code_of(self, label: object) -> int:
+        """Its position in `classes`, to which a new one is added. The number 7 and the text "7" are one class."""
+        name = as_answer(as_text(label))
+        if name and self._codes.setdefault(name, len(self.classes)) == len(self.classes):
+            self.classes.append(label)
+        return self._codes.get(name, UNANSWERED)
+
+    def record(self, rows: np.ndarray, labels: Iterable[object]) -> None:
         for row, label in zip(rows.tolist(), labels, strict=True):
-            name = as_answer(as_text(label))
-            if name and self._codes.setdefault(name, len(self.classes)) == len(self.classes):
-                self.classes.append(label)
-            self.labels[row] = self._codes.get(name, UNANSWERED)
+            self.labels[row] = self.code_of(label)
 
     def ask(self, rows: np.ndarray) -> None:
         if len(rows):
@@ -97,12 +103,15 @@ class Rounds:
         if (n_rows := int(min(n_wanted, len(unasked) // 4 + 1, len(unasked), most_calls))) > 0:
             sample = self.rng.permutation(unasked)[: _ROWS_PER_CENTRE * n_rows]
             clusters = KMeans(n_rows, n_init=1, max_iter=5, random_state=0)
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer points than clusters
-                self.ask(sample[np.unique(clusters.fit_transform(self.features.points(sample)).argmin(axis=0))])
+            # There may be fewer distinct points than clusters.
+            with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                middles = clusters.fit_transform(self.features.points(sample)).argmin(axis=0)
+            self.ask(sample[np.unique(middles)])
 
     def fit(self) -> Outlook:
         """Learn from every label so far. There must be one."""
-        self._learner = Learner.fit(self.features, self.labels, self.rng, self.n_jobs)
+        with serial_blas():
+            self._learner = Learner.fit(self.features, self.labels, self.rng, self.n_jobs)
         self.risk_model.note_new_learner()
         unasked = self.unasked
         outlook = self.outlook(self.rng.permutation(unasked)[:_MOST_SCORED], max(len(unasked) / _MOST_SCORED, 1))
@@ -112,7 +121,8 @@ class Rounds:
 
     def outlook(self, rows: np.ndarray, scale: float = 1.0) -> Outlook:
         assert self._learner
-        guesses = self._learner.guess(self.features, rows, self.n_jobs)
+        with serial_blas():
+            guesses = self._learner.guess(self.features, rows, self.n_jobs)
         return Outlook(rows, guesses, self.risk_model.risks(guesses.log_odds), scale)
 
     def teach(self, outlook: Outlook, n_rows: int, random_share: float = _RANDOM_SHARE) -> None:
@@ -121,7 +131,8 @@ class Rounds:
         n_random = int(random_share * (n_rows := min(n_rows, len(rows))))
         priority = np.exp(-guesses.lead.astype(np.float64)) * self.sizes[rows]
         closest = np.argsort(-priority, kind="stable")[: (CANDIDATES_PER_ROW + 1) * n_rows]
-        chosen = closest[spread_out(self.features.points(rows[closest]), priority[closest], n_rows - n_random)]
+        with threadpool_limits(1):  # threads would add up in another order on each run
+            chosen = closest[spread_out(self.features.points(rows[closest]), priority[closest], n_rows - n_random)]
         others = np.delete(np.arange(len(rows)), chosen)
         chosen = np.append(chosen, self.rng.choice(others, n_random, replace=False))
         self.ask(rows[chosen])
