@@ -121,6 +121,7 @@ class Certifier:
     def _allowed_to_miss(self, drawn: np.ndarray) -> float:
         """Rows with no answer count as wrong. If they alone must break the promise, only a looser one is sought."""
         n_unanswered, n_unasked = self._copies(UNANSWERED), self._copies(UNASKED)
+        drawn = np.append(drawn, self.rounds.sampled)
         n_answered = np.count_nonzero(self.rounds.labels[drawn] >= 0)
         least_rate = 1 - float(upper_bound(n_answered, len(drawn), 0.01))
         if n_unanswered + least_rate * n_unasked <= self.allowed:

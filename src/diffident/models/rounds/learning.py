@@ -58,6 +58,7 @@ class Rounds:
 
     def __post_init__(self) -> None:
         self.labels = np.full(len(self.sizes), UNASKED)  # positions in `classes`
+        self.sampled = np.empty(0, int)  # the rows that were asked about for another reason than doubt
         self._codes: dict[str, int] = {}
         self._learner: Learner | None = None
         self._history: list[tuple[int, float]] = []  # rows labelled, and the mean risk of the others
@@ -106,7 +107,8 @@ class Rounds:
             # There may be fewer distinct points than clusters.
             with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 middles = clusters.fit_transform(self.features.points(sample)).argmin(axis=0)
-            self.ask(sample[np.unique(middles)])
+            self.sampled = sample[np.unique(middles)]
+            self.ask(self.sampled)
 
     def fit(self) -> Outlook:
         """Learn from every label so far. There must be one."""
@@ -134,7 +136,8 @@ class Rounds:
         with threadpool_limits(1):  # threads would add up in another order on each run
             chosen = closest[spread_out(self.features.points(rows[closest]), priority[closest], n_rows - n_random)]
         others = np.delete(np.arange(len(rows)), chosen)
-        chosen = np.append(chosen, self.rng.choice(others, n_random, replace=False))
+        random = self.rng.choice(others, n_random, replace=False)
+        chosen, self.sampled = np.append(chosen, random), np.append(self.sampled, rows[random])
         self.ask(rows[chosen])
         self.risk_model.note(guesses.log_odds[chosen], guesses.first[chosen] != self.labels[rows[chosen]])
 
