@@ -76,7 +76,7 @@ def annotate(
     """
     if not isinstance(labeller, Labeller) and not callable(labeller):
         raise ValueError(f"labeller={labeller!r:.60} is no function. Pass one that takes rows and returns labels.")
-    table = Table(X)
+    table = Table.of(X)
     return Job(
         table,
         table,

@@ -86,7 +86,7 @@ class _Bins(NamedTuple):
 
 
 def cheapest_plan(
-    check: Check, risks: np.ndarray, sizes: np.ndarray, allowed: float, most_calls: float = math.inf, scale: float = 1.0
+    check: Check, risks: np.ndarray, sizes: np.ndarray, allowed: int, most_calls: float = math.inf, scale: float = 1.0
 ) -> Plan:
     """The fewest calls expected to bring the bound down to `allowed`; if those are too many, the lowest bound.
 

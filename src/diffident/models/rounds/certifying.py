@@ -101,7 +101,7 @@ class Certifier:
             outlook = outlook._replace(risks=rounds.risk_model.risks(guesses.log_odds))
 
     def _next_round(
-        self, check: Check, risks: np.ndarray, sizes: np.ndarray, allowed: float
+        self, check: Check, risks: np.ndarray, sizes: np.ndarray, allowed: int
     ) -> tuple[float, float, np.ndarray]:
         """The calls expected in all, then this round's stake and chances."""
         plan = cheapest_plan(check, risks, sizes, allowed, self._calls_left)
@@ -114,11 +114,11 @@ class Certifier:
             chances[np.argsort(-risks * sizes, kind="stable")[: int(self._calls_left)]] = 1
         else:
             # Half at a time, so that the rest can follow what that half shows.
-            share = np.clip(self.rounds.fewest_per_round / plan.calls, 0.5, 1.25)
+            share = np.clip(self.rounds.fewest_per_round / plan.calls, 0.5, max(1.25, _FEWEST_TO_DRAW / plan.calls))
             return plan.calls, *plan.part(min(share, self._calls_left / 2 / plan.calls), sizes)
         return float(chances.sum()), 0.0, chances
 
-    def _allowed_to_miss(self, drawn: np.ndarray) -> float:
+    def _allowed_to_miss(self, drawn: np.ndarray) -> int:
         """Rows with no answer count as wrong. If they alone must break the promise, only a looser one is sought."""
         n_unanswered, n_unasked = self._copies(UNANSWERED), self._copies(UNASKED)
         drawn = np.append(drawn, self.rounds.sampled)
@@ -127,4 +127,4 @@ class Certifier:
         if n_unanswered + least_rate * n_unasked <= self.allowed:
             return self.allowed - n_unanswered
         most_rate = float(upper_bound(len(drawn) - n_answered, len(drawn), 0.05)) if len(drawn) else 0
-        return self.allowed + most_rate * n_unasked
+        return self.allowed + int(most_rate * n_unasked)
