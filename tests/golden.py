@@ -211,6 +211,9 @@ MODELS = {
     "bound": lambda: fit(
         wrapper(NetRegressor(discriminator="linear"), ConfidentRegressor, max_error=0.5, bound=2.0), 1500, "amount"
     ),
+    "pooled": lambda: fit(wrapper(linear().set_params(max_trees=24), max_error=0.2), 1000),
+    "pooled_amounts": lambda: fit(wrapper(NetRegressor(size=1, max_trees=24), ConfidentRegressor), 500, "amount"),
+    "migrated_trees": lambda: load(FOLDER / "1" / "certified.dfd"),
     "rare_words": lambda: fit(wrapper(linear()), 120, columns=["age", "note", "town"]),
     "kinds": lambda: fit(wrapper(linear()), 300, columns=["age", "opens", "position", "tags", "sent"]),
     "wrapped": lambda: fit(wrapper(wrap(expert), max_error=0.2), 1000),

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import diffident
 
-LAYERS = ["__version__", "core", "metrics", "table", "differential", "trees", "guarantee", "monitor"]
+LAYERS = ["__version__", "core", "metrics", "table", "trees", "differential", "guarantee", "monitor"]
 LAYERS += [
     "confidence",
     "models",

@@ -20,7 +20,7 @@ FIRST_FORMAT = dict.fromkeys(["ClassDistance", "Gate", "Looks", "RowSketch", "Su
 FIRST_FORMAT |= dict.fromkeys(["ClockEncoder", "TagsEncoder", "VectorEncoder", "Probes", "ProbeRows"], 2)
 FIRST_FORMAT |= dict.fromkeys(["ClassPrototypes", "EmbeddedTextEncoder", "EmbeddingDistance", "EmbeddingLimit"], 2)
 FIRST_FORMAT |= dict.fromkeys(["SentenceEncoder", "TextHeads", "Alternatives", "SetModel", "WeakSpot"], 2)
-FIRST_FORMAT |= dict.fromkeys(["ClassPlans", "MaxHandoff", "MaxMissed", "MinPrecision"], 2)
+FIRST_FORMAT |= dict.fromkeys(["ClassPlans", "MaxHandoff", "MaxMissed", "MinPrecision", "ObliviousTrees", "Pool"], 2)
 
 
 def each_file(paths):

@@ -8,8 +8,9 @@ from sklearn.utils.extmath import randomized_svd
 
 from diffident.core.compiled import kernel
 from diffident.core.stored_types import stored
-from diffident.differential.tuning import Fold
+from diffident.differential.forward import multiply_in_order
 from diffident.table.prototypes import prototypes, squared_distances
+from diffident.table.splits import Fold
 
 _MOST_DIMENSIONS, _FEWEST_DIMENSIONS = 32, 8
 _MOST_NUMBERS = 16_000  # for the Gaussians, and again for the projection
@@ -18,19 +19,7 @@ _FEWEST_SURE_ROWS = 100
 _FLOOR = 0.01  # of the usual variance within a class, in every direction
 _FAR_SHARE_OF_SURE, _FAR_SHARE = 0.015, 0.028  # the most of held-out rows to hand off; the second is of them all
 BACKGROUND_WEIGHT = 0.3
-
-
-@kernel
-def _squared_distance(x: np.ndarray, mean: np.ndarray, whitening: np.ndarray, gaps: np.ndarray) -> float:
-    for j in range(len(x)):
-        gaps[j] = x[j] - mean[j]
-    total = np.float32(0)
-    for k in range(len(x)):
-        white = np.float32(0)
-        for j in range(len(x)):
-            white += whitening[k, j] * gaps[j]
-        total += white * white
-    return float(total)
+_BLOCK = 16
 
 
 @kernel
@@ -40,24 +29,42 @@ def _remoteness(
     projection: np.ndarray,
     codes: np.ndarray,
     starts: np.ndarray,
-    means: np.ndarray,
-    whitenings: np.ndarray,
+    maps: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    point, gaps = np.empty(means.shape[1], np.float32), np.empty(means.shape[1], np.float32)
-    for i in range(len(dense)):
-        scores[i], nearest = -np.inf, np.inf
-        if 0 <= codes[i] < len(starts) - 1 and starts[codes[i]] < starts[codes[i] + 1]:
-            point[:] = 0
+    """Rows of one class go together, since they share its map. `projection` is empty if there is none."""
+    size, width = min(len(dense), _BLOCK), maps.shape[1] - 1
+    n_maps, rows = maps.shape[2] // width, np.empty((len(maps), size), np.int64)
+    n_waiting, x = np.zeros(len(maps), np.int64), np.empty((size, len(columns)), np.float32)
+    projected, points = np.empty((size, width), np.float32), np.ones((size, width + 1), np.float32)
+    white = np.empty((size, maps.shape[2]), np.float32)
+    for turn in range(len(dense) + len(maps)):  # each row, then each class for the rows that still wait
+        code = codes[turn] if turn < len(dense) else turn - len(dense)
+        if turn < len(dense):
+            scores[turn] = -np.inf
+            if 0 <= code < len(maps) and starts[code] < starts[code + 1]:
+                rows[code, n_waiting[code]] = turn
+                n_waiting[code] += 1
+        if not 0 <= code < len(maps) or n_waiting[code] < (size if turn < len(dense) else 1):
+            continue
+        n_rows, n_waiting[code] = n_waiting[code], 0
+        for i in range(n_rows):
             for j in range(len(columns)):
-                value = dense[i, columns[j]]
-                if value != 0:  # most indicators of categories are 0
-                    for k in range(len(point)):
-                        point[k] += value * projection[j, k]
-            for at in range(starts[codes[i]], starts[codes[i] + 1]):
-                nearest = min(nearest, _squared_distance(point, means[at], whitenings[at], gaps))
-            overall = _squared_distance(point, means[-1], whitenings[-1], gaps)
-            scores[i] = np.log(nearest + 1) - BACKGROUND_WEIGHT * np.log(overall + 1)
+                x[i, j] = dense[rows[code, i], np.uint32(columns[j])]
+        if len(projection):
+            multiply_in_order(x[:n_rows], projection, projected[:n_rows])
+        given = projected if len(projection) else x
+        for i in range(n_rows):
+            for k in range(width):
+                points[i, k] = given[i, k]
+        multiply_in_order(points[:n_rows], maps[code], white[:n_rows])
+        for i in range(n_rows):
+            nearest, total = np.float32(np.inf), np.float32(0)
+            for at in range(n_maps):
+                nearest, total = min(nearest, total) if at else nearest, np.float32(0)
+                for k in range(np.uint32(at * width), np.uint32((at + 1) * width)):
+                    total += white[i, k] * white[i, k]
+            scores[rows[code, i]] = np.log(nearest + 1) - BACKGROUND_WEIGHT * np.log(total + 1)
 
 
 @stored("ClassDistance", "columns projection starts means triangles limit")
@@ -127,8 +134,18 @@ class ClassDistance:
     @cached_property
     def _projection(self) -> tuple[np.ndarray, int]:
         """As the kernel takes it, and how many dense columns there must be."""
-        projection = np.eye(len(self.columns)) if self.projection is None else self.projection
+        projection = np.empty((0, 0)) if self.projection is None else self.projection
         return np.ascontiguousarray(projection, np.float32), int(self.columns.max(initial=-1)) + 1
+
+    @cached_property
+    def _maps(self) -> np.ndarray:
+        """Per class: from a point, and then a 1, to its whitened gaps from each Gaussian, the overall one last."""
+        whitenings, firsts = self.whitenings.transpose(0, 2, 1), self.starts[:-1, None]
+        maps = np.concatenate([whitenings, -self.means[:, None] @ whitenings], axis=1, dtype=np.float32)
+        # A class with fewer Gaussians than another repeats its last.
+        own = np.minimum(firsts + np.arange(max(np.diff(self.starts).max(), 1)), self.starts[1:, None] - 1)
+        chosen = maps[np.pad(own, ((0, 0), (0, 1)), constant_values=-1)]
+        return np.ascontiguousarray(chosen.transpose(0, 2, 1, 3).reshape(len(own), maps.shape[1], -1))
 
     def scores(self, dense: np.ndarray, answers: np.ndarray) -> np.ndarray:
         """-inf for an answer whose class had too few rows to be described."""
@@ -136,7 +153,7 @@ class ClassDistance:
         if dense.shape[1] < n_columns_read:
             raise ValueError("The distances to the classes do not fit the inputs: the model is damaged.")
         codes, scores = answers.astype(np.int64), np.empty(len(dense))
-        _remoteness(dense, self.columns, projection, codes, self.starts, self.means, self.whitenings, scores)
+        _remoteness(dense, self.columns, projection, codes, self.starts, self._maps, scores)
         return scores
 
 

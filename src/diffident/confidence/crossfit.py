@@ -8,15 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from diffident.core.stored_types import stored
-from diffident.differential.calibration import Calibration
+from diffident.differential.calibration import Calibration, per_class
 from diffident.differential.network import Network
 from diffident.differential.task import Task
-from diffident.differential.tuning import Fold, Tuner
-from diffident.table.splits import fold_numbers, shuffled_places
-from diffident.trees.boosting import cross_fit_trees
+from diffident.differential.tuning import Tuner
+from diffident.table.splits import Fold, fold_numbers, shuffled_places
+from diffident.trees.boosting import MOST_TREES, TreeTask, cross_fit_trees, fit_trees
 from diffident.trees.ensemble import Trees
-
-_HALVES = np.array([-0.5, 0.5])
+from diffident.trees.oblivious import ObliviousTrees
 
 
 @stored("FittedModel", "model calibration")
@@ -24,7 +23,7 @@ _HALVES = np.array([-0.5, 0.5])
 class FittedModel:
     """A final model. With classes, it comes with the calibration of its outputs."""
 
-    model: Network | Trees
+    model: Network | ObliviousTrees | Trees
     calibration: Calibration | None
 
 
@@ -70,15 +69,16 @@ class CrossFitter:
         n_numbers = trial.networks[0].n_parameters
         return CrossFit(outputs, _calibration(task, outputs), lambda: FittedModel(*tuner.finish(trial)), n_numbers)
 
-    def trees(self, task: Task) -> CrossFit:
-        outputs, fit_on_all, n_nodes = cross_fit_trees(task, self.folds, int(self.rng.integers(1 << 30)), self.n_jobs)
+    def trees(self, task: Task, of_trees: TreeTask) -> CrossFit:
+        found, n_trees = cross_fit_trees(of_trees, self.folds, MOST_TREES, self.rng, self.n_jobs)
+        outputs = np.empty(found.shape)
+        outputs[np.concatenate([fold.held_out for fold in self.folds])] = found
         calibration = _calibration(task, outputs)
-        return CrossFit(outputs, calibration, lambda: FittedModel(fit_on_all(), calibration), 2 * n_nodes)
 
+        def finish() -> FittedModel:
+            return FittedModel(fit_trees(of_trees, n_trees, self.rng), calibration)
 
-def per_class(outputs: np.ndarray) -> np.ndarray:
-    """Trees give one output for two classes; everything else gives one per class."""
-    return outputs if outputs.shape[1] > 1 else outputs * _HALVES
+        return CrossFit(outputs, calibration, finish, n_trees * of_trees.numbers_per_tree // 2)  # they take a byte each
 
 
 def _calibration(task: Task, outputs: np.ndarray) -> Calibration | None:

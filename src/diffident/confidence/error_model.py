@@ -44,6 +44,7 @@ class FitOptions(NamedTuple):
     is_lean: bool = False  # whether the other parts are kept to their least
     keeps_rare_inputs: bool = False  # which a file may not hold
     is_in_stretches: bool = False  # whether the rows' groups are only stretches of their order
+    is_pooled: bool = False  # whether the predictor is a net and trees already, which more of them would only repeat
 
 
 @stored("ErrorModel", "layout encoder novelty learner gate is_probability mean_error unsafe_error")
@@ -88,7 +89,17 @@ class ErrorModel:
         given = LearnerInput(rows.table, rows.layout, predictions, inputs, novelty.measures(inputs, unknown))
         fitter = CrossFitter.of(rows.units, errors, rng, n_jobs)
         data = FitData(
-            rows, given, encoder, options.classes, options.source, measure, errors, is_probability, fitter, options.room
+            rows,
+            given,
+            encoder,
+            options.classes,
+            options.source,
+            measure,
+            errors,
+            is_probability,
+            fitter,
+            options.room,
+            options.is_pooled,
         )
         fit = _LEARNERS[learner](data) if isinstance(learner, str) else ExternalLearner.fit(learner, data)
         expected = None if learner == SCORE_ALONE else fit.expected  # its rows may certify, so no error shapes its gate

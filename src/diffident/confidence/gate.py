@@ -18,10 +18,10 @@ from diffident.confidence.support import FAR_FROM_CLASS, LEAST_IMPORTANCE, UNLIK
 from diffident.confidence.verdicts import are_verdicts
 from diffident.core.compiled import kernel
 from diffident.core.stored_types import stored
-from diffident.differential.tuning import Fold
 from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
 from diffident.table.source import Table
+from diffident.table.splits import Fold
 
 LOUD_ALARM = 0.5
 ALARM_PER_IMPORTANCE = 2.0  # columns that account for half of the answer leave it a toss of a coin

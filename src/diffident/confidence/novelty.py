@@ -7,10 +7,13 @@ import numpy as np
 
 from diffident.core.compiled import kernel
 from diffident.core.stored_types import stored
+from diffident.differential.elementary import largest
+from diffident.differential.forward import multiply_in_order
 from diffident.table.inputs import Inputs
 from diffident.table.prototypes import prototypes
 
 _MOST_PROTOTYPE_NUMBERS = 4000
+_BLOCK = 32
 
 
 @kernel
@@ -23,20 +26,22 @@ def _measure(
     unknown: np.ndarray,
     measures: np.ndarray,
 ) -> None:
-    """Fill in the measures, with 0 for the size of the sparse block."""
-    x = np.empty(len(columns), np.float32)
-    for i in range(len(dense)):
-        nearest, overshoot = np.inf, np.float32(0)
-        for j in range(len(x)):
-            x[j] = dense[i, columns[j]]
-            overshoot = max(overshoot, x[j] - highest[j], lowest[j] - x[j])
-        for center in range(len(centers)):
-            squares = 0.0
-            for j in range(len(x)):
-                gap = np.float64(x[j]) - centers[center, j]
-                squares += gap * gap
-            nearest = min(nearest, squares)
-        measures[i, 0], measures[i, 1], measures[i, 2], measures[i, 3] = np.sqrt(nearest), overshoot, 0.0, unknown[i]
+    """Fill in the measures, with 0 for the size of the sparse block. `centers` are those of `Novelty._centers`."""
+    size = min(len(dense), _BLOCK)
+    x, squares = np.ones((size, len(columns) + 1)), np.empty((size, centers.shape[1]))
+    for first in range(0, len(dense), _BLOCK):
+        n_rows = min(_BLOCK, len(dense) - first)
+        for i in range(n_rows):
+            overshoot, length = np.float32(0), 0.0
+            for j in range(len(columns)):
+                x[i, j] = value = dense[first + i, np.uint32(columns[j])]
+                beyond = max(value - highest[j], lowest[j] - value)
+                overshoot, length = beyond if beyond > overshoot else overshoot, length + x[i, j] * x[i, j]
+            row = measures[first + i]
+            row[0], row[1], row[2], row[3] = length, overshoot, 0.0, unknown[first + i]
+        multiply_in_order(x[:n_rows], centers, squares[:n_rows])
+        for i in range(n_rows):
+            measures[first + i, 0] = np.sqrt(max(measures[first + i, 0] - largest(squares[i]), 0.0))
 
 
 @kernel
@@ -87,11 +92,17 @@ class Novelty:
     def _n_columns_read(self) -> float:
         return float(self.columns.astype(np.uint64).max()) + 1 if len(self.columns) else 0
 
+    @cached_property
+    def _centers(self) -> np.ndarray:
+        """The product of a row x, and then a 1, with these is |x|^2 less its squared distance to each centre."""
+        centers = self.centers.astype(np.float64).T
+        return np.ascontiguousarray(np.vstack([2 * centers, -np.sum(centers**2, axis=0)]))
+
     def measures(self, inputs: Inputs, unknown: np.ndarray) -> np.ndarray:
         if self._n_columns_read > inputs.dense.shape[1]:
             raise ValueError("The prototypes do not fit the inputs: the model is damaged.")
         measures = np.empty((len(inputs.dense), 4))
-        _measure(inputs.dense, self.columns, self.centers, self.lowest, self.highest, unknown, measures)
+        _measure(inputs.dense, self.columns, self._centers, self.lowest, self.highest, unknown, measures)
         if inputs.sparse_width:
             measures[:, 2] = np.sqrt(inputs.matrix.power(2) @ np.ones(inputs.sparse_width))
         return measures

@@ -19,6 +19,7 @@ from diffident.differential.elementary import exp, largest, log
 
 _LEAST_SLOPE = 1e-4
 _MOST_CELLS = 500_000
+_HALVES = np.array([-0.5, 0.5])
 
 
 @kernel
@@ -39,6 +40,11 @@ def _to_log_probabilities(log_p: np.ndarray, scale: float, slopes: np.ndarray, o
         shift = top + np.log(total)
         for j in range(n_classes):
             row[j] -= shift
+
+
+def per_class(outputs: np.ndarray) -> np.ndarray:
+    """Trees give one output for two classes; everything else gives one per class."""
+    return outputs if outputs.shape[1] > 1 else outputs * _HALVES
 
 
 def typical_margin(outputs: np.ndarray) -> float:

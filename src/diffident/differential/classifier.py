@@ -32,18 +32,18 @@ _PASSES_IN_FIT = 10  # about; it sets how gently partial_fit goes on after fit
 
 
 class Outputs(NamedTuple):
-    discriminants: np.ndarray
+    discriminants: np.ndarray  # with trees, log probabilities
+    answers: np.ndarray
     pooled: np.ndarray | None  # with a text encoder, the rows that were embedded
     distances: np.ndarray | None  # of their embeddings from the class answered; NaN for the other rows
 
 
 @stored(
     "DifferentialClassifier",
-    "discriminator size objective cost_matrix class_weight epochs max_parameters column_kinds "
-    ""
+    "discriminator size objective cost_matrix class_weight epochs max_trees max_parameters column_kinds "
     "text_encoder random_state n_jobs verbose",
     state="size_path_ n_features_in_ feature_names_in_ discriminator_ size_ regularization_ encoder_ network_ "
-    "calibration_ classes_ n_rows_seen_ text_heads_",
+    "calibration_ classes_ n_rows_seen_ text_heads_ pool_",
 )
 class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
     """A small classifier trained on a smooth count of its errors.
@@ -63,6 +63,8 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
     class_weight : "balanced" or a dict from class to weight, optional
     epochs : float, optional
         Train for this many passes and search nothing: much quicker, and usually less accurate.
+    max_trees : int, optional
+        Let up to this many boosted trees answer with the net where it is unsure: fewer errors, from a larger model.
     max_parameters : int, optional
         A limit on `n_parameters_` in `fit`. The vocabulary and the net are cut down to meet it.
     column_kinds : dict from column to "number", "category", "date", "text" or "ignore", optional
@@ -92,6 +94,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         cost_matrix: ArrayLike | None = None,
         class_weight: str | dict[Any, float] | None = None,
         epochs: float | None = None,
+        max_trees: int | None = None,
         max_parameters: int | None = None,
         column_kinds: ColumnKinds = None,
         text_encoder: EncoderName = None,
@@ -105,6 +108,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         self.cost_matrix = cost_matrix
         self.class_weight = class_weight
         self.epochs = epochs
+        self.max_trees = max_trees
         self.max_parameters = max_parameters
         self.column_kinds = column_kinds
         self.text_encoder = text_encoder
@@ -135,6 +139,8 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
             raise TooSmallError(
                 "The heads on a text encoder cannot be cut down to max_parameters. Give one or the other."
             )
+        if self.max_trees and self._is_tilted:
+            raise ValueError("max_trees cannot be used with cost_matrix or class_weight. Give one or the other.")
         self.text_heads_: TextHeads | None = None
         words = self._fit_network(rows, encoder, task, size, make_tuner, true_weights)
         if sentence_encoder:
@@ -150,6 +156,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
 
         The first batch fixes the encoding, so it should show the columns' ranges, categories and
         words. Nothing is searched: "auto" means an MLP of 64 units, or a linear model for text.
+        Trees cannot learn on, so any that `fit` grew are dropped.
         """
         if self.class_weight == "balanced":
             raise ValueError('class_weight="balanced" needs all rows at once. For partial_fit, pass a dict.')
@@ -171,7 +178,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         increments = getattr(self, "_increments", None) or Increments(self._generator())
         if is_first:
             self._start_partial_fit(rows, known, encoder, task, increments.rng)
-        self._increments = increments
+        self._increments, self.pool_ = increments, None
         hyperparameters = Hyperparameters(self.regularization_, squash=self.discriminator_ == "logistic")
         with serial_blas():
             increments.learn(task, self.network_, hyperparameters, self.n_rows_seen_, rows.weights)
@@ -212,13 +219,18 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
         self._check_fitted()
         inputs = self._encode(table := Table.of(X))
         outputs, heads = self.network_.outputs(inputs), self.text_heads_
+        if self.pool_:
+            assert self.calibration_
+            log_p, answers = self.calibration_.log_probabilities(outputs), outputs.argmax(axis=1)
+            self.pool_.refine(log_p, answers, inputs)
+            return Outputs(log_p, answers, None, None)
         if heads is None:
-            return Outputs(outputs, None, None)
+            return Outputs(outputs, outputs.argmax(axis=1), None, None)
         columns = self.encoder_.layout.located(table)[TEXT].tolist()
         unsure, pooled, found = heads.refine(table, columns, inputs, outputs, self.n_jobs)
         outputs, distances = outputs.astype(np.float64), np.full(table.n_rows, np.nan)
         outputs[unsure], distances[unsure] = pooled, found
-        return Outputs(outputs, unsure, distances)
+        return Outputs(outputs, outputs.argmax(axis=1), unsure, distances)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The discriminants, one column per class; with two classes, the second minus the first."""
@@ -229,7 +241,7 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with the largest discriminant: the likeliest, or with costs the cheapest."""
-        answers = self._outputs(X).discriminants.argmax(axis=1)
+        answers = self._outputs(X).answers
         return self.classes_.take(answers)
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -238,12 +250,12 @@ class DifferentialClassifier(ClassifierMixin, NetworkEstimator):
 
     def predict_in_detail(self, X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """`predict` and `predict_proba` for the price of one; and with a text encoder, `Outputs.distances`."""
-        outputs, pooled, distances = self._outputs(X)
+        outputs, answers, pooled, distances = self._outputs(X)
         assert self.calibration_ is not None
-        probabilities = self.calibration_.probabilities(outputs)
+        probabilities = np.exp(outputs) if self.pool_ else self.calibration_.probabilities(outputs)
         if self.text_heads_ and pooled is not None:
             probabilities[pooled] = self.text_heads_.calibration.probabilities(outputs[pooled])
-        return self.classes_[outputs.argmax(axis=1)], probabilities, distances
+        return self.classes_[answers], probabilities, distances
 
     @property
     def sentence_encoders(self) -> list[SentenceEncoder]:

@@ -11,6 +11,7 @@ from diffident.core.arguments import check_choice, is_count
 from diffident.core.progress import progress_bar
 from diffident.core.threads import serial_blas
 from diffident.differential.discriminators import DISCRIMINATORS, Size, SizeArgument
+from diffident.differential.pool import Pool, PoolPlan
 from diffident.differential.search_path import SearchPath, replay
 from diffident.differential.sizing import SizeStep, search, terms_pay
 from diffident.differential.task import Task
@@ -22,6 +23,7 @@ from diffident.table.kinds import IDENTIFIER, IGNORE, ColumnKinds
 from diffident.table.labelled import Labelled
 from diffident.table.sentence_encoder import EncoderName, SentenceEncoder
 from diffident.table.source import Table
+from diffident.trees.boosting import TREES_PER_STEP
 
 MAX_SIZE = 65_536
 _MANY_ENTRIES = 1_000_000  # texts so long that further folds would be most of the fit, only to pick hyperparameters
@@ -35,6 +37,7 @@ class NetworkEstimator(TableEstimator):
     discriminator: str
     size: SizeArgument
     epochs: float | None
+    max_trees: int | None
     max_parameters: int | None
     column_kinds: ColumnKinds
     text_encoder: EncoderName
@@ -42,6 +45,7 @@ class NetworkEstimator(TableEstimator):
     verbose: int
     _search_path: SearchPath | None = None  # that the search took
     _to_replay: SearchPath | None = None
+    _pool_plan: PoolPlan | None = None  # of the model that this is a replaying copy of
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "network_")
@@ -50,6 +54,10 @@ class NetworkEstimator(TableEstimator):
         check_choice("discriminator", self.discriminator, ("auto", *discriminators))
         if self.max_parameters is not None and not is_count(self.max_parameters):
             raise ValueError(f"max_parameters={self.max_parameters!r} is neither None nor a positive whole number.")
+        if self.max_trees is not None and not is_count(self.max_trees, TREES_PER_STEP):
+            raise ValueError(
+                f"max_trees={self.max_trees!r} is neither None nor a whole number, {TREES_PER_STEP} or more."
+            )
         if self.epochs is not None and not (isinstance(self.epochs, numbers.Real) and 0 < self.epochs <= 10_000):
             raise ValueError(
                 f"epochs={self.epochs!r} is neither None nor a number of passes, above 0 and up to 10,000."
@@ -103,6 +111,7 @@ class NetworkEstimator(TableEstimator):
         kinds = {at: IGNORE if kind == IDENTIFIER else kind for at, kind in enumerate(self.encoder_.layout.kinds)}
         copy: Self = clone(self).set_params(column_kinds=kinds or None, verbose=0)
         copy.text_encoder = next(iter(self.sentence_encoders), None)
+        copy.max_trees, copy._pool_plan = (self.max_trees, self.pool_.plan) if self.pool_ else (None, None)
         if self._search_path:
             copy.set_params(
                 discriminator=self.discriminator_, size=self._search_path.first_size
@@ -130,7 +139,8 @@ class NetworkEstimator(TableEstimator):
                 path = self._to_replay
                 searching = size == "auto" and self.discriminator not in ("linear", "logistic")
                 has_choices = searching and not (task.inputs.is_text and len(task.inputs.values) > _MANY_ENTRIES)
-                is_pooling = self.text_encoder is not None and not path  # its weights take as many rows as a choice
+                # The weights of a pool take as many rows as a choice.
+                is_pooling = not path and bool(self.text_encoder or self._takes_trees(task))
                 folds = make_folds(task, rows.units, 1000 if has_choices or is_pooling else 200, rng)
                 tuner = make_tuner(task, folds, rng, self.n_jobs, thorough=searching)
                 has_terms = path.has_terms if path else not searching or terms_pay(tuner)
@@ -148,14 +158,34 @@ class NetworkEstimator(TableEstimator):
         self.discriminator_, self.size_ = trial.discriminator, trial.size
         self.regularization_ = trial.hyperparameters.level
         self.encoder_, self.network_, self.calibration_ = encoder, network, calibration
+        self.pool_: Pool | None = None
         for step in self.size_path_:
             step["n_parameters"] += self.n_parameters_ - network.n_parameters
-        return HeldOutOutputs(tuner.folds, trial.outputs)
+        held_out = HeldOutOutputs(tuner.folds, trial.outputs)
+        if self._takes_trees(task):
+            with serial_blas(), progress_bar("Growing trees", None, self.verbose):
+                self.pool_ = self._fit_pool(tuner.task, held_out, rng)
+        return held_out
+
+    def _takes_trees(self, task: Task) -> bool:
+        """Among thousands of words, or in an embedding, no single column says much."""
+        return bool(self.max_trees and not task.inputs.is_text and not self.text_encoder)
+
+    def _fit_pool(self, task: Task, held_out: HeldOutOutputs, rng: np.random.Generator) -> Pool | None:
+        if (of_trees := task.for_trees()) is None:
+            return None
+        plan, most_trees = self._pool_plan, self.max_trees or 0
+        if self.max_parameters:  # the trees have what the net has left
+            n_beside = self.n_parameters_ + len(of_trees.bins.sparse_columns) + task.n_outputs + 3
+            most_trees = min(most_trees, (self.max_parameters - n_beside) // of_trees.numbers_per_tree)
+        if plan is None and most_trees >= TREES_PER_STEP:
+            plan = PoolPlan.fit(task, of_trees, held_out, most_trees, rng, self.n_jobs)
+        return plan.carry_out(of_trees, rng) if plan else None
 
     @property
     def n_parameters_(self) -> int:
         """Every stored number that prediction needs, the encoding's included."""
-        parts = self.encoder_, self.network_, self.calibration_
+        parts = self.encoder_, self.network_, self.calibration_, self.pool_
         return sum(part.n_parameters for part in parts if part)
 
     def _encode(self, X: Any) -> Inputs:

@@ -87,7 +87,7 @@ def locate_on_curves(
 
 
 @ordered_kernel
-def _multiply_in_order(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+def multiply_in_order(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """`out = left @ right`. BLAS may round a row differently from batch to batch; these loops never do.
 
     Four rows at a time share their reading of `right`, which is what limits the speed.
@@ -131,7 +131,7 @@ def _add_products(total: float, a: tuple[float, ...], b: tuple[float, ...]) -> f
 @kernel
 def _multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray, row_by_row: bool) -> None:
     if row_by_row or not len(right):
-        _multiply_in_order(left, right, out)
+        multiply_in_order(left, right, out)
     else:
         np.dot(left, right, out)
 

@@ -23,9 +23,9 @@ from diffident.table.sentence_encoder import EncoderName, SentenceEncoder
 
 @stored(
     "NetRegressor",
-    "discriminator size epochs max_parameters column_kinds text_encoder random_state n_jobs verbose",
+    "discriminator size epochs max_trees max_parameters column_kinds text_encoder random_state n_jobs verbose",
     state="target_center_ target_scale_ size_path_ n_features_in_ feature_names_in_ discriminator_ size_ "
-    "regularization_ encoder_ network_ calibration_",
+    "regularization_ encoder_ network_ calibration_ pool_",
 )
 class NetRegressor(RegressorMixin, NetworkEstimator):
     """A small net for one or many numeric targets, trained on squared error.
@@ -40,6 +40,7 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
         discriminator: str = "auto",
         size: SizeArgument = "auto",
         epochs: float | None = None,
+        max_trees: int | None = None,
         max_parameters: int | None = None,
         column_kinds: ColumnKinds = None,
         text_encoder: EncoderName = None,
@@ -50,6 +51,7 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
         self.discriminator = discriminator
         self.size = size
         self.epochs = epochs
+        self.max_trees = max_trees
         self.max_parameters = max_parameters
         self.column_kinds = column_kinds
         self.text_encoder = text_encoder
@@ -87,5 +89,6 @@ class NetRegressor(RegressorMixin, NetworkEstimator):
     def predict(self, X: Any) -> np.ndarray:
         inputs = self._encode(X)
         outputs = self.network_.outputs(inputs).astype(np.float64)
+        outputs = self.pool_.numbers(outputs, inputs) if self.pool_ else outputs
         values: np.ndarray = outputs.reshape(-1, *self.target_center_.shape) * self.target_scale_ + self.target_center_
         return values

@@ -4,14 +4,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
 
+from diffident.core.losses import deviances, output_means
 from diffident.differential.calibration import Calibration
 from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
+from diffident.trees.bins import Bins
+from diffident.trees.boosting import MOST_TREE_OUTPUTS, TreeTask
 
 CLASS_OBJECTIVES = ("cfm", "cross_entropy", "mse")
-SIZE_EXPONENTS = {"tweedie": 0.5, "gamma": 1.0}  # gamma judges by relative error, but cannot take zeros
 
 
 @dataclass
@@ -42,6 +43,16 @@ class Task:
     def without_terms(self) -> Task:
         return replace(self, inputs=Inputs.of(self.inputs.dense))
 
+    def for_trees(self) -> TreeTask | None:
+        """None if they would have too many outputs, or no column to split. Two classes take one output."""
+        if self.n_outputs > MOST_TREE_OUTPUTS or not len((bins := Bins.of(self.inputs)).columns):
+            return None
+        objective, targets = self.objective, self.targets
+        if self.has_classes:
+            objective, targets = "softmax", np.eye(self.n_outputs, dtype=np.float32)
+            objective, targets = ("bernoulli", targets[:, 1:]) if self.n_outputs == 2 else (objective, targets)
+        return TreeTask(bins, objective, targets[self.target_indices], self.weights)
+
     @property
     def has_classes(self) -> bool:
         return self.objective in CLASS_OBJECTIVES
@@ -54,9 +65,6 @@ class Task:
     def sparse_squared_length(self) -> float:
         return float(self.inputs.values @ self.inputs.values) / self.inputs.n_rows
 
-    def means(self, outputs: np.ndarray) -> np.ndarray:
-        return output_means(self.objective, outputs)
-
     def judge(self, outputs: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, float]:
         """Each row's loss, and the error (or mean cost) of all.
 
@@ -66,7 +74,12 @@ class Task:
         target_indices, weights = self.target_indices[rows], self.weights[rows]
         if not self.has_classes:
             losses = weights * np.mean(
-                _deviances(self.objective, self.means(outputs), self.targets[target_indices]), axis=1
+                deviances(
+                    self.objective,
+                    output_means(self.objective, outputs.astype(np.float64)),
+                    self.targets[target_indices],
+                ),
+                axis=1,
             )
             return losses, float(losses.sum() / weights.sum())
         p = Calibration.fit(outputs, target_indices, weights, tail=False).probabilities(outputs)
@@ -78,22 +91,6 @@ class Task:
             return weights * losses, float(np.average(answers != target_indices, weights=weights))
         losses = np.sum(squares * self.costs[target_indices], axis=1) / total
         return weights * losses, float(np.average(self.costs[target_indices, answers], weights=weights))
-
-
-def output_means(objective: str, outputs: np.ndarray) -> np.ndarray:
-    """What the outputs of a network for numbers predict."""
-    means = outputs.astype(np.float64)
-    if objective in SIZE_EXPONENTS:
-        means = np.exp(np.clip(means, -30, 30))
-    return expit(means) if objective == "bernoulli" else means
-
-
-def _deviances(objective: str, means: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    if objective == "gamma":
-        return np.asarray(targets / means - np.log(targets / means) - 1)
-    if objective == "tweedie":
-        return np.asarray((np.sqrt(means) - np.sqrt(targets)) ** 2 / np.sqrt(means))
-    return np.asarray((means - targets) ** 2)
 
 
 def gains_of(costs: np.ndarray | None, class_shares: np.ndarray) -> np.ndarray:

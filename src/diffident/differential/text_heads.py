@@ -11,14 +11,15 @@ from diffident.core.stored_types import stored
 from diffident.differential.calibration import Calibration, fit_softmax_weights
 from diffident.differential.class_prototypes import ClassPrototypes
 from diffident.differential.network import Network
+from diffident.differential.pool import LEAST_LOG_P
 from diffident.differential.task import Task
-from diffident.differential.tuning import Fold, HeldOutOutputs, Tuner
+from diffident.differential.tuning import HeldOutOutputs, Tuner
 from diffident.table.inputs import Inputs
 from diffident.table.sentence_encoder import SentenceEncoder
 from diffident.table.source import Table
+from diffident.table.splits import Fold
 
 _HEADS = ("linear", 1), ("mlp", 256)
-LEAST_LOG_P = -30.0
 _MOST_SKIPPED = 0.8  # of rows. Only those that are embedded can be found far from their class.
 _MOST_MISSED = 0.005  # of all rows: wrong answers that are skipped, which the pool would have mended or doubted
 _ROWS_PER_CHUNK = 2000

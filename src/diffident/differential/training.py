@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from diffident.core.losses import SIZE_EXPONENTS
 from diffident.differential import objectives
 from diffident.differential.descent import SPARSE, Rates, Schedule, descend
 from diffident.differential.forward import LINEAR, MASK_PERIOD, RBF, Weights
 from diffident.differential.network import Network, Prepared
 from diffident.differential.schedule import count_exponent
-from diffident.differential.task import SIZE_EXPONENTS, Task
+from diffident.differential.task import Task
 
 _OBJECTIVES = {
     "cfm": objectives.COUNT,

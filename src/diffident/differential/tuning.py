@@ -28,7 +28,7 @@ from diffident.differential.training import (
     steps_for,
     train,
 )
-from diffident.table.splits import fold_numbers, shuffled_places
+from diffident.table.splits import Fold, fold_numbers, shuffled_places
 
 _PARTS = 6  # a fold holds out one of these
 _MOST_HELD_OUT = 20_000
@@ -41,11 +41,6 @@ _MANY_OUTPUT_WEIGHTS = 50_000  # hundreds of classes, which make every step of a
 _COARSE_FROM = 20_000  # sparse weights; beyond this they are most of the file
 
 Trained = tuple[Network, np.ndarray, np.ndarray]  # with its needs, and its outputs on the held-out rows
-
-
-class Fold(NamedTuple):
-    train: np.ndarray
-    held_out: np.ndarray
 
 
 class Round(NamedTuple):
@@ -61,6 +56,10 @@ class Cut(NamedTuple):
 class HeldOutOutputs(NamedTuple):
     folds: list[Fold]
     outputs: np.ndarray  # for the folds' held-out rows, end to end
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.concatenate([fold.held_out for fold in self.folds])
 
 
 def make_folds(

@@ -32,16 +32,14 @@ from diffident.guarantee.looks import Looks
 from diffident.guarantee.promises.base import ClassLimits
 from diffident.models.assessment import Assessment, assess, facts_of
 from diffident.models.budget import Limits, Sizes, certificate_bytes, fit_within
-from diffident.models.class_holdout import holdout_for_classes
 from diffident.models.deployment import Deployment, deployment_of
 from diffident.models.fitting import Training, cross_fit, fit_module, fit_predictor
 from diffident.models.holdout import (
-    PILOT_HOLDOUT,
     Split,
     Splitter,
     gather_rows,
+    holdout_share,
     in_time_order,
-    planned_holdout,
     split_and_fit,
     time_order,
 )
@@ -85,7 +83,7 @@ class ConfidentModel(TableEstimator):
         max_handoff: float | None = None,
         confidence_level: float = 0.95,
         cv: int = 5,
-        holdout: float | str = 0.25,
+        holdout: float | str = "auto",
         by: str | int | None = None,
         bound: float | None = None,
         group_column: str | int | None = None,
@@ -187,15 +185,9 @@ class ConfidentModel(TableEstimator):
         how = Training(FitParams(params, table.n_rows))
         shares_rows = self.is_frozen and module.learner == SCORE_ALONE
         splitter = Splitter(0.0, self.has_classes and not self.is_frozen, seed, order, shares_rows)
-        if self.max_error is not None and self.holdout == "auto" and not self.request.on_classes:
-            rows, splitter = self._plan_holdout(rows, splitter, how, self.max_error)
-            split = splitter.split(rows)
-            held_out = self.fit_split(rows, split, how)
-        else:
-            if self.has_promise:
-                holdout = holdout_for_classes(self.request, rows) if self.holdout == "auto" else float(self.holdout)
-                splitter = replace(splitter, holdout=holdout)
-            rows, splitter, split, held_out = split_and_fit(rows, splitter, partial(self.fit_split, how=how), declared)
+        if self.has_promise:
+            splitter = replace(splitter, holdout=holdout_share(self.holdout, self.request, rows))
+        rows, splitter, split, held_out = split_and_fit(rows, splitter, partial(self.fit_split, how=how), declared)
         if split.is_ordered and not self.has_promise and self.module_.interval_model_:
             self._conformalize_on_latest(rows, replace(splitter, holdout=LATEST_SHARE).split(rows), how)
         return self.conclude(rows, table.n_rows, split, held_out)
@@ -251,17 +243,6 @@ class ConfidentModel(TableEstimator):
             )
         self.module_.warn_of_second_opinion(stacklevel=4)
         return self
-
-    def _plan_holdout(
-        self, rows: Labelled, splitter: Splitter, how: Training, max_error: float
-    ) -> tuple[Labelled, Splitter]:
-        """A pilot's hold-out contains every smaller one, so no certifying row is looked at."""
-        pilot, splitter = clone(self), replace(splitter, holdout=PILOT_HOLDOUT)
-        rows, splitter, _, held_out = split_and_fit(
-            rows, splitter, partial(pilot.fit_split, how=how), self.declared_kinds()
-        )
-        level, curve = (1 - self.confidence_level) * Looks().next_share, pilot.module_.certifier_.risk_coverage
-        return rows, replace(splitter, holdout=planned_holdout(curve, rows, held_out, self.is_frozen, max_error, level))
 
     def _conformalize_on_latest(self, rows: Labelled, split: Split, how: Training) -> None:
         pilot, latest = clone(self), rows.take(split.certifying)

@@ -12,6 +12,7 @@ from diffident.differential.classifier import DifferentialClassifier
 from diffident.models.base import ConfidentModel
 from diffident.models.wrapping import as_estimator
 from diffident.table.labels import as_column, as_values, find_classes, is_present
+from diffident.trees.boosting import MOST_TREES
 
 
 def _estimator_has(method: str) -> Callable[[ConfidentClassifier], bool]:
@@ -32,7 +33,7 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
 
     Parameters
     ----------
-    estimator : a classifier, or None for `DifferentialClassifier()`
+    estimator : a classifier, or None for `DifferentialClassifier(max_trees=300)`
         It is cloned and cross-fitted, and gets X in the type given. A `FrozenEstimator`, or what `wrap` gives, is left
         as it is; the rows given to `fit` must then be new to it.
     module : a `ConfidenceModule`, or None for the default one
@@ -48,7 +49,7 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
         At most this share of rows is handed off. Alone, it gives the least error at that workload.
     confidence_level : the probability that the promise is true
     cv : the number of folds
-    holdout : the share of rows held out to certify on; "auto" plans it from a pilot fit
+    holdout : the share of rows held out to certify on; "auto" plans it from their number and the promise
     by : "prediction", or the name or position of a column of X, optional
         `max_error` for each predicted class or each value of the column, all holding together.
     bound : float, optional
@@ -77,7 +78,7 @@ class ConfidentClassifier(ClassifierMixin, ConfidentModel):
         return classes
 
     def _default_estimator(self) -> DifferentialClassifier:
-        return DifferentialClassifier()
+        return DifferentialClassifier(max_trees=MOST_TREES)
 
     def _checked_target(self, y: Any) -> np.ndarray:
         labels = as_values(y, "y")

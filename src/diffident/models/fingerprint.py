@@ -24,7 +24,7 @@ from diffident.table.encoder import Encoder
 _NOT_STATE = {"_sklearn_version", "_increments", "_search_path", "_seen_keys", "assessment_"}
 # While empty these do not count, so that a file of format 1 still takes an estimator with one of ours inside it.
 _ADDED_FIELDS = {"FeatureIndex": ("n_secret",), "Terms": ("n_buckets",)}
-_ADDED_ATTRIBUTES = "text_encoder", "text_heads_"
+_ADDED_ATTRIBUTES = "max_trees", "pool_", "text_encoder", "text_heads_"
 _PLAIN = (str, bytes, int, float, complex, type(None), np.generic, np.dtype, range, slice)
 _CONTAINERS = (np.ndarray, list, tuple, set, frozenset, dict)
 _MOST_HASHED, _MOST_COPIED = (2000, 2_000_000), (100_000, 20_000_000)  # values, and bytes in arrays

@@ -133,6 +133,7 @@ def fit_module(
         room=limits.evidence_bytes,
         is_lean=limits.is_lean,
         is_in_stretches=split.is_ordered and rows.groups is None,
+        is_pooled=bool(predictor.network and predictor.network.pool_),
     )
     held_out = module.fit_rows(split.part(rows, is_answered).unweighted(), predictions, options)
     module.note_seen(split.unshared_keys(rows))

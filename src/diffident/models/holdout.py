@@ -9,7 +9,8 @@ import numpy as np
 from diffident.confidence.dependence import order_design_effect
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.predictions import HeldOutResults
-from diffident.guarantee.sequence import RiskCoverageCurve
+from diffident.confidence.request import PromiseRequest
+from diffident.confidence.verdicts import are_verdicts
 from diffident.table.dates import read_dates
 from diffident.table.encoder import Layout
 from diffident.table.kinds import NUMBER, ColumnKinds, find_kinds
@@ -20,8 +21,8 @@ from diffident.table.row_order import N_STRETCHES, is_sorted_by_class, is_trajec
 from diffident.table.source import Table
 from diffident.table.splits import fold_numbers, shuffled_places
 
-PILOT_HOLDOUT = 0.5
-_HOLDOUTS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, PILOT_HOLDOUT)
+LEAST_HOLDOUT, _USUAL_HOLDOUT, _MOST_HOLDOUT = 0.1, 0.25, 0.5
+_FEW_ERRORS = 30
 
 
 def gather_rows(
@@ -177,22 +178,17 @@ def has_error_runs(held_out: HeldOutResults) -> bool:
     return order_design_effect(held_out.rows, expected, held_out.errors) > 1
 
 
-def planned_holdout(
-    plan: RiskCoverageCurve | None, rows: Labelled, pilot: HeldOutResults, is_frozen: bool, rate: float, level: float
-) -> float:
-    """The share whose certificate is likely to accept most, given the plan of a pilot fit.
+def holdout_share(holdout: float | str, request: PromiseRequest, rows: Labelled) -> float:
+    """For "auto", it goes by the errors that the strictest promise would allow among all rows, and needs no model.
 
-    More rows to learn from are taken to lower the risk as a power of their number: about the square
-    root for a predictor, and much less for a module alone.
+    The margin of a test shrinks as it allows more errors, and the model gains from every row that it keeps.
     """
-    if plan is None or pilot.expected is None or not rate < 1:
-        return 0.25
-    worth = rows.n_units / order_design_effect(pilot.rows, pilot.expected, pilot.errors)
-
-    def likely_coverage(share: float) -> float:
-        gain = ((1 - share) / (1 - PILOT_HOLDOUT)) ** (0.1 if is_frozen else 0.5)
-        return RiskCoverageCurve(plan.coverage, plan.risk / gain).likely_coverage(share * worth, rate, level)
-
-    coverages = np.array([likely_coverage(share) for share in _HOLDOUTS])
-    # The smallest that does about as well; with no hope, the most rows give the best refusal.
-    return _HOLDOUTS[np.argmax(coverages >= 0.998 * coverages.max()) if coverages.any() else -1]
+    if holdout != "auto":
+        return float(holdout)
+    on_classes = [] if are_verdicts(rows.y) else request.on_classes
+    n_allowed = [each.rate * max(each.is_class(rows.y).sum(), 1) for each in on_classes]
+    if request.max_error is not None:
+        n_allowed.append(request.max_error / (request.bound or 1) * rows.n_units)
+    if not n_allowed:
+        return _USUAL_HOLDOUT
+    return float(np.clip(_MOST_HOLDOUT * (_FEW_ERRORS / min(n_allowed)) ** 0.2, LEAST_HOLDOUT, _MOST_HOLDOUT))

@@ -13,6 +13,7 @@ from diffident.differential.regressor import NetRegressor
 from diffident.models.base import ConfidentModel
 from diffident.table.sentence_encoder import EncoderName
 from diffident.table.source import Table
+from diffident.trees.boosting import MOST_TREES
 
 
 @stored(
@@ -27,7 +28,7 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
 
     Parameters
     ----------
-    estimator : a regressor, or None for `NetRegressor()`; treated as in `ConfidentClassifier`
+    estimator : a regressor, or None for `NetRegressor(max_trees=300)`; treated as in `ConfidentClassifier`
     tolerance : float, optional
         Without it, `predict_error` is the expected absolute error, summed over outputs. With it,
         the probability of missing by more (in Euclidean distance), which `max_error` then bounds.
@@ -48,7 +49,7 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
         max_handoff: float | None = None,
         confidence_level: float = 0.95,
         cv: int = 5,
-        holdout: float | str = 0.25,
+        holdout: float | str = "auto",
         by: str | int | None = None,
         bound: float | None = None,
         group_column: str | int | None = None,
@@ -85,7 +86,7 @@ class ConfidentRegressor(RegressorMixin, ConfidentModel):
         return tags
 
     def _default_estimator(self) -> NetRegressor:
-        return NetRegressor()
+        return NetRegressor(max_trees=MOST_TREES)
 
     def _adapted(self, module: ConfidenceModule) -> ConfidenceModule:
         if self.tolerance is not None:

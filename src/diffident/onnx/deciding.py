@@ -14,13 +14,12 @@ from diffident.guarantee.certificate import Certificate
 from diffident.models.deployment import Deployment
 from diffident.onnx.columns import GraphInputs, InputColumns, embedding_of, names_of
 from diffident.onnx.encoding import Encoded, encode
+from diffident.onnx.estimators import classified, regressed
 from diffident.onnx.evidence import GraphPredictions
 from diffident.onnx.graph import Graph, Shape, Value, concat, where
 from diffident.onnx.module import ReadPredictions, judge
-from diffident.onnx.networks import outputs, probabilities
 from diffident.onnx.policy import propose
 from diffident.onnx.ragged import previous
-from diffident.onnx.text_heads import refined
 from diffident.table.cells import as_answer, as_number, as_text
 from diffident.table.columns.category import CategoryEncoder
 from diffident.table.kinds import CATEGORY, DATE, NUMBER, TEXT, VECTOR
@@ -188,17 +187,11 @@ class Decider:
         found, predictor, choices = {}, self.predictor, None
         read_predictions: ReadPredictions
         if isinstance(predictor, DifferentialClassifier):
-            g = outputs(predictor.network_, encode(predictor.encoder_, cells))
-            assert predictor.calibration_
-            scores, distances = probabilities(predictor.calibration_, g), None
-            if heads := predictor.text_heads_:
-                embeddings = [cells.values[embedding_of(name)] for name in names_of(predictor.encoder_.layout, TEXT)]
-                g, scores, distances = refined(heads, encode(predictor.encoder_, cells), embeddings, g, scores)
+            g, scores, distances = classified(predictor, cells)
             found["prediction"] = choices = g.op("ArgMax", dtype=np.int64, axis=1, keepdims=0)
             read_predictions = lambda schema: _read_classes(schema, predictor.classes_, choices, scores, distances)  # noqa: E731
         elif isinstance(predictor, NetRegressor):
-            g = outputs(predictor.network_, encode(predictor.encoder_, cells))
-            numbers = g * predictor.target_scale_ + predictor.target_center_
+            numbers = regressed(predictor, cells)
             found["prediction"] = numbers.reshape(cells.n_rows, *predictor.target_center_.shape)
             read_predictions = lambda schema: _read_numbers(schema, cells, numbers, None)  # noqa: E731
         else:

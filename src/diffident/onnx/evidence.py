@@ -18,9 +18,8 @@ from diffident.confidence.predictions import CLASSES, LABELS
 from diffident.confidence.scores import CREDIBLE_ODDS, LEAST_LOG, ScoreReader
 from diffident.onnx.encoding import Encoded
 from diffident.onnx.graph import Value, concat, where
-from diffident.onnx.networks import cannot_export, outputs, probabilities
+from diffident.onnx.networks import cannot_export, outputs, per_class, probabilities
 from diffident.onnx.ragged import Entries
-from diffident.trees.ensemble import Trees
 
 
 class GraphPredictions(NamedTuple):
@@ -163,9 +162,7 @@ def _embedding_distance(_: EmbeddingDistance, given: GraphEvidenceInput) -> Grap
 def _class_opinion(opinion: ClassOpinion, given: GraphEvidenceInput) -> GraphFeatures:
     model, calibration = opinion.fitted.model, opinion.fitted.calibration
     assert calibration
-    found = outputs(model, given.inputs)
-    per_class = concat([-found, found], 1) / 2 if isinstance(model, Trees) and model.n_outputs == 1 else found
-    log_p = probabilities(calibration, per_class).at_least(1e-300).log()
+    log_p = probabilities(calibration, per_class(outputs(model, given.inputs), model.n_outputs)).at_least(1e-300).log()
     return GraphFeatures([compress(answer_odds(log_p, given.codes)[0])], compress(log_p))
 
 

@@ -17,8 +17,10 @@ from diffident.onnx.encoding import Encoded
 from diffident.onnx.graph import ML, Value, concat, where
 from diffident.onnx.ragged import sum_runs
 from diffident.trees.ensemble import Trees
+from diffident.trees.oblivious import ObliviousTrees
 
 _LARGEST_TERM = 1e6
+_ROWS_PER_BLOCK = 64
 
 
 def cannot_export(part: object) -> ValueError:
@@ -107,16 +109,48 @@ def _terms(polynomial: Polynomial, dense: Value) -> Value:
     return product.clip(-_LARGEST_TERM, _LARGEST_TERM)
 
 
-@outputs.register
-def _tree_outputs(trees: Trees, inputs: Encoded) -> Value:
-    x, n_sparse = inputs.dense, len(trees.sparse_columns)
+def _tree_inputs(inputs: Encoded, sparse_columns: np.ndarray) -> Value:
+    x, n_sparse = inputs.dense, len(sparse_columns)
     if inputs.entries and n_sparse:
         rows, columns, values, _ = inputs.entries
-        found = columns.position_among(trees.sparse_columns)
+        found = columns.position_among(sparse_columns)
         block = x.graph.full(np.float32(0), inputs.n_rows * n_sparse)
         block = block.scatter((rows * n_sparse + found)[found >= 0], values[found >= 0])
         x = concat([x, block.reshape(inputs.n_rows, n_sparse)], 1)
+    return x
 
+
+@outputs.register
+def _oblivious_outputs(trees: ObliviousTrees, inputs: Encoded) -> Value:
+    """A block of rows at a time, since every split of every row is held."""
+    x, graph, (n_trees, n_leaves, n_outputs) = (
+        _tree_inputs(inputs, trees.sparse_columns),
+        inputs.dense.graph,
+        trees.leaves.shape,
+    )
+    n_blocks = inputs.n_rows // _ROWS_PER_BLOCK + 1
+    size = inputs.n_rows.at_least(1).at_most(_ROWS_PER_BLOCK)
+    padded = x.op("Pad", graph.shape(0, 0, n_blocks * size - inputs.n_rows, 0))
+    leaves = graph.once(lambda: graph.compact(trees.leaves.reshape(-1, n_outputs).astype(float)).astype(np.float32))
+    bits, firsts = 2.0 ** np.arange(trees.columns.shape[1])[None], n_leaves * np.arange(n_trees)[:, None]
+
+    def add_leaves(turn: Value) -> list[Value | bool]:
+        by_column = padded[turn * size : (turn + 1) * size].op("Transpose")
+        is_above = (by_column[trees.columns.T] > trees.thresholds.T[:, :, None]).astype(np.float32)
+        found = (is_above.like(bits) @ is_above.reshape(bits.size, -1)).reshape(n_trees, size) + firsts
+        return [True, leaves[found.astype(np.int32)].sum(0)]
+
+    sums = graph.loop(n_blocks, [], add_leaves)[0].reshape(-1, n_outputs)[: inputs.n_rows]
+    return sums.astype(float) * trees.step + trees.intercepts
+
+
+def per_class(found: Value, n_outputs: int) -> Value:
+    return found if n_outputs > 1 else concat([-found, found], 1) / 2
+
+
+@outputs.register
+def _tree_outputs(trees: Trees, inputs: Encoded) -> Value:
+    x = _tree_inputs(inputs, trees.sparse_columns)
     # The newer operator, TreeEnsemble, is more compact, but onnxruntime 1.22 silently misreads some trees in it.
     is_leaf, each = trees.jumps == 0, np.arange(len(trees.jumps))
     owners = np.searchsorted(trees.roots, each, "right") - 1

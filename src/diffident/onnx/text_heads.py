@@ -5,7 +5,8 @@ import numpy as np
 from diffident.confidence.embedding_limit import LEAST_DOUBT, EmbeddingLimit
 from diffident.differential.calibration import Calibration
 from diffident.differential.class_prototypes import ClassPrototypes
-from diffident.differential.text_heads import LEAST_LOG_P, TextHeads
+from diffident.differential.pool import LEAST_LOG_P
+from diffident.differential.text_heads import TextHeads
 from diffident.onnx.encoding import Encoded
 from diffident.onnx.graph import Value, concat, where
 from diffident.onnx.networks import outputs, probabilities

@@ -14,11 +14,17 @@ from diffident.core.arguments import generator_of
 from diffident.core.progress import progress_bar
 from diffident.differential.fitting import NetworkEstimator
 from diffident.differential.task import Task
-from diffident.differential.tuning import Fold
 from diffident.io.file_schema import FileSchema
 from diffident.models.base import ConfidentModel
 from diffident.models.fitting import Training
-from diffident.models.holdout import Split, error_group_column, has_error_runs, places_in_order, time_values
+from diffident.models.holdout import (
+    LEAST_HOLDOUT,
+    Split,
+    error_group_column,
+    has_error_runs,
+    places_in_order,
+    time_values,
+)
 from diffident.out_of_core.copy_keys import CopyKeys
 from diffident.out_of_core.passes import PassContext, draw_samples, encode_part, find_group_starts
 from diffident.out_of_core.shards import Shards, ShardTuner
@@ -35,9 +41,8 @@ from diffident.table.related import find_related, with_group_column, without_nam
 from diffident.table.row_order import is_trajectory
 from diffident.table.sketch import RowSketch, n_buckets_for, repeat_share, rounded_keys
 from diffident.table.source import Table, find_column
+from diffident.table.splits import Fold
 from diffident.table.vocabulary import Vocabulary, merge_slips
-
-_AUTO_HOLDOUT = 0.1  # of a table this large, that is plenty
 
 
 def _vocabulary(counts: Counter[str]) -> Vocabulary:
@@ -98,7 +103,7 @@ class _Passes:
 
     def fit(self) -> tuple[Labelled, Split, HeldOutResults]:
         model, plan = self.model, self.plan
-        holdout = 0 if model.max_error is None else _AUTO_HOLDOUT if model.holdout == "auto" else float(model.holdout)
+        holdout = 0 if not model.has_promise else LEAST_HOLDOUT if model.holdout == "auto" else float(model.holdout)
         places = plan.places(self.surveyed)
         plan.splitter = plan.splitter.with_cuts(places, self.n_labelled, holdout, self.trains)
         keys = rounded_keys(self.surveyed.table, plan.layout)

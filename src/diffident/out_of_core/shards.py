@@ -22,9 +22,10 @@ from diffident.differential.training import (
     steps_for,
     train,
 )
-from diffident.differential.tuning import RESTART_LR_SCALE, Fold, Trial, Tuner
+from diffident.differential.tuning import RESTART_LR_SCALE, Trial, Tuner
 from diffident.out_of_core.workers import Handle, ThisMachine, Workers
 from diffident.table.inputs import Inputs
+from diffident.table.splits import Fold
 
 _FAN = 16  # parts that exchange rows at one stage of the shuffle
 _SHARD_BYTES = 32 << 20

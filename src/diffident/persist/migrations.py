@@ -93,11 +93,11 @@ _ADDED: dict[str, Fields] = {
     "ConfidentClassifier": dict.fromkeys(["text_encoder", "min_precision", "max_missed", "max_handoff"]),
     "ConfidentRegressor": {"text_encoder": None, "max_handoff": None},
     "CountLearner": {"zone": ""},
-    "DifferentialClassifier": {"text_encoder": None},
+    "DifferentialClassifier": {"max_trees": None, "text_encoder": None},
     "FeatureIndex": {"n_secret": _EMPTY},
     "Fingerprint": {"asks_libraries": False},
     "IntervalModel": {"bounds": None},
-    "NetRegressor": {"text_encoder": None},
+    "NetRegressor": {"max_trees": None, "text_encoder": None},
     "OutputSchema": {"score_names": [], "watches_order": False},
     "ReferenceProfile": {"reliance": None},
     "StreamCountLearner": {"secret_keys": _EMPTY},
@@ -114,7 +114,9 @@ def _added_state(tag: str, fields: Fields) -> Fields:
         if isinstance(certificate := fields["certificate_"], dict):
             certificate["fields"]["per_stage"] = True
     elif tag == "DifferentialClassifier":
-        added["text_heads_"] = None
+        added |= {"text_heads_": None, "pool_": None}
+    elif tag == "NetRegressor":
+        added["pool_"] = None
     elif tag == "ConfidenceModule":
         added |= dict.fromkeys(["sketch_", "related_", "target_", "set_model_"]) | {"weak_spots_": []}
         added |= {"looks_": _NO_LOOKS if fields["certificate_"] is None else _ONE_LOOK}

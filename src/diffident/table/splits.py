@@ -1,6 +1,6 @@
 """Splitting rows so that related ones stay together."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -8,6 +8,11 @@ from scipy.sparse.csgraph import connected_components
 
 from diffident.table.cells import factorize_texts
 from diffident.table.labels import as_column
+
+
+class Fold(NamedTuple):
+    train: np.ndarray
+    held_out: np.ndarray
 
 
 def group_codes(groups: Any, n_rows: int) -> np.ndarray | None:

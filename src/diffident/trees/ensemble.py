@@ -1,4 +1,4 @@
-"""Boosted trees as arrays, a tenth the size of LightGBM's text, and the kernels that predict with them."""
+"""Boosted trees of any shape, as files of format 1 hold them, and the kernels that predict with them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,6 @@ from diffident.core.compiled import kernel
 from diffident.core.stored_types import stored
 from diffident.table.inputs import Inputs
 
-_MOST_SPARSE_COLUMNS = 100
 _BLOCK = 256
 
 
@@ -66,11 +65,6 @@ def _sweep(
                 out[first + i, outputs[tree]] += values[at[i]]
 
 
-def common_sparse_columns(inputs: Inputs) -> np.ndarray:
-    counts = np.bincount(inputs.columns, minlength=inputs.sparse_width)
-    return np.sort(np.argsort(-counts, kind="stable")[:_MOST_SPARSE_COLUMNS])
-
-
 def tree_inputs(inputs: Inputs, sparse_columns: np.ndarray) -> np.ndarray:
     """The dense block, and the few sparse columns that are common enough to split on."""
     if not len(sparse_columns):
@@ -97,11 +91,6 @@ class Trees:
     @cached_property
     def _n_columns(self) -> int:
         return int(self.columns.astype(np.uint32).max()) + 1
-
-    def compile(self) -> None:
-        """Have both kernels cached now, so that the first prediction does not wait for one."""
-        for descend in (_walk, _sweep):
-            self._add_leaves(descend, np.empty((0, 1), np.float32))
 
     def _add_leaves(self, descend: Callable[..., None], x: np.ndarray) -> np.ndarray:
         out = np.zeros((len(x), self.n_outputs))

@@ -28,7 +28,7 @@ from diffident.cli.promise_options import promise_options
 @click.option("-o", "--output", required=True, type=OUTPUT, metavar="MODEL", help="The model file to write.")
 @promise_options
 @click.option("--confidence-level", type=Fraction(), default=0.95, show_default=True, help="How sure the promise is.")
-@click.option("--holdout", type=Holdout(), help="The share to certify on, or auto.  [default: 0.25]")
+@click.option("--holdout", type=Holdout(), help="The share to certify on, such as 25%.  [default: auto]")
 @column_option("--prediction", help="Learn the errors of the answers logged in this column.")
 @column_option("--score", help="The logged score of each answer; higher is surer.")
 @click.option("--rows-are-new", is_flag=True, help="State that the logged predictor was not trained on these rows.")

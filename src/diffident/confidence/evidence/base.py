@@ -21,7 +21,6 @@ from diffident.guarantee.intervals import ResidualForecast
 from diffident.table.encoder import Encoder
 from diffident.table.inputs import Inputs
 from diffident.table.labels import as_numbers
-from diffident.trees.boosting import MOST_TREE_OUTPUTS, can_grow_trees
 
 SURENESS_SCALE = 3  # brings log odds to the size of the encoded inputs
 _FEWEST_ROWS_FOR_MODELS = 30
@@ -109,11 +108,17 @@ class EvidenceData:
     is_probability: bool
     measure: Measure
     fitter: CrossFitter
+    is_pooled: bool  # whether the predictor is a net and trees already
 
     @property
     def truth_kind(self) -> str | None:
         """That of the answers; None where there are only verdicts."""
         return None if are_verdicts(self.y) else self.given.output_schema.kind
+
+    @property
+    def scores_say_all(self) -> bool:
+        """A pool's own probabilities foresee its failures as well as any further model does."""
+        return self.is_pooled and self.truth_kind == CLASSES and self.measure.error == "failure"
 
     @property
     def has_rows_for_models(self) -> bool:
@@ -131,13 +136,13 @@ class EvidenceData:
 
     def models(self, task: Task, n_units: int) -> Iterator[tuple[str, ModelJob]]:
         """A net and trees, as far as the inputs allow. `n_units` of 0 asks for a net only where trees will not do."""
-        inputs, has_trees = task.inputs, task.n_outputs <= MOST_TREE_OUTPUTS and can_grow_trees()
+        inputs, of_trees = task.inputs, task.for_trees()
         if inputs.is_text or (inputs.is_wide and task.n_outputs > 8):
             yield "net", partial(self.fitter.spawn().net, task, "linear", 1)
-        elif inputs.sparse_width or n_units or not has_trees:
+        elif inputs.sparse_width or n_units or not of_trees:
             yield "net", partial(self.fitter.spawn().net, task, "mlp", 16 if inputs.is_wide else n_units or 16)
-        if has_trees:
-            yield "trees", partial(self.fitter.spawn().trees, task)
+        if of_trees:
+            yield "trees", partial(self.fitter.spawn().trees, task, of_trees)
 
 
 def has_columns(inputs: Inputs) -> bool:

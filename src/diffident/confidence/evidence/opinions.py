@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from diffident.confidence.crossfit import FittedModel, per_class
+from diffident.confidence.crossfit import FittedModel
 from diffident.confidence.evidence.base import (
     Candidate,
     Evidence,
@@ -20,7 +20,7 @@ from diffident.confidence.evidence.base import (
 from diffident.confidence.predictions import CLASSES, LABELS
 from diffident.confidence.scores import EvidenceFeatures, all_right_odds, compress, read_opinion
 from diffident.core.stored_types import stored
-from diffident.differential.calibration import Calibration
+from diffident.differential.calibration import Calibration, per_class
 from diffident.differential.task import Task, gains_of
 from diffident.table.labels import as_numbers
 
@@ -63,6 +63,8 @@ class LabelOpinion(Evidence):
 
 @proposes
 def second_opinions(data: EvidenceData) -> Iterator[Job]:
+    if data.scores_say_all:
+        return
     if data.truth_kind == CLASSES and has_columns(data.given.inputs) and len(data.given.output_schema.classes) > 1:
         yield from _class_opinions(data)
     if data.truth_kind == LABELS and has_columns(data.given.inputs):

@@ -53,7 +53,7 @@ def _task(data: EvidenceData, errors: np.ndarray) -> Task:
 def error_patterns(data: EvidenceData) -> Iterator[Job]:
     # With classes or numbers, other nets have already drawn what is smooth.
     n_units = 0 if data.truth_kind in (CLASSES, NUMBERS) else 16
-    if has_columns(data.given.meta_features):
+    if has_columns(data.given.meta_features) and not data.scores_say_all:
         for name, job in data.models(_task(data, data.errors), n_units):
             yield partial(_candidate, f"error {name}", job)
 

@@ -36,6 +36,7 @@ class FitData(NamedTuple):
     is_probability: bool  # whether they are 0 or 1, and not sizes
     fitter: CrossFitter
     room: float  # bytes that evidence may add to the model file
+    is_pooled: bool
 
 
 class SecondOpinion(TypedDict):

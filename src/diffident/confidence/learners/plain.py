@@ -8,9 +8,10 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.pipeline import Pipeline
 
 from diffident.confidence.learners import FitData, Learner, LearnerFit, LearnerInput
+from diffident.core.losses import output_means
 from diffident.core.stored_types import stored
 from diffident.differential.network import Network
-from diffident.differential.task import Task, output_means
+from diffident.differential.task import Task
 from diffident.table.copies import row_keys
 from diffident.table.dates import AS_WRITTEN
 from diffident.table.estimator import TableEstimator
@@ -98,13 +99,15 @@ class NetLearner(Learner):
         wanted = (weights @ (errors / units) + 0.5 * weights.mean()) / (weights.sum() + weights.mean())
         shift = np.zeros(len(wanted))
         for _ in range(20):
-            found = np.average(task.means(outputs + shift), axis=0, weights=weights)
+            found = np.average(output_means(task.objective, (outputs + shift).astype(float)), axis=0, weights=weights)
             shift += np.log(wanted / found) + (np.log((1 - found + 1e-12) / (1 - wanted)) if is_probability else 0)
         bias += shift.astype(np.float32)
-        return LearnerFit(net, task.means(cross_fit.outputs) * units)
+        return LearnerFit(net, output_means(task.objective, cross_fit.outputs.astype(float)) * units)
 
     def expected(self, given: LearnerInput) -> np.ndarray:
-        expected: np.ndarray = output_means(self.objective, self.network.outputs(given.inputs)) * self.factors
+        expected: np.ndarray = (
+            output_means(self.objective, self.network.outputs(given.inputs).astype(float)) * self.factors
+        )
         return expected
 
 

@@ -129,7 +129,15 @@ def _evidence_data(fit_data: FitData) -> tuple[EvidenceData, ScoreReader | None,
     weights = rows.weights / rows.weights.mean()
     scales = np.ones(errors.shape[1]) if is_probability else np.average(errors, axis=0, weights=weights) + 1e-300
     data = EvidenceData(
-        given, fit_data.encoder, rows.y, errors / scales, weights, is_probability, fit_data.measure, fitter
+        given,
+        fit_data.encoder,
+        rows.y,
+        errors / scales,
+        weights,
+        is_probability,
+        fit_data.measure,
+        fitter,
+        fit_data.is_pooled,
     )
     return data, reader, scales
 

@@ -60,7 +60,8 @@ def _class_distance(distance: ClassDistance) -> bool:
         width == n_columns if projection is None else are_numbers(projection, n_columns, width, dtype=np.float32)
     )
     triangles_fit = are_numbers(distance.triangles, n_gaussians, width * (width + 1) // 2)
-    return columns_fit and triangles_fit and len(distance.starts) > 0 and are_positions(distance.columns, 1 << 31)
+    sizes_fit = 1 < len(distance.starts) < 200_000 / max(width, 1) and set(np.diff(distance.starts)) <= set(range(9))
+    return columns_fit and triangles_fit and sizes_fit and width > 0 and are_positions(distance.columns, 1 << 31)
 
 
 @rule("OutputSchema")

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from diffident.differential.classifier import DifferentialClassifier
     from diffident.differential.network import Network
     from diffident.differential.polynomial import Polynomial
+    from diffident.differential.pool import Pool
     from diffident.differential.regressor import NetRegressor
     from diffident.differential.text_heads import TextHeads
 
@@ -52,6 +53,8 @@ def _classifier(classifier: DifferentialClassifier) -> bool:
         sizes = {len(heads.prototypes.usual), *(network.n_outputs for network in heads.networks)}
         if sizes != {n_classes} or len(heads.center) != n_numbers:
             return False
+    if (pool := classifier.pool_) is not None and pool.trees.n_outputs != (n_classes if n_classes > 2 else 1):
+        return False
     return is_array(classifier.classes_, np.generic, n_classes) and are_distinct(classifier.classes_)
 
 
@@ -59,7 +62,13 @@ def _classifier(classifier: DifferentialClassifier) -> bool:
 def _regressor(regressor: NetRegressor) -> bool:
     shape = regressor.target_center_.shape
     numbers_fit = all(are_numbers(each, *shape) for each in (regressor.target_center_, regressor.target_scale_))
-    return numbers_fit and math.prod(shape) == regressor.network_.n_outputs
+    parts = (regressor.network_,) if regressor.pool_ is None else (regressor.network_, regressor.pool_.trees)
+    return numbers_fit and all(part.n_outputs == math.prod(shape) for part in parts)
+
+
+@rule("Pool")
+def _pool(pool: Pool) -> bool:
+    return are_numbers(pool.weights, 2, least=0) and pool.sure_log_p <= 0
 
 
 @rule("Calibration")

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from diffident.persist.rules.base import are_distinct, are_positions, is_array, rule
+from diffident.persist.rules.base import are_distinct, are_numbers, are_positions, is_array, rule
 
 if TYPE_CHECKING:
     from diffident.trees.ensemble import Trees
+    from diffident.trees.oblivious import ObliviousTrees
 
 
 @rule("Trees")
@@ -28,3 +29,15 @@ def _trees(trees: Trees) -> bool:
     stay_inside = np.array_equal(tree_of[each + trees.jumps], tree_of)
     sparse_fit = are_positions(trees.sparse_columns, 1 << 31) and are_distinct(trees.sparse_columns)
     return stay_inside and sparse_fit and 0 < trees.n_outputs <= len(trees.roots)
+
+
+@rule("ObliviousTrees")
+def _oblivious_trees(trees: ObliviousTrees) -> bool:
+    if not (is_array(trees.columns, np.uint32, None, None) and are_numbers(trees.intercepts, None)):
+        return False
+    n_trees, depth = trees.columns.shape
+    if not (n_trees and n_trees % 4 == 0 and 0 < depth <= 8 and trees.n_outputs):
+        return False
+    leaves_fit = is_array(trees.leaves, np.int16, n_trees, 1 << depth, trees.n_outputs) and 0 < trees.step <= 1
+    sparse_fit = are_positions(trees.sparse_columns, 1 << 31) and are_distinct(trees.sparse_columns)
+    return leaves_fit and sparse_fit and is_array(trees.thresholds, np.float32, n_trees, depth)
