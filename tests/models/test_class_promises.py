@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from sklearn.linear_model import LogisticRegression
 
 from diffident import (
+    Cascade,
     ConfidenceModule,
     ConfidentClassifier,
     ConfidentRegressor,
@@ -209,6 +210,36 @@ def test_the_command_takes_classes_as_the_file_spells_them(tmp_path):
     assert json.loads(result.stdout)["certificate"]["coverage"] > 0.6
     assert "at least 70%" in (tmp_path / "report.html").read_text()
     assert "a class and a share" in CliRunner().invoke(main, [*command, "--max-missed", "5%"]).stderr
+
+
+def test_a_cascade_keeps_them_for_all_stages_together(tmp_path):
+    def expert(X):
+        return np.where(X[:, 2] > 10, "fraud", "ok")
+
+    def with_secret(n_rows, seed):
+        X, y = rows(n_rows, seed)
+        X[:, 2] += 20 * ((y == "fraud") ^ (np.random.default_rng(seed + 9).random(n_rows) < 0.001))
+        return X, y
+
+    small = linear(module=ConfidenceModule(column_kinds={2: "ignore"})).set_params(
+        estimator__column_kinds={2: "ignore"}
+    )
+    stages = [("small", small), ("expert", expert)]
+    cascade = Cascade(stages, max_error=None, **FRAUD, max_handoff=0.05, holdout=0.5, random_state=0)
+    X, y = with_secret(20_000, 1)
+    prediction, _, accept, stage = cascade.fit(*with_secret(8000, 0)).decide(X)
+    assert np.mean(y[accept & (prediction == "fraud")] == "fraud") >= 0.9
+    assert np.mean((accept & (prediction != y))[y == "fraud"]) <= 0.05
+    assert accept.mean() >= 0.95
+    assert np.mean(stage == "small") > 0.6
+    assert np.array_equal(cascade.reasons(X[:2000]) == "", accept[:2000])
+    save(cascade, tmp_path / "model.dfd")
+    loaded = load(tmp_path / "model.dfd", estimator={"expert": expert})
+    assert loaded.certificate_ == cascade.certificate_
+    assert [each["status"] != "broken" for each in audit(loaded, X, y)["check"]["promises"]] == [True] * 3
+    refused = cascade.certify(*with_secret(3000, 2), max_missed={"fraud": 0.001})
+    assert re.search("max_missed of 0.1% for 'fraud' cannot be met.*within reach", refused.reason)
+    assert not cascade.accept(X[:100]).any()
 
 
 def joints(n_rows, seed):

@@ -17,7 +17,6 @@ from diffident.core.stored_types import stored
 from diffident.guarantee.bounds import check_confidence_level, check_fraction, fewest_rows
 from diffident.guarantee.candidates import Sample, by_rank, by_reference
 from diffident.guarantee.dependence import Dependence
-from diffident.guarantee.looks import Looks
 from diffident.guarantee.policy import Policy, doubts_of
 from diffident.guarantee.promises.base import Promise
 from diffident.guarantee.promises.error import MaxError
@@ -235,11 +234,6 @@ class ErrorTest(NamedTuple):
     @property
     def rate(self) -> float:
         return self.max_error / self.unit
-
-    def as_look(self, earlier: Looks, n_units: int, checksum: int) -> tuple[ErrorTest, Looks]:
-        """The same promise at the level that earlier looks leave it, and the looks with this one."""
-        looks = earlier.after(checksum, (1 - self.rate) ** n_units / self.level)
-        return self._replace(level=self.level * looks.share, next_level=self.level * looks.next_share), looks
 
     def tally(self, sample: Sample) -> Tally:
         losses, is_binary = sample.losses / self.unit, self.bound is None

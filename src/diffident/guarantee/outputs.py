@@ -17,7 +17,7 @@ def joined(each: Sequence[Certificate]) -> Certificate:
     if len(failed) == len(each) or (failed and first.further_promises):
         lead = "No output passed. For" if len(failed) == len(each) else "For"
         reason = f"{lead} output {failed[0]} (counting from 0): {each[failed[0]].reason}"
-        return replace(each[failed[0]], n_rows=n_rows, reason=reason, per_output=True)
+        return replace(each[failed[0]], reason=reason, per_output=True)
     n_accepted = sum(one.n_accepted for one in each)
     further = [
         replace(alike[0], n_rows=sum(one.n_rows for one in alike), n_errors=sum(one.n_errors for one in alike))

@@ -31,6 +31,7 @@ class Result(TypedDict, total=False):
     value: str  # that names a part or a promise
     parts: list[Result]
     promises: list[Result]  # other than `max_error`, in the certificate's order
+    share_of_outputs: float  # that are accepted, with a promise for each
     broken: list[str]  # the names of those promises and parts
     is_random_sample: bool
     rows_per_independent_row: float
@@ -126,6 +127,7 @@ class PromiseTests:
         self._further = list(map(_Watch, certificate.further_promises))
         has_parts = certificate.max_error is not None
         self._parts = {as_text(key): _Series(unit) for key in certificate.thresholds or () if has_parts}
+        self._outputs = np.zeros(2)  # accepted, and all
         self._n_outputs = len(certificate.thresholds or ()) if certificate.per_output else 1
 
     def add(self, rows: Observed, parts: np.ndarray | None) -> None:
@@ -135,6 +137,7 @@ class PromiseTests:
         if rows.accepted_outputs is not None and rows.output_errors is not None:
             outcomes = Outcomes(rows.accepted_outputs.ravel(), rows.output_errors.ravel())
             expected, blocks = expected.repeat(n_outputs), blocks.repeat(n_outputs)
+            self._outputs += outcomes.accepted.sum(), len(outcomes.accepted)
             parts = np.tile(np.arange(n_outputs), rows.n_rows)
         counted, losses = self._error.add(outcomes, expected, blocks)
         if parts is not None:
@@ -174,6 +177,8 @@ class PromiseTests:
         whole["broken"] = [each.get("value", MaxError.parameter) for each in tested if each["status"] == "broken"]
         statuses |= {"untested"} if len(parts) < n_parts else set()
         whole["status"] = "broken" if "broken" in statuses else statuses.pop() if len(statuses) == 1 else "open"
+        if certificate.per_output:
+            whole["share_of_outputs"] = float(self._outputs[0] / self._outputs[1])
         is_random = selection == 1 and all(each["is_random_sample"] for each in further)
         return whole | {
             "parts": parts,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import sparse
 
+from diffident.confidence.class_chances import Proposed
 from diffident.confidence.predictions import Predictions
 from diffident.core.writing import PathLike
 from diffident.models.deployment import Deployment, deployment_of
@@ -75,8 +76,11 @@ def _try_one_row(pair: Deployment) -> None:
     found = module.expected_errors(table, predictions) if module else own
     if len(found) != 1 or not np.isfinite(found).all():
         raise ValueError("its outputs are not numbers")
-    if module and module.certificate_:
-        module.decide_rows(table, predictions)
+    if module and (certificate := module.certificate_):
+        judged = module.judge(table, predictions)
+        if certificate.policy:
+            Proposed.of(certificate.policy, module.require_sets().alternatives, judged)
+        certificate.within(judged.as_certified, np.zeros(1))  # the column of `by` need not be one that it reads
 
 
 def check_supplied(model: TableEstimator, outside: Outside, path: PathLike) -> None:

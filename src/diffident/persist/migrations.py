@@ -88,6 +88,7 @@ _ONE_LOOK = {"type": "Looks", "fields": {"count": 1, "share": 0.8, "left": 0.2, 
 _ADDED: dict[str, Fields] = {
     "Certificate": {"group_cap": None, "has_copies": False, "run_length": 1.0}
     | {"further_promises": [], "changes_answers": False, "per_output": False, "per_stage": False},
+    "Cascade": dict.fromkeys(["min_precision", "max_missed", "max_handoff"]),
     "Certifier": {"class_plans": None},
     "ConfidenceModule": {"rows_are_new": False, "text_encoder": None},
     "ConfidentClassifier": dict.fromkeys(["text_encoder", "min_precision", "max_missed", "max_handoff"]),

@@ -23,6 +23,7 @@ from diffident.report.schema import (
     SavedFile,
     Summary,
     Verdict,
+    answers_are,
     granted,
     share_accepted,
 )
@@ -55,6 +56,7 @@ def render(summary: Summary) -> str:
         "confusions": sections.confusions(summary),
         "mistakes": sections.mistakes(summary),
         "classes": sections.classes(summary, _MOST_CLASSES),
+        "promises": sections.promises(summary),
         "parts": sections.parts(summary, _MOST_CLASSES),
     }
     if summary["kind"] == "fit":
@@ -126,7 +128,9 @@ def _svg(figure: Figure) -> str:
 
 def _tiles(summary: Summary) -> list[Tile]:
     certificate = granted(summary)
-    promise = ", ".join(filter(None, [f"promised {promised(certificate)}", capped(summary)])) if certificate else ""
+    promise = ""
+    if certificate and certificate["max_error"]:
+        promise = ", ".join(filter(None, [f"promised {promised(certificate)}", capped(summary)]))
     answered = percent(share_accepted(summary))
 
     def shown(error: float) -> str:
@@ -146,7 +150,9 @@ def _tiles(summary: Summary) -> list[Tile]:
         )
         if certificate:
             tiles.append(("Error when it answers", shown(certificate["n_errors"] / certificate["n_accepted"]), promise))
-            tiles.append(("Rows answered", answered, f"of {certificate['n_rows']:,} held out"))
+            tiles.append(
+                (f"{answers_are(certificate).title()} answered", answered, f"of {certificate['n_rows']:,} held out")
+            )
         if saved := summary.get("file"):
             tiles.append(("Model file", sections.file_size(saved["bytes"]), Path(saved["path"]).name))
         return tiles + costs
@@ -157,9 +163,10 @@ def _tiles(summary: Summary) -> list[Tile]:
         if certificate["bound"]:  # estimates count errors in full, so only labels give the promised measure
             error, against = shown(check["error"]) if check["n_labelled"] else "needs labels", promise
         else:
-            error, against = shown(accepted["value"]), within(accepted) + promise
+            error, against = shown(accepted["value"]), (within(accepted) + promise).removesuffix("; ")
         tiles.append(("Error when it answers", error, against))
-        tiles.append(("Rows answered", answered, f"{percent(certificate['coverage'])} when certified"))
+        then = f"{percent(certificate['coverage'])} when certified"
+        tiles.append((f"{answers_are(certificate).title()} answered", answered, then))
     return [*tiles, *costs, ("Rows", f"{summary['n_rows']:,}", f"{summary['n_labelled']:,} with a label")]
 
 

@@ -224,6 +224,19 @@ def granted(summary: Description) -> CertificateSummary | None:
     return certificate if certificate and certificate["n_accepted"] else None
 
 
+def answers_are(certificate: CertificateSummary) -> str:
+    """What its counts are of."""
+    return "outputs" if certificate["per_output"] else "rows"
+
+
+def n_certifying_rows(certificate: CertificateSummary) -> int:
+    return (
+        certificate["parts"][0]["n_rows"]
+        if certificate["per_output"] and certificate["parts"]
+        else certificate["n_rows"]
+    )
+
+
 def bound_of(summary: Description) -> float | None:
     return summary["certificate"]["bound"] if summary["certificate"] else None
 
@@ -234,8 +247,10 @@ def max_error_in_full(summary: Description) -> float | None:
     return certificate["max_error"] if certificate and not certificate["bound"] else None
 
 
-def share_accepted(summary: Summary) -> float:
+def share_accepted(summary: FitFigures | AuditFigures) -> float:
     """Of the audited rows, or else of the certifying ones."""
     if summary["kind"] == "audit":
+        if summary["check"] and "share_of_outputs" in summary["check"]:
+            return summary["check"]["share_of_outputs"]
         return (summary["n_accepted"] or 0) / summary["n_rows"]
     return summary["certificate"]["coverage"] if summary["certificate"] else 0.0

@@ -5,14 +5,17 @@ from typing import NamedTuple
 
 from diffident.guarantee.wording import amount, percent, wrong
 from diffident.models.assessment import ClassCounts
+from diffident.report.promises import tested_promises
 from diffident.report.schema import (
     AuditSummary,
     Band,
     CascadeSummary,
     FitSummary,
     Summary,
+    answers_are,
     bound_of,
     granted,
+    n_certifying_rows,
     share_accepted,
 )
 from diffident.report.verdict import band, capped, column_title, named
@@ -40,6 +43,10 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
     return lines + [("Note", note) for note in summary["notes"]]
 
 
+def _counts_errors(summary: Summary) -> bool:
+    return summary["is_probability"] and not bound_of(summary)
+
+
 def _fit_facts(summary: FitSummary) -> list[tuple[str, str]]:
     certificate, is_probability, lines = summary["certificate"], summary["is_probability"], []
     data = [source["name"] for source in summary.get("sources", [])]
@@ -48,7 +55,7 @@ def _fit_facts(summary: FitSummary) -> list[tuple[str, str]]:
     if "n_fitting" in summary:
         rows = f"{summary['n_fitting']:,} to learn from"
         if certificate:
-            rows += f", {certificate['n_rows']:,} held out to certify"
+            rows += f", {n_certifying_rows(certificate):,} held out to certify"
         if summary["n_unlabelled"]:
             rows += f", {summary['n_unlabelled']:,} left out for having no label"
         lines.append(("Rows", rows))
@@ -63,9 +70,14 @@ def _fit_facts(summary: FitSummary) -> list[tuple[str, str]]:
     if certificate := granted(summary):
         n_errors, n_accepted = certificate["n_errors"], certificate["n_accepted"]
         mean = amount(n_errors / n_accepted, False)
-        found = f"a mean error of {mean}" if certificate["bound"] else f"{n_errors:,} wrong"
+        found = f"{n_errors:,} wrong" if _counts_errors(summary) else f"a mean error of {mean}"
         counts = f"{found} among {n_accepted:,} held out"
-        lines.append(("Answers", f"{percent(certificate['coverage'])} of rows ({counts}); hands off the rest"))
+        lines.append(
+            (
+                "Answers",
+                f"{percent(certificate['coverage'])} of {answers_are(certificate)} ({counts}); hands off the rest",
+            )
+        )
     unasked = "none asked for; add --max-error" + ("" if is_probability else " and --tolerance")
     return [*lines, ("Promise", summary["promise"] or unasked)]
 
@@ -76,7 +88,7 @@ def _audit_facts(summary: AuditSummary) -> list[tuple[str, str]]:
     lines = [("Rows", f"{n_rows:,}, {labels} with a label")]
     if certificate := granted(summary):
         now, then = percent(share_accepted(summary)), percent(certificate["coverage"])
-        lines.append(("Answers", f"{now} of rows, against {then} when certified"))
+        lines.append(("Answers", f"{now} of {answers_are(certificate)}, against {then} when certified"))
         lines.append(("Promise", summary["promise"] or ""))
     return lines
 
@@ -173,8 +185,8 @@ def parts(summary: Summary, most: int) -> Section:
     """A cascade's stages, or the classes or groups with a promise each: as certified, or as the audit finds them."""
     if cascade := summary.get("cascade"):
         return _stages(cascade)
-    certificate, is_count = summary["certificate"], not bound_of(summary)
-    by = str(certificate and certificate["by"])
+    certificate, is_count = summary["certificate"], _counts_errors(summary)
+    by = "output" if certificate and certificate["per_output"] else str(certificate and certificate["by"])
     error = "wrong among answered" if is_count else "mean error of answered"
     if summary["kind"] == "audit":
         tested = summary["check"]["parts"] if summary["check"] else []
@@ -201,6 +213,22 @@ def parts(summary: Summary, most: int) -> Section:
         for each in certified
     ]
     return Section(title, [by, "rows", "answered", error], rows)
+
+
+def promises(summary: Summary) -> Section:
+    """Those other than `max_error`: on the certifying rows, or as the audit finds them."""
+    certificate, is_audit, rows = granted(summary), summary["kind"] == "audit", []
+    if summary["kind"] == "audit":
+        for promise, found in tested_promises(summary, summary["check"]):
+            counts = f"{found['n_labelled']:,}", _among(found["n_errors"], found["n_labelled"])
+            rows.append([promise["name"], found["status"], *counts])
+    elif certificate:
+        rows = [
+            [each["name"], f"{each['n_rows']:,}", _among(each["n_errors"], each["n_rows"])]
+            for each in certificate["promises"]
+        ]
+    title = "Promises on these rows" if is_audit else "Promises on the certifying rows"
+    return Section(title, ["promise", *["status"] * is_audit, "rows counted", "against it"], rows, 1 + is_audit)
 
 
 def slices(summary: Summary) -> Section:

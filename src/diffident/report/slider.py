@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from diffident.guarantee.bounds import binomial_tail
 from diffident.guarantee.looks import Looks
-from diffident.report.schema import Summary, granted, max_error_in_full
+from diffident.report.schema import Summary, granted, max_error_in_full, n_certifying_rows
 
 _RATES = [percent / 100 for percent in [0.1, 0.2, 0.3, 0.5, 1.5, 2.5, *range(1, 30), *range(30, 100, 5)]]
 _USUAL_HOLDOUT, _USUAL_CONFIDENCE = 0.25, 0.95
@@ -28,13 +28,15 @@ def certifying_rows(summary: Summary) -> int:
     if summary["kind"] == "audit" and not summary.get("is_curve_estimated"):
         return summary["n_labelled"]
     if certificate:
-        return certificate["n_rows"]
+        return n_certifying_rows(certificate)
     return math.ceil(_USUAL_HOLDOUT * (summary["n_rows"] if summary["kind"] == "audit" else summary["n_judged"]))
 
 
 def steps(summary: Summary) -> list[Step]:
     """Failures are put to a test like that of `certify`. Amounts have no such test without a bound."""
     curve, is_probability, own = summary["curve"], summary["is_probability"], granted(summary)
+    if summary["certificate"] and summary["certificate"]["per_output"]:  # the curve is of whole rows
+        return []
     if len(curve["error"]) < 2 or not (is_probability or any(curve["error"])):
         return []
     shares = np.union1d(np.linspace(curve["coverage"][0], 1, 1000), curve["coverage"])

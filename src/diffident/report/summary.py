@@ -26,6 +26,7 @@ from diffident.report.schema import (
     SizeTried,
     SliceSummary,
     Verdict,
+    answers_are,
     granted,
 )
 from diffident.table.cells import CellError
@@ -210,9 +211,7 @@ def _verdict(summary: FitFigures) -> Verdict:
         reasons.append(f"If it answers every row, {_overall(summary)}.")
     if not certificate["n_accepted"]:
         return {"status": "warning", "headline": "Nothing can be promised yet.", "reasons": reasons, "advice": []}
-    headline = (
-        f"It can answer {percent(certificate['coverage'])} of {'outputs' if certificate['per_output'] else 'rows'}"
-    )
+    headline = f"It can answer {percent(certificate['coverage'])} of {answers_are(certificate)}"
     headline += " and hand off the rest." if certificate["coverage"] < 1 else "."
     return {"status": "ok", "headline": headline, "reasons": reasons, "advice": []}
 

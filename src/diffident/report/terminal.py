@@ -23,13 +23,13 @@ def plain(text: str) -> Text:
 
 def show_summary(summary: Summary, console: Console) -> None:
     lines, verdict = sections.facts(summary), summary["verdict"]
-    parts = sections.parts(summary, _MOST_ROWS)
+    promises, parts = sections.promises(summary), sections.parts(summary, _MOST_ROWS)
     if summary["kind"] == "fit":
-        tables = [sections.levels(summary), sections.surest(summary), parts]
+        tables = [sections.levels(summary), sections.surest(summary), promises, parts]
     else:
         show_verdict(verdict, console)
         lines += [("Next", advice) for advice in verdict["advice"]]
-        tables = [parts, sections.periods(summary, _MOST_ROWS), sections.shifts(summary, 5)]
+        tables = [promises, parts, sections.periods(summary, _MOST_ROWS), sections.shifts(summary, 5)]
     show_details(lines, [*tables, sections.slices(summary), sections.classes(summary, _MOST_ROWS)], console)
 
 

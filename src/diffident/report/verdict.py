@@ -20,6 +20,7 @@ from diffident.report.schema import (
     bound_of,
     granted,
     max_error_in_full,
+    share_accepted,
 )
 from diffident.table.sketch import share_in_words
 from diffident.table.source import quoted
@@ -167,7 +168,7 @@ def _worries(summary: AuditFigures) -> Iterator[str | None]:
     estimate, check, rise = summary["estimate"], summary["check"], summary["error_rise"]
     if share := summary["training_rows"]:
         yield f"{share_in_words(share)} are training rows, so the model looks better on them than it is."
-    if check and not summary["n_accepted"]:
+    if check and not share_accepted(summary):
         yield "The model accepts none of these rows."
     if summary["copied_labels"]:
         yield "The labels look copied from the model's answers."

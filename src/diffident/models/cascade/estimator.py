@@ -12,11 +12,13 @@ from sklearn.frozen import FrozenEstimator
 from diffident.confidence.dependence import check_unseen
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.predictions import DetailedDecisions, HeldOutResults, Predictions
+from diffident.confidence.request import PROMISE_PARAMETERS, PromiseRequest
 from diffident.core.arguments import Seed
 from diffident.core.stored_types import stored
-from diffident.guarantee.bounds import check_confidence_level, check_fraction
-from diffident.guarantee.certificate import Certificate, ErrorTest, check_max_error
+from diffident.guarantee.bounds import check_fraction
+from diffident.guarantee.certificate import Certificate
 from diffident.guarantee.looks import Looks
+from diffident.guarantee.promises.base import ClassLimits
 from diffident.guarantee.routing import Forecast
 from diffident.models.base import ConfidentModel
 from diffident.models.cascade.certifying import certify_stages
@@ -50,7 +52,8 @@ class Routed(NamedTuple):
 
 @stored(
     "Cascade",
-    "stages max_error confidence_level costs module holdout group_column time_column random_state n_jobs verbose",
+    "stages max_error min_precision max_missed max_handoff confidence_level costs module holdout group_column "
+    "time_column random_state n_jobs verbose",
     state="n_features_in_ feature_names_in_ stages_ is_unlabelled_ looks_ thresholds_ certificate_=issued_ cost_",
 )
 class Cascade(TableEstimator):
@@ -62,6 +65,8 @@ class Cascade(TableEstimator):
         A stage is an estimator or a wrapper, which is cloned and cross-fitted; a `FrozenEstimator`; or a
         function that takes rows of X and returns their answers, or a tuple of answers and scores.
     max_error : the error to promise among all accepted rows, whichever stage answers them
+        It may be None beside `min_precision` or `max_missed`.
+    min_precision, max_missed, max_handoff : as in `ConfidentClassifier`, on all stages together; no answer is changed
     costs : the cost of asking each stage about a row, and optionally of a row that all refuse
         By default each is ten times the one before.
     module : a `ConfidenceModule` that says what an error is, for instance with a tolerance
@@ -75,7 +80,7 @@ class Cascade(TableEstimator):
     cost_ : the mean cost of a certifying row
     """
 
-    _promise_parameters = "max_error", "confidence_level"
+    _promise_parameters = *PROMISE_PARAMETERS, "confidence_level"
     stages_: list[Stage]
     _forecast: Forecast
 
@@ -83,7 +88,10 @@ class Cascade(TableEstimator):
         self,
         stages: list[tuple[str, object]],
         *,
-        max_error: float = 0.05,
+        max_error: float | None = 0.05,
+        min_precision: ClassLimits = None,
+        max_missed: ClassLimits = None,
+        max_handoff: float | None = None,
         confidence_level: float = 0.95,
         costs: ArrayLike | None = None,
         module: ConfidenceModule | None = None,
@@ -96,6 +104,9 @@ class Cascade(TableEstimator):
     ) -> None:
         self.stages = stages
         self.max_error = max_error
+        self.min_precision = min_precision
+        self.max_missed = max_missed
+        self.max_handoff = max_handoff
         self.confidence_level = confidence_level
         self.costs = costs
         self.module = module
@@ -120,8 +131,7 @@ class Cascade(TableEstimator):
         If the first stage learns classes, the last is asked only about the rows that teach most and those that certify.
         """
         holdout = check_fraction("holdout", self.holdout, "To certify on a quarter of the rows, pass holdout=0.25.")
-        promise = self.max_error, self.confidence_level, Looks()
-        self._fit(self._checked_stages(), X, y, sample_weight, groups, holdout, *promise)
+        self._fit(self._checked_stages(), X, y, sample_weight, groups, holdout, self._request(), Looks())
         return self
 
     def certify(
@@ -131,19 +141,22 @@ class Cascade(TableEstimator):
         max_error: float | None = None,
         confidence_level: float | None = None,
         groups: Any = None,
+        *,
+        min_precision: ClassLimits = None,
+        max_missed: ClassLimits = None,
+        max_handoff: float | None = None,
     ) -> Certificate:
         """Set the thresholds anew on a random sample that had no part in fitting. Returns and sets `certificate_`.
 
         Without `fit`, the stages are taken as fitted, and a third of these rows go to planning. All calls
         share the confidence level.
         """
-        rate = self.max_error if max_error is None else max_error
-        confidence = self.confidence_level if confidence_level is None else confidence_level
+        further = {"min_precision": min_precision, "max_missed": max_missed, "max_handoff": max_handoff}
+        request = self._request(max_error=max_error, confidence_level=confidence_level, **further)
         if not hasattr(self, "_forecast"):  # never fitted, or loaded from a file, which keeps no planning rows
             given = [(s.name, s.predictor) for s in getattr(self, "stages_", [])] or self._checked_stages()
             frozen = [(name, FrozenEstimator(unwrapped(s)) if hasattr(s, "fit") else s) for name, s in given]
-            return self._fit(frozen, X, y, None, groups, 2 / 3, rate, confidence, getattr(self, "looks_", Looks()))
-        check_max_error(rate), check_confidence_level(confidence)
+            return self._fit(frozen, X, y, None, groups, 2 / 3, request, getattr(self, "looks_", Looks()))
         if (y is None) != self.is_unlabelled_:
             raise ValueError("Give y to both fit and certify, or to neither: it decides what counts as the truth.")
         if y is None:
@@ -152,7 +165,15 @@ class Cascade(TableEstimator):
         rows = self._gather(X, y, None, groups, self._layout)
         _check_unseen(rows, self.stages_, self._seen_keys)
         rows = in_time_order(self._error_module().with_related(rows), self.time_column)
-        return self._certify(rows, np.zeros(rows.n_rows, bool), rate, confidence)
+        return self._certify(rows, np.zeros(rows.n_rows, bool), request)
+
+    def _request(self, **given: object) -> PromiseRequest:
+        request = PromiseRequest.of(self, **given)
+        if request.further and not any(each.needs_labels for each in request.promises):
+            raise ValueError("A cascade would meet max_handoff alone by accepting any answer. Give max_error too.")
+        self._checked_stages()
+        request.check(self._error_module().measure)
+        return request
 
     def _checked_stages(self) -> list[tuple[str, object]]:
         stages = list(self.stages)
@@ -203,11 +224,9 @@ class Cascade(TableEstimator):
         sample_weight: Any,
         groups: Any,
         holdout: float,
-        rate: float,
-        confidence: float,
+        request: PromiseRequest,
         looks: Looks,
     ) -> Certificate:
-        check_max_error(rate), check_confidence_level(confidence)
         costs, module, rng = self._checked_costs(), self._error_module(), self._generator()
         given, last = (given[:-1], given[-1]) if y is None else (given, None)
         if not given:
@@ -216,19 +235,22 @@ class Cascade(TableEstimator):
             check_stage(stage, module)
         rows = self._check_rows(X, sample_weight, groups) if last else self._gather(X, y, sample_weight, groups)
         learns_classes = any(is_trained(stage) for _, stage in given) and not module.tolerance
-        teacher = truth = None
+        rate, teacher, truth = min(each.rate for each in request.promises if each.needs_labels), None, None
+        if not last:
+            request.check_classes(rows.y)
         # Rounds guess classes, and only a stage that learns from the rows can be expected to share their view.
         if last and is_trained(first := given[0][1]) and module.error == "failure" and not module.tolerance:
             encoder = SentenceEncoder.named(getattr(first, "text_encoder", None))
             teacher, learns_classes = Teacher(*last, rate, encoder, rng, self.n_jobs), False
-            holdout = min(holdout, _MOST_ERRORS_TO_CERTIFY / rate / rows.n_units)
+            if not request.on_classes:  # which count only some of the rows
+                holdout = min(holdout, _MOST_ERRORS_TO_CERTIFY / rate / rows.n_units)
         elif last:
             truth, y = Stage.as_truth(*last, rows)
             rows = self._gather(X, y, sample_weight, groups)
         fitted = [Stage(name, unwrapped(stage)) for name, stage in given if isinstance(stage, FrozenEstimator)]
         _check_unseen(rows, fitted + (self.stages_ if looks.count else []), np.empty(0, np.uint64))
         settings = {name: getattr(self, name) for name in ("group_column", "time_column", "n_jobs", "verbose")}
-        trainer = StageTrainer(module, rate, settings, rng)
+        trainer = StageTrainer(module, _as_share_of_all(request, rows.y, rate), settings, rng)
         splitter = Splitter(
             holdout, learns_classes, int(rng.integers(1 << 62)), time_order(rows.table, self.time_column)
         )
@@ -256,9 +278,9 @@ class Cascade(TableEstimator):
         self.stages_, self.is_unlabelled_ = trainer.stages, last is not None
         self._forecast, self._layout, self.looks_ = trainer.forecast(costs), rows.layout, looks
         self._seen_keys = split.unshared_keys(rows)
-        return self._certify(rows.take(split.certifying), split.also_in_train, rate, confidence)
+        return self._certify(rows.take(split.certifying), split.also_in_train, request)
 
-    def _certify(self, rows: Labelled, also_in_train: np.ndarray, rate: float, confidence: float) -> Certificate:
+    def _certify(self, rows: Labelled, also_in_train: np.ndarray, request: PromiseRequest) -> Certificate:
         for stage in self.stages_:
             if not stage.is_unchanged(may_ask=True):
                 self._void_certificate()
@@ -266,9 +288,9 @@ class Cascade(TableEstimator):
         relay = Relay(self.stages_, rows.table)
         if self.is_unlabelled_:
             relay.record(len(self.stages_) - 1, np.arange(rows.n_rows), rows.y, 0.0, -1)
-        measure, promise = self._error_module().measure, ErrorTest.checked(rate, confidence, None, np.zeros(1))
+        measure = self._error_module().measure
         issued, self.looks_, self.cost_ = certify_stages(
-            relay, rows, also_in_train, measure, self._forecast, self._seen_keys, promise, self.looks_
+            relay, rows, also_in_train, measure, self._forecast, self._seen_keys, request, self.looks_
         )
         self.issued_, self.thresholds_ = issued, np.array(list((issued.thresholds or {}).values()))
         self._latest: tuple[bytes, Routed] | None = None
@@ -295,6 +317,12 @@ class Cascade(TableEstimator):
                 Routed(found.predictions.answers, found.expected_error, found.accept, found.stage),
             )
         return Routed(*(values.copy() for values in latest[1]))
+
+    def reasons(self, X: Any) -> np.ndarray:
+        """For each row that is handed off, one phrase that says why; "" for those accepted."""
+        pair, table = self.deployment(), Table.of(X)
+        pair.check_certificate()
+        return pair.reasons(table, pair.decide(table))
 
     def after_loading(self) -> None:
         for stage in self.stages_:
@@ -377,6 +405,11 @@ class _CascadeDeployment(Deployment):
 
 
 deployment_of.register(Cascade, Cascade.deployment)
+
+
+def _as_share_of_all(request: PromiseRequest, y: np.ndarray, rate: float) -> float:
+    """The least error that a promise allows, as a share of all rows."""
+    return min([rate, *(each.rate * float(each.is_class(y).mean()) for each in request.on_classes)])
 
 
 def _check_unseen(rows: Labelled, stages: list[Stage], seen_keys: np.ndarray) -> None:

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from diffident.confidence.error_model import FitOptions
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.predictions import HeldOutResults, Predictions
+from diffident.confidence.request import PROMISE_PARAMETERS
 from diffident.guarantee.routing import Forecast
 from diffident.models.base import ConfidentModel
 from diffident.models.cascade.stages import FunctionPredictor, Stage
@@ -42,6 +43,14 @@ def _keeps_its_module(stage: object) -> bool:
     return wrapper.module_.is_probability_ and not wrapper.module_.per_output
 
 
+def _by_position(some: Labelled, classes: np.ndarray, rows: Labelled) -> np.ndarray:
+    """None for the other rows, and for all if a row has several values."""
+    placed = np.full(rows.positions.max() + 1, None)
+    if classes.size == some.n_rows:
+        placed[some.positions] = classes.ravel()
+    return placed
+
+
 @dataclass
 class StageTrainer:
     module: ConfidenceModule
@@ -55,6 +64,7 @@ class StageTrainer:
         """Fit the first stage. The rows that judge it are those on which the whole is planned."""
         self.stages, self._expected, self._errors = [], list[np.ndarray](), list[np.ndarray]()
         self._planning: np.ndarray = rows.positions[split.fitting]
+        self._answers, self._truths = list[np.ndarray](), _by_position(rows, rows.y, rows)
         held_out = self.add(given, rows, split)
         kept = np.flatnonzero(np.isfinite(self._expected[0]))
         kept = kept if len(kept) <= _MOST_PLANNING_ROWS else self.rng.choice(kept, _MOST_PLANNING_ROWS, replace=False)
@@ -84,10 +94,12 @@ class StageTrainer:
             held_out.errors,
         )
         self._note(stage, expected[self._planning], errors[self._planning])
+        self._answers.append(_by_position(held_out.rows, held_out.predictions.answers, rows))
         return held_out
 
     def add_truth(self, stage: Stage) -> None:
         self._note(stage, np.zeros(len(self._planning)), np.zeros(len(self._planning)))
+        self._answers.append(self._truths)
 
     def _note(self, stage: Stage, expected: np.ndarray, errors: np.ndarray) -> None:
         self.stages.append(stage)
@@ -95,14 +107,16 @@ class StageTrainer:
         self._errors.append(errors)
 
     def forecast(self, costs: np.ndarray) -> Forecast:
-        return Forecast(np.array(self._expected), np.array(self._errors), costs)
+        answers, truths = [each[self._planning] for each in self._answers], self._truths[self._planning]
+        return Forecast(np.array(self._expected), np.array(self._errors), costs, answers, truths)
 
     def _rows(self, rows: Labelled, split: Split, positions: np.ndarray) -> Labelled:
         return split.part(rows, np.isin(rows.positions[split.fitting], positions))
 
     def _wrapper(self, estimator: object) -> ConfidentModel:
         if isinstance(estimator, ConfidentModel):
-            wrapper: ConfidentModel = clone(estimator).set_params(max_error=None)
+            unasked = dict.fromkeys(estimator.get_params(deep=False).keys() & PROMISE_PARAMETERS)
+            wrapper: ConfidentModel = clone(estimator).set_params(**unasked)
             errors = {"error": self.module.error, "tolerance": self.module.tolerance}
             wrapper.module = wrapper.new_module().set_params(**errors)
         else:

@@ -18,7 +18,8 @@ def _certificate(certificate: Certificate) -> bool:
     thresholds = [certificate.threshold, *(certificate.thresholds or {}).values()]
     sizes_fit = 0 < certificate.confidence_level < 1 and all(0 < each.limit < math.inf for each in certificate.promises)
     is_complete = not certificate.n_accepted or all(
-        (each.threshold is not None and each.code >= 0) == isinstance(each, ClassPromise)
+        (each.threshold is not None and each.code >= 0)
+        == (isinstance(each, ClassPromise) and not certificate.per_stage)
         for each in certificate.further_promises
     )
     shares_fit = bool(certificate.promises) and all(each.limit < 1 for each in certificate.further_promises)
