@@ -8,17 +8,27 @@ exclude_docs: |
 validation:
   anchors: warn
   omitted_files: warn
-theme: {name: readthedocs, highlightjs: false}
-markdown_extensions: [mkdocs-click, {pymdownx.highlight: {noclasses: true}}, pymdownx.superfences, tables]
+theme:
+  name: material
+  font: false  # a page then loads nothing from another host
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight, toc.follow]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default, toggle: {icon: material/weather-night, name: Use the dark theme}}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate, toggle: {icon: material/weather-sunny, name: Use the light theme}}
+extra_css: [manual.css]
+markdown_extensions: [attr_list, mkdocs-click, pymdownx.highlight, pymdownx.superfences, tables, {toc: {permalink: true}}]
 plugins:
-  - search
+  - search:
+      # Hyphens and underscores part words alike, so that --max-error finds max_error too.
+      separator: '[\s\-_,:!=\[\]()"`/]+|\.(?!\d)|&[lg]t;'
   - mkdocstrings:
       handlers:
         python:
           paths: [src]
           options: {docstring_style: numpy, docstring_options: {warnings: false}, docstring_section_style: list, inherited_members: true, show_root_heading: true, show_source: false, show_bases: false, heading_level: 3, filters: ["!^_"]}
 nav:
-  - index.md
+  - Home: index.md
+  - glossary.md
   - Guides:
       - guides/small-model.md
       - guides/text.md

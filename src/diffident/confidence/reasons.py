@@ -146,7 +146,7 @@ class _HandOffs:
         if not self.module.is_probability_:
             return _for_each(places, lambda at: f"unsure: its expected error is {sizes[at]:.7g}")
         mistake = f"missing by more than {self.module.tolerance:g}" if self.module.tolerance else "a wrong answer"
-        return _for_each(places, lambda at: f"unsure: {percent(sizes[at])} chance of {mistake}")
+        return _for_each(places, lambda at: f"unsure: {percent(sizes[at]).replace('.0%', '%')} chance of {mistake}")
 
     def _rivals(self) -> tuple[np.ndarray, np.ndarray]:
         """Of close calls, and of rows whose answer is likely to be one certain other class if it is wrong."""
