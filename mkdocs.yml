@@ -16,6 +16,7 @@ theme:
     - {media: "(prefers-color-scheme: light)", scheme: default, toggle: {icon: material/weather-night, name: Use the dark theme}}
     - {media: "(prefers-color-scheme: dark)", scheme: slate, toggle: {icon: material/weather-sunny, name: Use the light theme}}
 extra_css: [manual.css]
+extra_javascript: [manual.js]
 markdown_extensions: [attr_list, mkdocs-click, pymdownx.highlight, pymdownx.superfences, tables, {toc: {permalink: true}}]
 plugins:
   - search:
@@ -51,6 +52,8 @@ nav:
       - tables.md
       - scale.md
       - report.md
+      - serve.md
+      - compare.md
       - model-file.md
       - onnx.md
       - api.md

@@ -97,6 +97,28 @@ def test_amounts(rng, promise, lead):
     assert share_with(f"^{lead} where depth > (69|70|71)", model.reasons(X[2000:])[X.depth[2000:] > 72]) > 0.9
 
 
+def test_a_limit_on_misses_names_its_class(rng):
+    X = rng.normal(size=(5000, 1))
+    y = np.where(rng.logistic(size=5000) < 3 * X[:, 0] - 4, "fraud", "ok")
+    promises = {"max_missed": {"fraud": 0.1}, "min_precision": {"fraud": 0.6}}
+    model = ConfidentClassifier(LogisticRegression(), cv=2, random_state=0, **promises).fit(X[:4000], y[:4000])
+    (answers, expected, accept), reasons = model.decide(X[4000:]), model.reasons(X[4000:])
+    is_asked = ~accept & (answers == "ok") & (X[4000:, 0] > -1)
+    stated = [float(re.match(r"may be fraud: ([\d.]+)% chance", reason)[1]) for reason in reasons[is_asked]]
+    assert len(stated) > 30
+    assert stated == pytest.approx(100 * expected[is_asked], rel=0.05)
+
+
+def test_a_promise_for_each_output_gives_a_reason_if_any_is_handed_off(rng):
+    X = rng.uniform(size=(3000, 2))
+    said = np.zeros((3000, 2), int)
+    y = 1 * (rng.random((3000, 2)) < 0.5 * (X > 0.7))
+    module = ConfidenceModule(per_output=True, learner="net", random_state=0)
+    module.fit(X[:1000], y[:1000], prediction=said[:1000]).certify(X[1000:], y[1000:], 0.03, prediction=said[1000:])
+    sure, unsure = module.reasons([[0.2, 0.2], [0.2, 0.9]], prediction=said[:2])
+    assert (sure, unsure) == ("", "often wrong where x1 > 0.7")
+
+
 def test_the_command_gives_what_python_gives(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     X = requests(300, 1)[0]

@@ -9,6 +9,7 @@ import numpy as np
 
 from diffident.confidence.alternatives import Alternatives
 from diffident.confidence.certifying import PREDICTION, parts_by
+from diffident.confidence.class_chances import Choices
 from diffident.confidence.predictions import DetailedDecisions, Predictions
 from diffident.confidence.support import BLANK, FAR_FROM_CLASS, NO_ANSWER, UNLIKE_ALL
 from diffident.confidence.unfamiliar_wording import odd_cells, one_line, shortened, unlike_all
@@ -16,7 +17,7 @@ from diffident.guarantee.certificate import Certificate
 from diffident.guarantee.wording import percent
 from diffident.monitor.rules import in_words, rows_meeting
 from diffident.table.cells import as_text, factorize_texts
-from diffident.table.source import Table, quoted
+from diffident.table.source import Table
 
 if TYPE_CHECKING:
     from diffident.confidence.module import ConfidenceModule
@@ -35,23 +36,31 @@ def reasons_for(
 ) -> np.ndarray:
     """Empty where accepted. `classes` name those that the module may not store; it is absent for a function's stage."""
     assert decided.accept is not None
-    is_accepted, expected = (each.reshape(table.n_rows, -1) for each in (decided.accept, decided.expected_error))
-    reasons, rows = np.full(table.n_rows, "", object), np.flatnonzero(~is_accepted.all(axis=1))
+    reasons, rows = np.full(table.n_rows, "", object), np.flatnonzero(~decided.accept)
     is_unanswered = decided.causes[rows] == NO_ANSWER
     reasons[rows[is_unanswered]], rows = "no answer, or one that is not a known class", rows[~is_unanswered]
     if module is None:
         reasons[rows] = "no stage accepts it"
     elif len(rows):
-        given = table.take(rows), decided.predictions.take(rows), expected[rows], is_accepted[rows]
+        given = table.take(rows), decided.predictions.take(rows), decided.expected_error.ravel()[rows]
         reasons[rows] = _HandOffs(module, certificate, *given, decided.causes[rows], classes).reasons()
     return reasons
 
 
-def _for_each(codes: np.ndarray, phrase: Callable[[int], str]) -> np.ndarray:
+def _for_each(values: np.ndarray, phrase: Callable[..., str]) -> np.ndarray:
     """Each distinct phrase is built once."""
-    distinct, places = np.unique(codes, return_inverse=True)
+    distinct, places = np.unique(values, return_inverse=True)
     phrases: np.ndarray = np.array(list(map(phrase, distinct.tolist())), object)[places]
     return phrases
+
+
+def _to_two_digits(values: np.ndarray, phrase: Callable[[float], str]) -> np.ndarray:
+    unit = 10.0 ** (np.floor(np.log10(np.maximum(values, 1e-30))) - 1)
+    return _for_each(np.rint(values / unit) * unit, phrase)
+
+
+def _chance(chance: float) -> str:
+    return f"{percent(min(chance, 0.99)).replace('.0%', '%')} chance"
 
 
 def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -69,8 +78,7 @@ class _HandOffs:
     certificate: Certificate
     table: Table
     predictions: Predictions
-    expected: np.ndarray  # this and the next are rows by outputs
-    is_accepted: np.ndarray
+    expected: np.ndarray
     causes: np.ndarray
     classes: np.ndarray | None
 
@@ -80,15 +88,15 @@ class _HandOffs:
         is_open = (self.causes < 0) | (self.causes == FAR_FROM_CLASS) | (phrases == "")
         if not is_open.any():
             return phrases
-        if self.expected.shape[1] > 1:
-            return np.where(phrases == "", self._outputs(), phrases)
         (close_call, runner_up), (often_wrong, more_often_wrong) = self._rivals(), self._weak_spots()
-        is_doubtful = (phrases == "") | (self.expected[:, 0] >= _OFTEN)
+        is_doubtful = (phrases == "") | (self.expected >= _OFTEN)
+        at_stake = self._at_stake()
+        phrases[is_open], is_doubtful = _joined(phrases, at_stake)[is_open], is_doubtful & (at_stake == "")
         rival = np.where((close_call == "") & is_doubtful, runner_up, close_call)
         phrases[is_open] = _joined(_joined(phrases, rival), often_wrong)[is_open]
         phrases = np.where(phrases == "", more_often_wrong, phrases)
         is_open = phrases == ""
-        phrases[is_open] = self._unsure(self.expected[is_open, 0])
+        phrases[is_open] = self._unsure(self.expected[is_open])
         return phrases
 
     def _nothing(self) -> np.ndarray:
@@ -112,15 +120,28 @@ class _HandOffs:
         if not self.certificate.n_accepted:
             phrases[:] = "no promise: the model accepts no row"
         elif by is not None and self.certificate is self.module.certificate_:  # a cascade's is by stage
-            sure = DetailedDecisions(self.predictions, np.zeros(self.expected.shape), np.full(len(phrases), -1))
+            sure = DetailedDecisions(self.predictions, np.zeros(len(phrases)), np.full(len(phrases), -1))
             accept = self.module.with_acceptance(self.table, sure).accept
             assert accept is not None
-            accept = accept.reshape(len(phrases), -1).any(axis=1)
             codes, parts = factorize_texts(parts_by(by, self.table, self.predictions.prediction)[~accept])
             name = "the answer" if by == PREDICTION else shortened(self.table.name(self.table.position(by)))
             phrases[~accept] = _for_each(
                 codes, lambda at: f"no promise where {name} is {shortened(parts[at]) or 'missing'}"
             )
+        return phrases
+
+    def _at_stake(self) -> np.ndarray:
+        """Where a class whose misses are limited is too likely for the answer to be accepted."""
+        phrases, policy, sets = self._nothing(), self.certificate.policy, self.module.set_model_
+        if policy and policy.on_truths and sets:
+            judged = DetailedDecisions(self.predictions, self.expected, self.causes)
+            options = Choices.of(sets.alternatives, judged, policy.codes).options
+            for promise in policy.on_truths:
+                risks = policy.risks(promise, options)
+                if promise.counts_class and promise.threshold is not None:
+                    is_barred = (risks > promise.threshold) & policy.barred_by(promise)[options.own]
+                    lead = f"may be {self._class_names[promise.code]}: "
+                    phrases[is_barred] = lead + _to_two_digits(risks[is_barred], _chance)
         return phrases
 
     def _weak_spots(self) -> tuple[np.ndarray, np.ndarray]:
@@ -134,19 +155,11 @@ class _HandOffs:
             phrases[rows_meeting(self.table, layout, conditions)] = f"{lead} where {one_line(in_words(conditions))}"
         return grave, mild
 
-    def _outputs(self) -> np.ndarray:
-        """With a promise for each output. They count from 1, as the columns of `diffident predict` do."""
-        patterns, codes = np.unique(~self.is_accepted, axis=0, return_inverse=True)
-        numbers = [(np.flatnonzero(pattern) + 1).tolist() for pattern in patterns]
-        return _for_each(codes, lambda at: f"unsure of output{'s' * (len(numbers[at]) > 1)} {quoted(numbers[at])}")
-
     def _unsure(self, expected: np.ndarray) -> np.ndarray:
-        unit = 10.0 ** (np.floor(np.log10(np.maximum(expected, 1e-30))) - 1)
-        sizes, places = np.unique(np.rint(expected / unit) * unit, return_inverse=True)
         if not self.module.is_probability_:
-            return _for_each(places, lambda at: f"unsure: its expected error is {sizes[at]:.7g}")
-        mistake = f"missing by more than {self.module.tolerance:g}" if self.module.tolerance else "a wrong answer"
-        return _for_each(places, lambda at: f"unsure: {percent(sizes[at]).replace('.0%', '%')} chance of {mistake}")
+            return _to_two_digits(expected, lambda size: f"unsure: its expected error is {size:,.12g}")
+        mistake = f"missing by more than {self.module.tolerance:,.12g}" if self.module.tolerance else "a wrong answer"
+        return _to_two_digits(expected, lambda chance: f"unsure: {_chance(chance)} of {mistake}")
 
     def _rivals(self) -> tuple[np.ndarray, np.ndarray]:
         """Of close calls, and of rows whose answer is likely to be one certain other class if it is wrong."""
@@ -175,7 +188,7 @@ class _HandOffs:
         predictions, each, reader = self.predictions.take(rows), np.arange(len(rows)), alternatives.score_reader
         shares = alternatives.shares(predictions, answers)
         rivals = shares.argmax(axis=1)
-        share, expected = shares[each, rivals], self.expected[rows, 0]
+        share, expected = shares[each, rivals], self.expected[rows]
         odds = expected * share / np.maximum(1 - expected, 1e-9)
         if reader and reader.is_probability and (scores := predictions.scores) is not None:
             odds = scores[each, rivals] / np.maximum(scores[each, answers], 1e-9)

@@ -152,11 +152,8 @@ class MatchedPredictor:
     def frames(self, batches: Iterable[Batch], prefix: str, totals: Totals) -> Iterator[pl.DataFrame]:
         """The rows as they were typed, with the answers beside them. They are counted in `totals`."""
         for rows in self.answer(batches):
-            decided = rows.decided
-            n_accepted, mean = (
-                0 if decided.accept is None else int(decided.accept.sum()),
-                float(decided.expected_error.mean()),
-            )
+            decided, accept = rows.decided, rows.decided.by_row().accept
+            n_accepted, mean = 0 if accept is None else int(accept.sum()), float(decided.expected_error.mean())
             unfamiliar = Counter(dict(zip(CAUSES, np.bincount(decided.causes + 1)[1:].tolist(), strict=False)))
             totals.add(Totals(rows.typed.height, n_accepted, mean * rows.typed.height, unfamiliar))
             yield rows.batch.frame.hstack(self.table_predictor.columns(rows, prefix))

@@ -8,10 +8,10 @@ from diffident.cli.options import (
     DATA_PATH,
     INPUT,
     OUTPUT,
-    Fraction,
     data_options,
     encoder_option,
     explains_mistakes,
+    output_options,
     scheduler_option,
     summary_options,
 )
@@ -22,16 +22,7 @@ from diffident.cli.options import (
 @click.argument("data", type=DATA_PATH)
 @click.option("-o", "--output", required=True, type=OUTPUT, metavar="OUT", help="The table to write, or -.")
 @click.option("--prefix", default="", help="Put this before the names of the new columns.")
-@click.option("--interval", type=Fraction(), help="For amounts, add low and high ends with this coverage, such as 90%.")
-@click.option(
-    "--set", "set_coverage", type=Fraction(), help="For classes, add a short list with this coverage, such as 95%."
-)
-@click.option(
-    "--set-by",
-    type=click.Choice(["class", "accept"]),
-    help="Hold that coverage for each true class, or for the accepted and the handed-off rows apart.",
-)
-@click.option("--reasons", "has_reasons", is_flag=True, help="Add a phrase that says why each row is handed off.")
+@output_options
 @scheduler_option
 @encoder_option
 @data_options
