@@ -24,7 +24,7 @@ def test_the_score_has_a_mean_of_one_over_every_way_that_two_rounds_can_go(error
         for at in range(2):
             is_found = found_in == at
             probability *= chances[at][is_found].prod() * (1 - chances[at][found_in > at]).prod()
-            check = check.after(stakes[at], sizes[is_found], chances[at][is_found], np.ones(is_found.sum(), bool))
+            check = check.after(stakes[at], sizes[is_found], chances[at][is_found])
         mean += probability * math.exp(check.stakes * sizes[found_in == 2].sum() - check.debt)
     assert mean == pytest.approx(1)
 
@@ -38,7 +38,7 @@ def test_stopping_at_the_first_pass_breaks_few_promises_though_the_errors_hide_w
         while len(missed) > 100 and check.most_missed > 100:
             is_found = rng.random(len(missed)) < chances[missed]
             found, missed = missed[is_found], missed[~is_found]
-            check = check.after(stake, sizes[found], chances[found], np.ones(len(found), bool))
+            check = check.after(stake, sizes[found], chances[found])
         n_broken += len(missed) > 100
     assert 20 < n_broken <= binom.ppf(0.999, 2000, 0.1)
 
@@ -48,7 +48,7 @@ def test_a_plan_costs_and_shows_what_it_says_and_less_where_risks_are_known(rng)
     plan = cheapest_plan(Check.at(0.05), risks, sizes, 600)
     stake, chances = plan.part(1, sizes)
     found = (rng.random(20_000) < risks * chances for _ in range(100))
-    bounds = [Check.at(0.05).after(stake, sizes[at], chances[at], at[at]).most_missed for at in found]
+    bounds = [Check.at(0.05).after(stake, sizes[at], chances[at]).most_missed for at in found]
     assert chances.sum() == pytest.approx(plan.calls, rel=0.1)
     assert np.mean(bounds) == pytest.approx(600, rel=0.1)
     assert plan.calls < 0.8 * cheapest_plan(Check.at(0.05), np.full(20_000, risks.mean()), sizes, 600).calls

@@ -33,13 +33,13 @@ class FileCertificate(Certificate):
     def of(
         cls, rounds: Rounds, outcome: Outcome, max_error: float, confidence_level: float, max_calls: int | None
     ) -> FileCertificate:
-        (outlook, most_missed, drawn), labels, sizes = outcome, rounds.labels, rounds.sizes
-        n_rows, n_guessed, n_unanswered = (int(sizes[at].sum()) for at in (..., labels < 0, labels == UNANSWERED))
+        (outlook, most_wrong, drawn), labels, sizes = outcome, rounds.labels, rounds.sizes
+        n_rows, n_guessed = int(sizes.sum()), int(sizes[labels < 0].sum())
         is_mended = np.isin(outlook.rows, drawn[labels[drawn] >= 0]) & (outlook.guesses.first != labels[outlook.rows])
-        reached, reason = (most_missed + n_unanswered) / max(n_rows, 1), None
+        reached, reason = min(most_wrong, n_guessed) / max(n_rows, 1), None
         if reached > max_error + 1e-9:
             causes = [f"the limit of {max_calls} calls is reached"] * (rounds.n_calls >= (max_calls or math.inf))
-            causes += ["too many rows get no class from the labeller"] * bool(n_unanswered or not causes)
+            causes += ["too many rows get no class from the labeller"] * (UNANSWERED in labels or not causes)
             reason = f"{percent_at_least(max_error)} cannot be promised: {', and '.join(causes)}."
         return cls(
             threshold=float(outlook.risks[labels[outlook.rows] == UNASKED].max(initial=-math.inf)),

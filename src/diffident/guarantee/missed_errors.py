@@ -41,12 +41,15 @@ class Check:
     def at(cls, level: float) -> Check:
         return cls(-math.log(level))
 
-    def after(self, stake: float, sizes: np.ndarray, chances: np.ndarray, is_known: np.ndarray) -> Check:
-        """The arrays are of the rows drawn that were not found right. Those not known to be wrong got no answer."""
+    def after(self, stake: float, sizes: np.ndarray, chances: np.ndarray) -> Check:
+        """The arrays are of the errors that this round found, which all earlier rounds missed.
+
+        A row that got no answer may be given as one, if the caller adds it to the errors left: should it be right
+        after all, it has lowered this bound by less than that.
+        """
         exponents = np.where(chances < 1, stake * sizes, 0)
         kept = (1 - (1 - chances) * np.exp(exponents)) / chances
-        missed_before = float(sizes[is_known].sum())
-        return Check(self.debt - self.stakes * missed_before - float(np.log(kept).sum()), self.stakes + stake)
+        return Check(self.debt - float(self.stakes * sizes.sum() + np.log(kept).sum()), self.stakes + stake)
 
     @property
     def most_missed(self) -> float:

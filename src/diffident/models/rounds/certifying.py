@@ -17,7 +17,7 @@ _FEWEST_TO_DRAW = 10  # with fewer calls left, a draw would too often overrun th
 
 class Outcome(NamedTuple):
     outlook: Outlook  # of every row that had no label when the check began
-    most_missed: int  # wrong guesses, among all copies of the rows that were not drawn
+    most_wrong: int  # of all copies of those rows, counting the ones that got no answer
     drawn: np.ndarray
 
 
@@ -83,7 +83,7 @@ class Certifier:
             left, allowed = np.flatnonzero(rounds.labels[rows] == UNASKED), self._allowed_to_miss(drawn)
             most_missed = min(most_missed, sizes[left].sum())
             if most_missed <= allowed or not self._calls_left:
-                return Outcome(outlook, int(most_missed), drawn)
+                return Outcome(outlook, int(most_missed) + self._copies(UNANSWERED), drawn)
             n_to_come, stake, chances = self._next_round(check, outlook.risks[left], sizes[left], allowed)
             patience = patience or 2 * n_to_come + rounds.n_calls / 2 + 2 * rounds.round_size
             if n_to_come > patience and rounds.can_learn:
@@ -95,8 +95,8 @@ class Certifier:
             rounds.ask(rows[new[: int(min(self._calls_left, len(new)))]])
             drawn, labels = np.append(drawn, rows[new]), rounds.labels[rows[new]]
             is_wrong = labels != guesses.first[new]
-            check = check.after(stake, sizes[new][is_wrong], chances[is_wrong], labels[is_wrong] >= 0)
-            most_missed = max(min(most_missed - sizes[new][is_wrong & (labels >= 0)].sum(), check.most_missed), 0)
+            check = check.after(stake, sizes[new][is_wrong], chances[is_wrong])
+            most_missed = max(min(most_missed - sizes[new][is_wrong].sum(), check.most_missed), 0)
             rounds.risk_model.note(guesses.log_odds[new], is_wrong)
             outlook = outlook._replace(risks=rounds.risk_model.risks(guesses.log_odds))
 
@@ -119,12 +119,12 @@ class Certifier:
         return float(chances.sum()), 0.0, chances
 
     def _allowed_to_miss(self, drawn: np.ndarray) -> int:
-        """Rows with no answer count as wrong. If they alone must break the promise, only a looser one is sought."""
+        """Rows with no answer count as wrong. If they alone must break the promise, `allowed` grows by them."""
         n_unanswered, n_unasked = self._copies(UNANSWERED), self._copies(UNASKED)
         drawn = np.append(drawn, self.rounds.sampled)
         n_answered = np.count_nonzero(self.rounds.labels[drawn] >= 0)
         least_rate = 1 - float(upper_bound(n_answered, len(drawn), 0.01))
-        if n_unanswered + least_rate * n_unasked <= self.allowed:
-            return self.allowed - n_unanswered
-        most_rate = float(upper_bound(len(drawn) - n_answered, len(drawn), 0.05)) if len(drawn) else 0
-        return self.allowed + int(most_rate * n_unasked)
+        if n_unanswered + least_rate * n_unasked > self.allowed:
+            most_rate = float(upper_bound(len(drawn) - n_answered, len(drawn), 0.05)) if len(drawn) else 0
+            self.allowed += n_unanswered + int(most_rate * n_unasked)
+        return self.allowed - n_unanswered
