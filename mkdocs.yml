@@ -22,6 +22,8 @@ plugins:
   - search:
       # Hyphens and underscores part words alike, so that --max-error finds max_error too.
       separator: '[\s\-_,:!=\[\]()"`/]+|\.(?!\d)|&[lg]t;'
+      # By default any heading with "error" would outrank the pages that have both words.
+      fields: {title: {boost: 4}}
   - mkdocstrings:
       handlers:
         python:

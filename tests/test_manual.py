@@ -31,7 +31,8 @@ def browser(request, tmp_path_factory):
 @pytest.mark.parametrize(
     ("query", "page"),
     [
-        ("--max-error", "command-line"),
+        ("--max-error", "promise"),
+        ("--reasons", "hand-offs"),
         ("max_error", "promise"),
         ("predict_set", "hand-offs"),
         ("regression", "small-model"),
@@ -44,7 +45,7 @@ def test_a_search_finds_its_page(browser, address, query, page):
     browser.open(address)
     browser.type(".md-search__input", query)
     links = "[...document.querySelectorAll('.md-search-result__item > a')].map(each => each.pathname)"
-    browsers.wait_for(lambda: any(page in link for link in browser.evaluate(links)[:10]), 20)
+    browsers.wait_for(lambda: any(page in link for link in list(dict.fromkeys(browser.evaluate(links)))[:5]), 20)
 
 
 def test_every_table_is_whole_on_a_laptop_and_nothing_is_loaded_from_elsewhere(browser, address):
