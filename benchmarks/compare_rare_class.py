@@ -14,7 +14,7 @@ from sklearn.model_selection import cross_val_predict, train_test_split
 from diffident import ConfidentClassifier
 from diffident.table.source import Table
 
-PRECISION, MISSED = 0.95, 0.05
+PROMISES = (0.95, 0.05), (0.8, 0.02)  # precision and misses
 MISSES = BinaryRisk(lambda y, answer: answer == 0, lambda y, answer: y == 1, higher_is_better=False)
 # For each table, the first classes in sorted order that have 2 to 10% of its rows.
 N_CLASSES = {"letter": 3, "pendigits": 2, "optdigits": 2, "satimage": 1, "shuttle": 1}
@@ -40,13 +40,13 @@ def two_thresholds(p, low, high):
     return np.where(p >= high, 1.0, np.where(p <= low, 0.0, np.nan))
 
 
-def grids(p_fit, y_fit):
+def grids(p_fit, y_fit, missed):
     """Evenly spaced, in probability or in log odds; or at quantiles of the positives' cross-fitted probabilities."""
     scales = [(np.linspace(0.001, 0.999, n),) * 2 for n in (10, 25)]
     scales += [(expit(np.linspace(-14, 7, n)),) * 2 for n in (10, 25)]
     scales += [
         (
-            np.quantile(p_fit[y_fit == 1], np.linspace(0, MISSED, n)),
+            np.quantile(p_fit[y_fit == 1], np.linspace(0, missed, n)),
             np.quantile(p_fit[y_fit == 1], np.geomspace(0.01, 0.7, m)),
         )
         for n, m in ((4, 3), (8, 6), (16, 12))
@@ -55,26 +55,27 @@ def grids(p_fit, y_fit):
 
 
 def mapie_hand_offs(data, seed):
-    """The share of test rows for each hold-out, grid and method; all of them where nothing is certified."""
-    (X, X_test), shares = data.scaled(), []
+    """Promises by settings (hold-out, grid and method): the share of test rows, or 1 where nothing is certified."""
+    (X, X_test), shares = data.scaled(), {promise: [] for promise in PROMISES}
     for holdout in (0.25, 0.5):
         X_fit, X_certify, y_fit, y = train_test_split(X, data.y, test_size=holdout, stratify=data.y, random_state=seed)
         peer = PEERS["LightGBM"]().fit(X_fit, y_fit)
         p_fit = cross_val_predict(PEERS["LightGBM"](), X_fit, y_fit, cv=3, method="predict_proba")[:, 1]
         p, p_test = (peer.predict_proba(each)[:, 1] for each in (X_certify, X_test))
-        for grid, method in itertools.product(grids(p_fit, y_fit), ("bonferroni_holm", "split_fixed_sequence")):
-            controller = BinaryClassificationController(
-                two_thresholds, [precision, MISSES], [PRECISION, MISSED], 0.95, abstention_rate, grid, method
-            )
-            if method == "split_fixed_sequence":
-                controller.learn_fixed_sequence_order(p_fit, y_fit, np.logspace(-12, 0, 100), binary=True)
-            is_certified = controller.calibrate(p, y).best_predict_param is not None
-            shares.append(np.isnan(controller.predict(p_test)).mean() if is_certified else 1.0)
-    return shares
+        for promise, method in itertools.product(PROMISES, ("bonferroni_holm", "split_fixed_sequence")):
+            for grid in grids(p_fit, y_fit, promise[1]):
+                controller = BinaryClassificationController(
+                    two_thresholds, [precision, MISSES], list(promise), 0.95, abstention_rate, grid, method
+                )
+                if method == "split_fixed_sequence":
+                    controller.learn_fixed_sequence_order(p_fit, y_fit, np.logspace(-12, 0, 100), binary=True)
+                is_certified = controller.calibrate(p, y).best_predict_param is not None
+                shares[promise].append(np.isnan(controller.predict(p_test)).mean() if is_certified else 1.0)
+    return list(shares.values())
 
 
-def our_outcome(data, seed):
-    model = ConfidentClassifier(min_precision={1: PRECISION}, max_missed={1: MISSED}, random_state=seed)
+def our_outcome(data, least_precision, most_missed, seed):
+    model = ConfidentClassifier(min_precision={1: least_precision}, max_missed={1: most_missed}, random_state=seed)
     decided = model.fit(data.X, data.y).deployment().decide(Table(data.X_test))
     answers, accepted, y = decided.predictions.answers, decided.accept, data.y_test
     right = np.mean(y[accepted & (answers == 1)]) if accepted.any() else np.nan
@@ -83,24 +84,28 @@ def our_outcome(data, seed):
 
 
 def compare(options):
-    rows = {}
+    tables, seeds = {promise: {} for promise in PROMISES}, range(options.seeds)
     for data in tasks(options):
-        seeds = range(options.seeds)
-        ours, unfamiliar, right, missed = 100 * np.nanmean([our_outcome(data, seed) for seed in seeds], axis=0)
-        peer = 100 * np.mean([mapie_hand_offs(data, seed) for seed in seeds], axis=0).min()  # chosen in hindsight
-        rows[data.name] = {
-            "positives": data.y.sum(),
-            "handed off %": ours,
-            "of which unfamiliar %": unfamiliar,
-            "MAPIE, its best of 28 settings %": peer,
-            "times fewer": ratio(peer, ours),
-            "test precision %": right,
-            "test misses %": missed,
-        }
-    show(f"Precision {PRECISION:.0%} and misses {MISSED:.0%}, against LightGBM + MAPIE", rows, ["times fewer"])
+        peers = 100 * np.mean([mapie_hand_offs(data, seed) for seed in seeds], axis=0).min(axis=1)  # in hindsight
+        for (promise, rows), peer in zip(tables.items(), peers, strict=True):
+            outcomes = [our_outcome(data, *promise, seed) for seed in seeds]
+            ours, unfamiliar, right, missed = 100 * np.nanmean(outcomes, axis=0)
+            rows[data.name] = {
+                "positives": data.y.sum(),
+                "handed off %": ours,
+                "unfamiliar %": unfamiliar,
+                "MAPIE, its best of 28 settings %": peer,
+                "times fewer": ratio(peer, ours),
+                "where MAPIE hands off some but not all": ratio(peer, ours) if 0 < peer < 100 else np.nan,
+                "test precision %": right,
+                "test misses %": missed,
+            }
+    for promise, rows in tables.items():
+        title = "Precision {:.0%} and misses {:.0%}, against LightGBM + MAPIE".format(*promise)
+        show(title, rows, ["times fewer", "where MAPIE hands off some but not all"])
 
 
-def simulate(n_runs=400):
+def simulate(n_runs=200):
     sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
     from promise_simulation import CASES, Source
 

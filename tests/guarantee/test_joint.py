@@ -72,6 +72,11 @@ def test_no_other_threshold_adds_a_miss_or_changes_the_rows_of_a_class(threshold
 
     assert np.isin(answers(policy)[chances[:, 0] > thresholds[0]], [0, -1]).all()
     assert np.array_equal(answers(policy) == 0, answers(policy.with_threshold(promises[3], 0.3)) == 0)
+    columns, scores = policy.propose(options)
+    doubts = 1 - chances.max(axis=1)
+    is_sure = doubts < policy.sure_limits[options.own]
+    assert np.array_equal(columns[is_sure], options.own[is_sure])
+    assert np.array_equal(scores[is_sure], (doubts - policy.sure_offsets[options.own])[is_sure])
     assert changes_answers or np.all((answers(policy) == options.own) | (answers(policy) < 0))
 
 

@@ -14,12 +14,13 @@ from diffident.guarantee.bounds import check_fraction
 from diffident.guarantee.candidates import Sample, quantiles_of
 from diffident.guarantee.certificate import Certificate, ErrorTest
 from diffident.guarantee.class_plans import ClassPlans
-from diffident.guarantee.joint import CertifyingRows, Terms, least_level, policy_for
+from diffident.guarantee.joint import CertifyingRows, Terms, least_level, policy_for, share_of
 from diffident.guarantee.looks import Looks
 from diffident.guarantee.outputs import joined
 from diffident.guarantee.promises.base import Promise
+from diffident.guarantee.promises.error import MaxError
 from diffident.guarantee.refusals import certify_together
-from diffident.guarantee.sequence import RiskCoverageCurve
+from diffident.guarantee.sequence import RiskCoverageCurve, rows_to_show
 from diffident.table.cells import factorize_texts
 from diffident.table.labelled import Labelled
 from diffident.table.labels import as_column
@@ -97,6 +98,15 @@ class Certifier:
             by = rows.table.name(rows.table.position(by))
         found = [certify_together(one, promises, terms) for one in each]
         return joined(found) if n_outputs > 1 else replace(found[0], by=by), looks
+
+    def rows_for(self, promises: list[Promise], level: float) -> list[int]:
+        """For each but `max_error`: enough that half of the promised rate would pass."""
+        needed = []
+        for each in (each for each in promises if not isinstance(each, MaxError)):
+            share = self.class_plans.shares[each.code] if self.class_plans and each.code >= 0 else 1.0
+            if share and (n_rows := rows_to_show(each.rate / 2, each.rate, level * share_of(each, promises))):
+                needed.append(round(n_rows / share))
+        return needed
 
     def rows_needed(self, max_error: float, level: float, coverage: float | None) -> int:
         if self.risk_coverage is None:

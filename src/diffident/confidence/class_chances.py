@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,14 @@ def chances_of(
     return chances
 
 
+@lru_cache(maxsize=64)
+def _columns(promised: tuple[int, ...], n_classes: int) -> np.ndarray:
+    """Of the options, by the code of a class. The last is for an answer that is no class."""
+    columns = np.full(n_classes + 1, len(promised))
+    columns[list(promised)] = range(len(promised))
+    return columns
+
+
 class Choices(NamedTuple):
     options: Options
     codes: np.ndarray  # of the class in each cell of the options
@@ -37,9 +46,7 @@ class Choices(NamedTuple):
         """The last column is the predictor's answer if that has no promise, and else the likeliest class with none."""
         predictions, expected = judged.predictions, judged.expected_error.ravel()
         answers = alternatives.schema.codes(predictions.answers)
-        columns = np.full(len(alternatives.labels) + 1, len(promised))  # by code; the last is for no class
-        columns[promised] = range(len(promised))
-        own = columns[answers]
+        own = _columns(tuple(promised), len(alternatives.labels))[answers]
         chances, codes = np.empty((len(own), len(promised) + 1)), np.empty((len(own), len(promised) + 1), np.intp)
         codes[:, :-1] = promised
         for rows in alternatives.chunks(np.arange(len(own))):
@@ -78,18 +85,27 @@ class Proposed(NamedTuple):
 
     @classmethod
     def of(cls, policy: Policy, alternatives: Alternatives, judged: DetailedDecisions) -> Proposed:
-        choices = Choices.of(alternatives, judged, policy.codes)
-        columns, scores = policy.propose(choices.options)
-        columns = np.where(scores < np.inf, columns, choices.options.own)
-        return cls(
-            choices.answers(alternatives, judged.predictions.answers, columns), scores, columns != choices.options.own
-        )
+        """Most rows are so sure that the chances of the other classes need not be worked out."""
+        own, expected = judged.predictions.answers, judged.expected_error.ravel()
+        columns = _columns(tuple(policy.codes), len(alternatives.labels))[alternatives.schema.codes(own)]
+        scores, is_changed = expected - policy.sure_offsets[columns], np.zeros(len(expected), bool)
+        if not len(rows := (expected >= policy.sure_limits[columns]).nonzero()[0]):
+            return cls(own, scores, is_changed)
+        some = DetailedDecisions(judged.predictions.take(rows), expected[rows], judged.causes[rows])
+        choices = Choices.of(alternatives, some, policy.codes)
+        proposed, scores[rows] = policy.propose(choices.options)
+        columns[rows] = np.where(scores[rows] < np.inf, proposed, choices.options.own)
+        is_changed[rows] = columns[rows] != choices.options.own
+        changed = choices.answers(alternatives, own[rows], columns[rows])
+        answers = own.astype(changed.dtype)
+        answers[rows] = changed
+        return cls(answers, scores, is_changed)
 
     def decided(self, judged: DetailedDecisions, accept: np.ndarray) -> DetailedDecisions:
         """A row that is handed off keeps the predictor's answer."""
         own, is_changed = judged.predictions.answers, self.is_changed & accept
         if not is_changed.any():
-            return replace(judged, accept=accept)
+            return DetailedDecisions(judged.predictions, judged.expected_error, judged.causes, accept)
         answers = np.where(is_changed.reshape(own.shape), self.answers, own)
         expected = np.where(is_changed, doubts_of(self.scores), judged.expected_error.ravel())
         predictions = judged.predictions._replace(prediction=answers)

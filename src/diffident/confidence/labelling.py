@@ -164,4 +164,7 @@ def _rows_to_certify(module: ConfidenceModule, max_error: float | None, level: f
     if certificate is not None and max_error is None:
         max_error = certificate.max_error
     level = level or (certificate.confidence_level if certificate else 0.95)
-    return module.rows_needed(0.02 if max_error is None else max_error, level)
+    needed = module.rows_for_further_promises(level)
+    if max_error is not None or not needed:
+        needed.append(module.rows_needed(0.02 if max_error is None else max_error, level))
+    return max(needed)

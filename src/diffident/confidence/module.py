@@ -402,6 +402,10 @@ class ConfidenceModule(TableEstimator):
         losses = request.losses(sample.losses).reshape(rows.n_rows, -1).mean(axis=1)
         rows, certifier = find_error_groups(rows, losses, self.column_kinds), self.certifier_
         if self.learner == SCORE_ALONE:  # these may be the rows of `fit`, which must then not plan their own test
+            if request.on_classes:
+                raise ValueError(
+                    f'{request.on_classes[0].parameter} needs the chance of each class. Use learner="auto".'
+                )
             certifier = Certifier(None, None, certifier.design_effect)
         alternatives = self.set_model_.alternatives if self.set_model_ else None
         certificate, looks = certifier.certify(rows, judged, sample, request, self.seen_keys, self.looks_, alternatives)
@@ -416,6 +420,11 @@ class ConfidenceModule(TableEstimator):
         self._check_fitted()
         rate, confidence = check_max_error(max_error), check_confidence_level(confidence_level)
         return self.certifier_.rows_needed(rate, (1 - confidence) * self.looks_.next_share, coverage)
+
+    def rows_for_further_promises(self, confidence_level: float) -> list[int]:
+        """About how many fresh rows each of the certificate's promises other than `max_error` needs."""
+        promises, level = self.certificate_.promises if self.certificate_ else [], 1 - confidence_level
+        return self.certifier_.rows_for(promises, level * self.looks_.next_share)
 
     def require_certificate(self) -> Certificate:
         self._check_fitted()

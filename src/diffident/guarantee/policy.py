@@ -95,6 +95,20 @@ class Policy:
         gains: np.ndarray = self.swaps.any(axis=1)
         return gains
 
+    @cached_property
+    def sure_limits(self) -> np.ndarray:
+        """For each column: the doubt below which the predictor's answer stands, however the others share it."""
+        taken_from = 1 - np.max(self.answer_limits, where=self.may_gain & ~np.isnan(self.answer_limits), initial=0.5)
+        limits: np.ndarray = np.fmin(self.answer_limits, taken_from)
+        for each in self.on_truths:
+            limits = np.minimum(limits, np.where(self.barred_by(each), each.threshold or 0, 1))
+        return limits * (1 - 1e-9) - 1e-15  # clear of rounding
+
+    @cached_property
+    def sure_offsets(self) -> np.ndarray:
+        """For each column: such an answer's doubt less its score."""
+        return np.where(self.limits_all & np.isnan(self.answer_limits), 0.0, 1.0)
+
     def open_answers(self, options: Options) -> tuple[np.ndarray, np.ndarray]:
         """Rows by columns: those that are not barred, and those that are the predictor's own."""
         is_own = options.own[:, None] == np.arange(len(self.codes) + 1)

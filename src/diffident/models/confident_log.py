@@ -47,6 +47,8 @@ class ShortLog(ConfidentLog):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
+        if self.request.on_classes:  # the chance of each class is learned, so the same rows cannot certify it
+            return super().fit(X, y)
         module, settings = self.new_module(), self.get_params(deep=False)
         alone = ConfidentLog(**settings | {"module": clone(module).set_params(learner=SCORE_ALONE)}).fit(X, y)
         weighed = ConfidentLog(**settings | {"holdout": 0.5})

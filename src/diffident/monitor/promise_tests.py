@@ -56,15 +56,12 @@ class _Series:
         found = Result(status="untested", n_labelled=round(sizes.sum()), n_errors=float(errors.sum() * self.unit))
         if not sizes.any():
             return found
-        n_errors, n_rows = errors.sum() / design_effect, sizes.sum() / design_effect
-        low, high = rate_bounds(n_errors, n_rows, level)
-        found |= {
-            "error": float(errors.sum() / sizes.sum() * self.unit),
-            "low": low * self.unit,
-            "high": high * self.unit,
-        }
+        found["error"] = float(errors.sum() / sizes.sum() * self.unit)
         if promised is None:
             return found
+        n_errors, n_rows = errors.sum() / design_effect, sizes.sum() / design_effect
+        low, high = rate_bounds(n_errors, n_rows, level)
+        found |= {"low": low * self.unit, "high": high * self.unit}
         rate = min(promised * max(selection, 1), 0.999)  # rows picked for being doubtful may well do worse
         evidence, block = evidence_against(errors / design_effect, sizes / design_effect, rate)
         found["status"] = "holds" if high <= promised and selection == 1 and can_hold else "open"
@@ -91,9 +88,9 @@ class _Watch:
         counted, losses = self.promise.count(outcomes)
         is_known = ~np.isnan(losses)
         counted, at_stake = counted & is_known, self.promise.at_stake(outcomes)
-        losses = np.minimum(losses[counted] / self.series.unit, 1)
+        losses = np.minimum(losses[counted] / self.series.unit, 1 if self.promise.limit < np.inf else np.inf)
         self.series.add(blocks[counted], losses)
-        self.runs.add(losses)
+        self.runs.add(np.minimum(losses, 1))
         for moments, some in zip(self._moments, (at_stake, at_stake & is_known), strict=True):
             moments += np.sum(expected[some, None] ** np.arange(3), axis=0)
         for counts, some in zip(self._others, (outcomes.accepted, ~outcomes.accepted), strict=True):

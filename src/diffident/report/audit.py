@@ -133,7 +133,11 @@ class Auditor:
         }
         if self.stages:
             summary["cascade"] = self.stages.summary()
-        elif self.test and (certificate := self.test.certificate).max_error and not certificate.further_promises:
+        elif self.test and (certificate := self.test.certificate).further_promises:
+            summary["n_rows_needed"] = max(
+                self.module.rows_for_further_promises(certificate.confidence_level), default=None
+            )
+        elif self.test and (certificate := self.test.certificate).max_error:
             summary["n_rows_needed"] = rows_to_promise(self.module, certificate.max_error, certificate.confidence_level)
         if labelled:
             self._add_findings(summary, labelled)

@@ -105,6 +105,8 @@ def _drifted(drift: DriftSummary, summary: AuditFigures) -> str:
 
 def _tested(summary: AuditFigures, check: Result, certificate: CertificateSummary) -> list[str]:
     bound = certificate["bound"]
+    if not (bound or summary["is_probability"]):  # only the hand-offs are promised
+        return [f"The accepted answers with a label have a mean error of {amount(check['error'], False)}."]
     error, rows = amount(check["error"], not bound), f"{check['n_labelled']:,} accepted answers with a label"
     found = f"Of the {rows}, {check['n_errors']:,.0f} ({error}) are {wrong(summary['tolerance'])}"
     if bound:
@@ -250,7 +252,7 @@ def _advice(summary: AuditFigures, status: Status) -> list[str]:
     if status == "broken":
         advice.append(f"Fit again with recent rows, or certify anew on {sample}.")
     elif _promises_nothing(summary):
-        advice.append(f"Allow more error, or certify anew on {sample}.")
+        advice.append(f"Allow more error or ease the promise, or certify anew on {sample}.")
     elif summary["copied_labels"]:
         advice.append("Have a random sample labelled by someone who does not see the model's answers, and audit again.")
     elif estimate["n_labelled"] < estimate["n_rows"]:
