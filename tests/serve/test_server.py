@@ -101,7 +101,7 @@ def test_labels_are_stored_all_or_none(model, server, rows):
     status, reply = server.send("/labels", {"labels": [{"id": first, "label": "stay"}, {"id": "' OR 1", "label": "x"}]})
     assert (status, reply["detail"][0]["loc"]) == (422, ["body", "labels", 1, "id"])
     assert logged(model.with_name("log.db"), "SELECT label FROM labels") == []
-    assert server.label([(first, "stay "), (second, "'); DROP TABLE labels")])["new_classes"] == [
+    assert server.label([(first, "Stay "), (second, "'); DROP TABLE labels")])["new_classes"] == [
         "'); DROP TABLE labels"
     ]
     sheet = f"\ufeffdecision_id;Label\r\n{first};leave\r\n{second};\r\n".encode()

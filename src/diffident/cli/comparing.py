@@ -8,6 +8,7 @@ from diffident.cli.output import messages, print_json
 from diffident.cli.reporting import add_report, check_report
 from diffident.core.progress import progress_bar
 from diffident.io.data_files import naming_lines
+from diffident.io.predicting import TablePredictor
 from diffident.io.sources import Source
 from diffident.report import compare_sections
 from diffident.report.compare import Trial, check_comparable, comparison
@@ -16,6 +17,16 @@ from diffident.report.terminal import show_details, show_verdict
 from diffident.table.source import find_column
 
 _MOST_CLASSES = 12
+
+
+def _load(model: Path, text_encoder: str | None) -> TablePredictor:
+    """The encoder is for whichever model cannot find its own. The other may have none."""
+    try:
+        return load_table_predictor(model, None)
+    except ValueError:
+        if text_encoder is None:
+            raise
+        return load_table_predictor(model, text_encoder)
 
 
 def run(
@@ -31,10 +42,12 @@ def run(
     quiet: bool,
 ) -> None:
     check_report(report, old, new, data)
-    table_predictors = [load_table_predictor(model, text_encoder) for model in (old, new)]
+    table_predictors = [_load(model, text_encoder) for model in (old, new)]
     trials = [Trial(each.deployment) for each in table_predictors]
     check_comparable(*trials)
-    first = ObservedFile(table_predictors[0], data, target or getattr(trials[1].module, "target_", None))
+    first = ObservedFile(table_predictors[0], data, target)
+    if first.target is None and (target := first.find(getattr(trials[1].module, "target_", None))):
+        first = ObservedFile(table_predictors[0], data, target)
     first.require_target()
     files = first, ObservedFile(table_predictors[1], data, first.target)
     if first.log:  # a server may have written to it meanwhile

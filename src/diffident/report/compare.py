@@ -130,6 +130,7 @@ def comparison(old: Trial, new: Trial, *, is_random_sample: bool) -> Comparison:
             "promise": audit["promise"],
             "max_error": audit["certificate"]["max_error"] if audit["certificate"] else None,
             "promise_status": audit["check"]["status"] if audit["check"] else None,
+            "unknown_labels": audit.get("unknown_labels", []),
             "cost": audit["cascade"]["cost"] if "cascade" in audit else None,
         }
 

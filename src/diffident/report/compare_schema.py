@@ -23,6 +23,7 @@ class ModelFigures(TypedDict):
     promise: str | None
     max_error: float | None
     promise_status: str | None  # on these rows, as an audit finds it
+    unknown_labels: list[str]  # that are no class of this model
     cost: float | None  # of a row, for a cascade
     file: NotRequired[str]
 

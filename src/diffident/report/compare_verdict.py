@@ -99,6 +99,8 @@ def judge(summary: ComparisonFigures) -> Comparison:
     for name, model in {"old": summary["old"], "new": summary["new"]}.items():
         if model["promise_status"] == "broken":
             reasons.append(f"The {name} model breaks its promise on these rows.")
+        if unknown := [short(label) for label in model["unknown_labels"]]:
+            notes.append(f"The {name} model has no class {quoted(unknown, 4)}. Such rows count as errors.")
     if worse := [short(one["class"]) for one in summary["classes"] if one["is_worse"]]:
         reasons.append(f"It makes more errors on {quoted(worse, 4)}.")
     if summary["handed_off"] and summary["old"]["max_error"] != summary["new"]["max_error"]:

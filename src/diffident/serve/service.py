@@ -21,7 +21,7 @@ from diffident.io.predicting import PredictedBatch, TablePredictor
 from diffident.io.targets import read_amounts
 from diffident.report.summary import module_of
 from diffident.serve.rows import BadRequest, Row, RowReader
-from diffident.table.cells import MISSING_WORDS, CellError, as_answer, as_number, as_text
+from diffident.table.cells import MISSING_WORDS, CellError, as_answer, as_number, as_text, loose_index, loosely
 from diffident.table.source import Table, find_column
 
 _ALWAYS_GIVEN = dict.fromkeys(["prediction", "expected_error", "accept"])
@@ -53,7 +53,9 @@ class Service:
         self._module = module_of(self.table_predictor.deployment)
         classes = [pair.classes for pair in self.table_predictor.deployment.pairs.values()]
         known = [label for each in classes if each is not None for label in each.tolist()]
-        self._classes: dict[str, Label] = {as_answer(as_text(label)): label for label in known}
+        exact: dict[str, Label] = {as_answer(as_text(label)): label for label in known}
+        labels = list(exact.values())
+        self._classes = {key: labels[at] for key, at in loose_index(exact).items()} | exact
         target = getattr(self._module, "target_", "label")
         while target in self.reader.kinds:
             target = f"true_{target}"
@@ -135,8 +137,9 @@ class Service:
         if isinstance(label, list | dict):
             raise ValueError("not a single value.")
         text = as_text(label)
-        if as_answer(text) in self._classes:
-            return self._classes[as_answer(text)]
+        for spelling in (as_answer(text), loosely(text)):
+            if spelling in self._classes:
+                return self._classes[spelling]
         if not text or (text.lower() in MISSING_WORDS and (self._classes or self._has_amounts)):
             return None
         if (log := self._module.log_columns_) and log["has_verdicts"]:
