@@ -1,4 +1,4 @@
-"""Refitting from a server's log, whose labels are those of hand-offs and of a random tenth; and `compare`'s intervals."""
+"""Refitting from a log whose labels are those of hand-offs and of spot checks; and the intervals of `compare`."""
 
 import numpy as np
 import pandas as pd

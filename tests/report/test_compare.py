@@ -137,5 +137,8 @@ def test_certify_command_agrees_with_python(folder, monkeypatch):
         "Nothing can"
         in run("certify", "good.dfd", "fresh.csv", "--max-error", "0.01%", "-o", "no.dfd", status=1).stderr
     )
+    run("certify", "good.dfd", "fresh.csv", "--max-missed", "leave=10%", "-o", "misses.dfd")
+    run("certify", "misses.dfd", "fresh.csv", "--max-error", "7%", "-o", "both.dfd")
+    assert [each.limit for each in load("both.dfd").certificate_.promises] == [0.07, 0.1]
     assert "--max-error" in refusal("certify", "poor.dfd", "fresh.csv", "-o", "no.dfd")
     assert "input" in refusal("certify", "good.dfd", "fresh.csv", "-o", "good.dfd")

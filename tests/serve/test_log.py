@@ -16,9 +16,11 @@ from servers import records
 
 from diffident import Cascade, ConfidentClassifier, DifferentialClassifier, load, save
 from diffident.io.data_files import DataFile, joined
-from diffident.io.decision_log import Decision, DecisionLog, model_digest
+from diffident.io.decision_log import Columns, Decision, DecisionLog, model_digest
 from diffident.io.predicting import TablePredictor
 from diffident.io.sources import Source
+from diffident.models.extra_rows import SampleSplitter
+from diffident.table.labelled import Labelled
 from diffident.serve.rows import BadRequest
 from diffident.serve.service import Service
 
@@ -85,11 +87,32 @@ def test_hand_offs_and_complaints_bias_no_figure(model):
     assert summary_of("compare", model, model, "log.db")["error"]["old"] == sample.wrong.mean()
 
 
+def test_fit_learns_from_all_labels_and_is_measured_on_the_sample(model):
+    found = traffic(model, 5000, lambda rows: rows.spot_check | ~rows.accept | rows.wrong)
+    summary, (X, y) = fit("log.db", "--max-error", "6%", output="new.dfd"), make_customers(4000, 2)
+    certificate, new = summary["certificate"], load("new.dfd")
+    assert certificate["n_rows"] < found.spot_check.sum() < summary["n_fitting"]
+    assert summary["error"] == pytest.approx(1 - new.score(X, y), abs=0.03)
+    assert certificate["coverage"] == pytest.approx(new.accept(X).mean(), abs=0.05)
+    assert not new.estimate_mean_error(X).shift
+
+
+@pytest.mark.parametrize("is_ordered", [False, True])
+def test_rows_related_to_those_held_out_do_not_fit(is_ordered, rng):
+    groups, in_sample = np.arange(600) // 2, rng.random(600) < 0.4
+    rows = Labelled.gather(rng.normal(size=(600, 2)), rng.integers(0, 2, 600), groups=groups)
+    split = SampleSplitter(0.5, True, 0, np.arange(600) if is_ordered else None, in_sample=in_sample).split(rows)
+    assert in_sample[split.certifying].all()
+    assert len(split.certifying) == pytest.approx(in_sample.sum() / 2, rel=0.15)
+    assert not set(groups[split.fitting]) & set(groups[split.certifying])
+    assert (split.fitting.max() < split.certifying.min()) == is_ordered
+
+
 @pytest.mark.parametrize("shares", [(1, 0.3), (0.4, 0.9)], ids=["accepted rows lag", "hand-offs lag"])
 def test_unequal_gaps_in_spot_checks_leave_a_random_sample(shares, rng):
     accept, is_marked = rng.random(40_000) < 0.8, rng.random(40_000) < 0.5
     ids = [rng.bytes(8).hex() for _ in accept]
-    with closing(DecisionLog(Path("log.db"), "m", ["x"], "label")) as log:
+    with closing(DecisionLog(Path("log.db"), "m", Columns(["x"], "label"))) as log:
         log.add_decisions(
             [Decision(id, "{}", "{}", bool(accept[at]), bool(is_marked[at])) for at, id in enumerate(ids)], []
         )
@@ -169,6 +192,9 @@ def test_every_kind_of_column_reads_back_from_the_log(rng):
     frame["label"] = (topics == "login") ^ (days.month > 9) ^ (rng.random(450) < 0.1)
     same_decisions(frame)
     assert read()["ticket_id"][0] == "T400"
+    fit("log.db", "--learn-from", "rows.jsonl", output="new.dfd")
+    with service_of("new.dfd") as service:  # it still knows that the day comes first
+        assert len(decide(service, records(frame[:1].assign(day="01/02/2025")))) == 1
 
 
 def test_amounts():
@@ -200,7 +226,7 @@ def test_a_cascade_fitted_on_an_array(rng):
 
 
 def test_a_model_that_reads_other_columns_needs_a_new_log():
-    DecisionLog(Path("log.db"), "old", ["a", "b"], "label").close()
-    DecisionLog(Path("log.db"), "new", ["b"], "label").close()
+    DecisionLog(Path("log.db"), "old", Columns(["a", "b"], "label")).close()
+    DecisionLog(Path("log.db"), "new", Columns(["b"], "label")).close()
     with pytest.raises(ValueError, match="reads 'c'"):
-        DecisionLog(Path("log.db"), "new", ["b", "c"], "label")
+        DecisionLog(Path("log.db"), "new", Columns(["b", "c"], "label"))

@@ -63,7 +63,9 @@ def audit_files(
     auditor, times, n_rows, has_target = Auditor(table_predictor.deployment), _Times(), 0, False
     read: list[Source] = []
     notes: list[str] = []
-    n_batches, digest = itertools.count(), model_digest(model)
+    # A promise on misses counts hand-offs too, so it needs them labelled as often as accepted rows.
+    certificate = table_predictor.deployment.certificate
+    n_batches, digest = itertools.count(), None if certificate and certificate.further_promises else model_digest(model)
     with ExitStack() as bars:
         for source in data:
             source = replace(source, with_own_columns=True, audited=digest)

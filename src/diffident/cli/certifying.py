@@ -15,6 +15,7 @@ from diffident.confidence.certifying import PREDICTION
 from diffident.confidence.module import ConfidenceModule
 from diffident.core.writing import check_destination
 from diffident.guarantee.certificate import Certificate
+from diffident.guarantee.promises.base import ClassPromise
 from diffident.io.predicting import TablePredictor
 from diffident.io.sources import Source
 from diffident.monitor.random_sample import check_labelled_at_random
@@ -87,12 +88,19 @@ def run(
 
 
 def _promise(asked: dict[str, Any], earlier: Certificate | None) -> dict[str, Any]:
-    """The arguments of `certify`."""
-    if asked.keys() - {"by", "bound"}:
-        return asked
+    """The arguments of `certify`. What is not asked for stays as it was."""
     if earlier is None:
-        raise ValueError("The model has no promise yet. Say what to promise, such as --max-error 2%.")
-    renewed = {"max_error": earlier.max_error, "bound": earlier.bound, "by": earlier.by}
+        if not asked.keys() - {"by", "bound"}:
+            raise ValueError("The model has no promise yet. Say what to promise, such as --max-error 2%.")
+        return asked
+    if earlier.bound and "max_error" in asked and "bound" not in asked:
+        raise ValueError(f"This model's promise is on a mean error, so give --bound too. It was {earlier.bound:g}.")
+    renewed: dict[str, Any] = {"max_error": earlier.max_error, "bound": earlier.bound, "by": earlier.by}
+    for each in earlier.further_promises:
+        if isinstance(each, ClassPromise):
+            renewed.setdefault(each.parameter, {})[each.label] = each.limit
+        else:
+            renewed[each.parameter] = each.limit
     return {name: value for name, value in renewed.items() if value is not None} | asked
 
 

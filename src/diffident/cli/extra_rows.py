@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from diffident.core.writing import PathLike
 from diffident.io.batches import Batch
 from diffident.io.cell_formats import CellFormats
 from diffident.io.data_files import DataFile, joined, naming_lines
@@ -24,18 +22,19 @@ from diffident.table.source import Table, find_columns
 class ExtraRows:
     """All labelled rows are held in memory. Those of the other files come first, as the older."""
 
-    def __init__(self, data: DataFile, others: Sequence[PathLike]) -> None:
+    def __init__(self, data: DataFile, others: Sequence[Source]) -> None:
         self.data, self.others = data, others
         self.notes: list[str] = []
 
     def __bool__(self) -> bool:
+        """Known after one pass over the main file."""
         reader = self.data.reader
         return bool(self.others) or (isinstance(reader, DecisionLogReader) and reader.has_other_labels)
 
     def fit(self, model: ConfidentModel, schema: FileSchema) -> Table:
         """Fit `model` in place, and return its X. `schema` is that of the main file."""
         names = [*schema.kinds, schema.target]
-        files = [DataFile(_with_all_labels(path), names) for path in self.others] + [self.data]
+        files = [DataFile(replace(source, with_all_labels=True), names) for source in self.others] + [self.data]
         parts = [_labelled(file, names) for file in files[:-1]] + [_labelled(self.data, names, is_main=True)]
         if schema.labels is not None:
             targets = [joined(part).select(schema.target) for part in parts]
@@ -57,16 +56,12 @@ class ExtraRows:
         in_sample = np.concatenate([batch.frame[IN_SAMPLE].to_numpy() for part in parts for batch in part])
         fit_with_extra_rows(model, table, np.concatenate(truths), in_sample)
         schema.finish(model)
-        self.notes = [note for file in files[:-1] for note in file.notes]
+        self.notes = [note for file in files if not isinstance(file.reader, DecisionLogReader) for note in file.notes]
         self.notes.append(
             f"The figures rest on a random sample: {in_sample.sum():,} labelled rows of {self.data.source}. "
             f"The other {np.sum(~in_sample):,} only taught the model."
         )
         return table
-
-
-def _with_all_labels(path: PathLike) -> Source:
-    return Source(Path(path), with_all_labels=True)
 
 
 def _as_target_type(frame: pl.DataFrame, schema: FileSchema) -> pl.DataFrame:
@@ -77,7 +72,7 @@ def _labelled(file: DataFile, names: list[str], is_main: bool = False) -> list[B
     """With the columns under these names, and one more that says which rows are in the sample."""
     is_log = is_main and isinstance(file.reader, DecisionLogReader)
     if is_log:
-        file = DataFile(replace(file.source, with_all_labels=True, with_own_columns=True))
+        file = DataFile(replace(file.source, path=file.source.stored, with_all_labels=True, with_own_columns=True))
     try:
         found = [file.names[at] for at in find_columns(names, file.names)]
     except ValueError as error:

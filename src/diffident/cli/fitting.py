@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from diffident.cli.extra_rows import ExtraRows
 from diffident.cli.output import messages, print_json
 from diffident.cli.reporting import add_report, check_report
 from diffident.cli.scheduling import cluster_at
@@ -22,6 +23,7 @@ from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.regressor import NetRegressor
 from diffident.io.cell_formats import CellFormats
 from diffident.io.data_files import DataFile, joined
+from diffident.io.sources import Source
 from diffident.io.targets import is_regression
 from diffident.models.base import ConfidentModel
 from diffident.models.classifier import ConfidentClassifier
@@ -73,6 +75,7 @@ class FitRequest:
     jobs: int | None = None
     max_bytes: int | None = None
     text_encoder: str | None = None
+    learn_from: tuple[Path, ...] = ()
     in_memory: bool = False
     rows_are_new: bool = False
     scheduler: str | None = None
@@ -104,12 +107,16 @@ def run(request: FitRequest) -> FitSummary:
         raise ValueError("--bound limits the size of an error in an amount. Leave out --tolerance and --task.")
     if request.scheduler and request.in_memory:
         raise ValueError("--in-memory fits on this machine, and --scheduler on a cluster. Give one or the other.")
-    check_destination(request.output, request.data)
-    check_report(request.report, request.output, request.data)
+    if request.scheduler and request.learn_from:
+        raise ValueError("--learn-from holds the rows on this machine. Leave it or --scheduler out.")
+    check_destination(request.output, request.data, *request.learn_from)
+    check_report(request.report, request.output, request.data, *request.learn_from)
     data = DataFile(
         request.data, list(filter(None, [request.target, request.verdict, request.prediction, request.score]))
     )
     columns = _Columns.of(request, data.names)
+    given = request.data if isinstance(request.data, Source) else data.source
+    extra = ExtraRows(data, [replace(given, path=path, sheet=None, since=None) for path in request.learn_from])
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore", category=UserWarning))  # the summary has them
         workers, survey = _open(request, data, columns.target, stack)
@@ -119,12 +126,13 @@ def run(request: FitRequest) -> FitSummary:
         logged = {columns.score: NUMBER, columns.prediction: NUMBER if regression else CATEGORY}
         kinds = {name: logged.get(name, kind) for name, kind in input_kinds(model, columns.inputs).items()}
         schema = survey.reading(CellFormats(data), kinds, not regression)
-        frame = fit_by_passes(model, workers, survey, replace(schema, has_verdicts=bool(request.verdict)))
+        schema = replace(schema, has_verdicts=bool(request.verdict))
+        frame = extra.fit(model, schema) if extra else fit_by_passes(model, workers, survey, schema)
     save(model.saved, request.output)
     summary = summarize(model, frame if request.report else None)
     summary["file"] = {"path": str(request.output), "bytes": request.output.stat().st_size}
     summary["sources"] = [{"name": str(request.data), "n_rows": int(survey.n_rows)}]
-    summary["notes"] += data.notes
+    summary["notes"] += extra.notes if extra else data.notes
     if columns.outputs:
         summary["notes"].append(f"Left out as the output of an earlier model: {quoted(columns.outputs)}.")
     add_report(summary, request.report)
@@ -200,7 +208,7 @@ class _Columns(NamedTuple):
 def _outputs_among(names: list[str]) -> list[str]:
     """The columns that `predict` added, under any prefix. One called `expected_error` shows that it was here."""
     found = [each for name in names if (each := re.fullmatch(r"(.*)expected_error(?:_\d+)?", loosely(name)))]
-    patterns = [re.escape(each[1]) + r"(prediction|expected_error|accept|low|high|stage)(_\d+)?" for each in found]
+    patterns = [re.escape(each[1]) + r"(prediction|expected_error|accept|low|high|stage|source)(_\d+)?" for each in found]
     return [name for name in names if any(re.fullmatch(pattern, loosely(name)) for pattern in patterns)]
 
 

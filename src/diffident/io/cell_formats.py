@@ -77,6 +77,12 @@ class CellFormats:
             if isinstance(each, DateEncoder):
                 each.day_first = self.day_first(name)
 
+    @property
+    def trained_dates(self) -> str | None:
+        """As `Source.dates`, if training showed one order."""
+        orders = set(self._trained.values()) - {None}
+        return None if len(orders) != 1 else "day-first" if orders.pop() else "month-first"
+
     def has_vectors(self, name: str) -> bool:
         return loosely(name) in self._widths
 

@@ -25,7 +25,7 @@ class DataFile:
         self.source = path if isinstance(path, Source) else Source(Path(os.fspath(path)))
         with explaining_damage(self.source):
             self.reader = _reader(self.source, wanted)
-        self.names = self.reader.names
+        self.source, self.names = self.reader.source, self.reader.names  # a log says how its cells are spelled
         if patterns := [name for name in self.names if name.startswith("^") and name.endswith("$")]:
             raise ValueError(f"The column name {patterns[0]!r} would be taken for a pattern of names. Rename it.")
         self._skipped: dict[str, None] = {}

@@ -6,7 +6,7 @@ Rows are only ever added, so a reader sees one state of the file by the last row
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,9 +21,11 @@ OWN_COLUMNS = ID, TIME, SPOT_CHECK, IN_SAMPLE = "decision_id", "decision_time", 
 type Label = str | float | bool | None
 
 _APPLICATION_ID, _FORMAT = int.from_bytes(b"dfdL"), 1
+_ADD_COLUMN = "INSERT OR IGNORE INTO columns VALUES (?)"
 _TABLES = f"""
 BEGIN IMMEDIATE;
-CREATE TABLE columns (name TEXT PRIMARY KEY, is_target INTEGER NOT NULL);
+CREATE TABLE columns (name TEXT PRIMARY KEY);
+CREATE TABLE settings (target TEXT NOT NULL, dates TEXT);
 CREATE TABLE decisions (
     number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, time TEXT NOT NULL, model TEXT NOT NULL,
     inputs TEXT NOT NULL, outputs TEXT NOT NULL, accept INTEGER NOT NULL, spot_check INTEGER NOT NULL
@@ -36,6 +38,13 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {_FORMAT};
 COMMIT;
 """
+
+
+class Columns(NamedTuple):
+    inputs: list[str]
+    target: str
+    # How clients write dates, as `Source.dates`. They are logged in ISO 8601, so a refit could not tell.
+    dates: str | None = None
 
 
 class Decision(NamedTuple):
@@ -71,23 +80,23 @@ def explaining_sqlite(path: PathLike) -> Iterator[None]:
         raise ValueError(f"{path} cannot be used as a log of diffident serve: {error}.") from None
 
 
-def read_columns(connection: sqlite3.Connection, path: PathLike) -> tuple[list[str], str]:
-    """The inputs and the target, if the database is a log."""
+def read_columns(connection: sqlite3.Connection, path: PathLike) -> Columns | None:
+    """None if the log has none yet. Any other database is refused."""
     application, version = connection.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
     if application != _APPLICATION_ID:
         raise ValueError(f"{path} is a SQLite database, but not a log of diffident serve. Name another file.")
     if version > _FORMAT:
         raise ValueError(f"{path} comes from a newer version of diffident. Upgrade diffident to open it.")
-    columns = connection.execute("SELECT name, is_target FROM columns ORDER BY rowid").fetchall()
-    targets = [name for name, is_target in columns if is_target]
-    return [name for name, is_target in columns if not is_target], next(iter(targets), "")
+    inputs = [name for (name,) in connection.execute("SELECT name FROM columns ORDER BY rowid")]
+    settings = connection.execute("SELECT target, dates FROM settings").fetchone()
+    return Columns(inputs, *settings) if settings else None
 
 
 class DecisionLog:
     """Open for writing. What a method has stored when it returns outlives a kill of the process."""
 
-    def __init__(self, path: Path, model: str, inputs: Sequence[str], target: str) -> None:
-        """`model` is a `model_digest`. `target` names the labels, unless the log has a name for them."""
+    def __init__(self, path: Path, model: str, columns: Columns) -> None:
+        """`model` is a `model_digest`. A log that has columns already keeps them."""
         check_destination(path)
         if not path.exists():
             path.touch(0o600)  # it will hold users' rows
@@ -95,25 +104,25 @@ class DecisionLog:
         with explaining_sqlite(path):
             self._connection = sqlite3.connect(path, isolation_level="IMMEDIATE", check_same_thread=False)
             try:
-                self._open(path, inputs, target)
+                self._open(path, columns)
             except BaseException:
                 self._connection.close()
                 raise
 
-    def _open(self, path: Path, inputs: Sequence[str], target: str) -> None:
+    def _open(self, path: Path, wanted: Columns) -> None:
         connection = self._connection
         if not connection.execute("SELECT 1 FROM sqlite_schema").fetchone():
             connection.executescript(_TABLES)
-        self.inputs, self.target = read_columns(connection, path)
-        if self.target and (absent := [name for name in inputs if name not in self.inputs]):
+        found = read_columns(connection, path)
+        self.inputs, self.target, _ = found or wanted
+        if absent := [name for name in wanted.inputs if name not in self.inputs]:
             raise ValueError(f"The model reads {quoted(absent)}, which the rows in {path} lack. Give it a new log.")
         # A commit then only appends to a file: readers never hold it up, and it waits for no disk.
         connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
-        if not self.target:
-            self.inputs, self.target = list(inputs), target
+        if not found:
             with connection:
-                columns = [(name, False) for name in inputs] + [(target, True)]
-                connection.executemany("INSERT INTO columns VALUES (?, ?)", columns)
+                connection.executemany(_ADD_COLUMN, zip(wanted.inputs))
+                connection.execute("INSERT INTO settings VALUES (?, ?)", wanted[1:])
         self._known = set(self.inputs)
 
     def add_decisions(self, decisions: Iterable[Decision], columns: Iterable[str]) -> None:
@@ -121,7 +130,7 @@ class DecisionLog:
         start, new = (timestamp(datetime.now(UTC)), self._model), [name for name in columns if name not in self._known]
         with self._connection as connection:
             if new:
-                connection.executemany("INSERT OR IGNORE INTO columns VALUES (?, 0)", [(name,) for name in new])
+                connection.executemany(_ADD_COLUMN, zip(new))
             connection.executemany(
                 "INSERT INTO decisions (time, model, id, inputs, outputs, accept, spot_check) "
                 "VALUES (?, ?, ?, ?, ?, ?, ?)",

@@ -4,6 +4,7 @@ People label the rows that were handed off, and report the mistakes that they no
 the model does on the rest. The server marks rows for a spot check by lot, whatever it decided, so those do.
 """
 
+import copy
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
@@ -53,13 +54,15 @@ class DecisionLogReader(Reader):
         self._bounds: dict[str, int | str] = {"after": 0, "since": timestamp(source.since) if source.since else ""}
         with explaining_sqlite(source), self._connect() as connection:
             connection.execute("BEGIN")
-            self._inputs, self.target = read_columns(connection, source)
+            self._inputs, self.target, dates = read_columns(connection, source) or ([], "", None)
             for bound, table in {"last": "decisions", "last_label": "labels"}.items():
                 self._bounds[bound] = connection.execute(f"SELECT max(number) FROM {table}").fetchone()[0] or 0
             span = f"SELECT julianday(max(time)) - julianday(min(time)) FROM {_ROWS}"
             self.n_days: float = connection.execute(span, self._bounds).fetchone()[0] or 0.0
             self._find_label_type(connection)
             self._find_sample(connection)
+        self._given, self.source = source, copy.copy(source)  # a copy of standard input lasts as long as the first
+        self.source.decimal, self.source.dates = ".", dates
         own = OWN_COLUMNS if source.with_own_columns else ()
         self.names = list(dict.fromkeys([*own, *self._inputs, self.target]))
 

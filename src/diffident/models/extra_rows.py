@@ -11,12 +11,14 @@ from diffident.confidence.auditing import fit_reference_profile
 from diffident.confidence.predictions import HeldOutResults
 from diffident.core.arguments import generator_of
 from diffident.models.base import ConfidentModel
+from diffident.confidence.verdicts import are_verdicts
+from diffident.models.class_holdout import holdout_for_classes
 from diffident.models.holdout import Split, Splitter, gather_rows, split_and_fit, time_order
 from diffident.table.labelled import Labelled
 from diffident.table.related import find_related, without_named_groups
 from diffident.table.source import Table
 
-_USUAL_HOLDOUT, _MOST_OF_SAMPLE = 0.25, 0.75
+_MOST_OF_SAMPLE = 0.75
 _FEWEST_IN_SAMPLE = 20
 
 
@@ -47,12 +49,14 @@ def fit_with_extra_rows(model: ConfidentModel, table: Table, y: np.ndarray, in_s
     declared = model.declared_kinds()
     rows = gather_rows(table, y, None, None, model.group_column, model.unfitted_parts()[1])
     rows = without_named_groups(find_related(rows, model.has_classes, declared))
+    if not are_verdicts(rows.y):
+        model.request.check_classes(rows.y)
     if (n_sample := int(in_sample[rows.positions].sum())) < _FEWEST_IN_SAMPLE:
         raise ValueError(
             f"Only {n_sample} labelled rows are a random sample, and the other {rows.n_rows - n_sample:,} cannot "
-            "measure a model. Label more spot checks: diffident label --purpose certify lists them."
+            "measure a model. Label more at random: diffident label --purpose certify lists them."
         )
-    asked = _USUAL_HOLDOUT if model.holdout == "auto" else float(model.holdout)
+    asked = holdout_for_classes(model.request, rows) if model.holdout == "auto" else float(model.holdout)
     holdout = min(asked * rows.n_rows / n_sample, max(asked, _MOST_OF_SAMPLE))
     seed = int(generator_of(model.random_state).integers(1 << 62))
     splitter = SampleSplitter(
@@ -71,5 +75,5 @@ def fit_with_extra_rows(model: ConfidentModel, table: Table, y: np.ndarray, in_s
     module.error_model_ = replace(module.error_model_, mean_error=float(errors.mean()))
     module.baseline_ = module.baseline_ and fit_reference_profile(module, judged)
     model.conclude(rows, table.n_rows, split, judged)
-    if module.certificate_ is None and (module.interval_model_ or module.set_model_):
+    if not model.has_promise and (module.interval_model_ or module.set_model_):
         module.conformalize_rows(held, predictions)

@@ -58,7 +58,7 @@ class Trial(Auditor):
 
     def add(self, rows: Observed, time: tuple[Table, int] | None, stage_names: np.ndarray | None) -> None:
         super().add(rows, time, stage_names)
-        accepted = np.ones(rows.n_rows) if rows.accepted is None else rows.accepted.reshape(rows.n_rows, -1).all(axis=1)
+        accepted = np.ones(rows.n_rows) if rows.accepted is None else rows.accepted
         self._batches.append(np.stack([rows.errors, accepted, rows.expected, self._classes_of(rows)]))
 
     def _classes_of(self, rows: Observed) -> np.ndarray:

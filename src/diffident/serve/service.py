@@ -16,7 +16,7 @@ from diffident.confidence.verdicts import as_verdicts
 from diffident.io.batches import Batch
 from diffident.io.cell_formats import CellFormats
 from diffident.io.data_files import DataFile, naming_lines
-from diffident.io.decision_log import ID, Decision, DecisionLog, Label, UnknownDecision
+from diffident.io.decision_log import ID, Columns, Decision, DecisionLog, Label, UnknownDecision
 from diffident.io.predicting import PredictedBatch, TablePredictor
 from diffident.io.targets import read_amounts
 from diffident.report.summary import module_of
@@ -59,7 +59,8 @@ class Service:
         target = getattr(self._module, "target_", "label")
         while target in self.reader.kinds:
             target = f"true_{target}"
-        self.log = DecisionLog(path, self.model, list(self.reader.kinds), target)
+        columns = Columns(list(self.reader.kinds), target, self.table_predictor.formats(None).trained_dates)
+        self.log = DecisionLog(path, self.model, columns)
         logged = dict.fromkeys([*self.log.inputs, *self.reader.unread])
         self._logged = [name for name in logged if name != self.log.target]
         return self.log
@@ -85,7 +86,7 @@ class Service:
             for row, inputs, outputs in zip(rows, *answered, strict=True):
                 # Drawn for hand-offs too, so that the marked rows are a random sample of all rows, for any model.
                 row["spot_check"] = is_marked = random.random() < self.spot_check
-                is_accepted = outputs["accept"] is not False
+                is_accepted = False not in (cell for name, cell in outputs.items() if name.startswith("accept"))
                 decisions.append(Decision(str(row["id"]), _json(inputs), _json(outputs), is_accepted, is_marked))
             self.log.add_decisions(decisions, {name: None for inputs in answered.inputs for name in inputs})
         return rows
@@ -149,7 +150,7 @@ class Service:
                 raise ValueError(f"{text[:60]!r}, {error.problem}") from None
             return text
         if not self._has_amounts:
-            return text if isinstance(label, str) else label
+            return label.strip() if isinstance(label, str) else label
         try:
             amount = as_number(text)
         except ValueError:

@@ -38,7 +38,7 @@ from diffident.cli.promise_options import promise_options
 def certify(**options: Any) -> None:
     """Choose anew which rows MODEL accepts, on DATA: a random sample of labelled rows that it has never seen.
 
-    With no promise given, the model's own is tested again. Exits with 1 if nothing can be promised.
+    Promises that are not given stay as they were. Exits with 1 if nothing can be promised.
     """
     from diffident.cli.certifying import run
 
