@@ -20,9 +20,9 @@ from diffident.io.decision_log import Columns, Decision, DecisionLog, model_dige
 from diffident.io.predicting import TablePredictor
 from diffident.io.sources import Source
 from diffident.models.extra_rows import SampleSplitter
-from diffident.table.labelled import Labelled
 from diffident.serve.rows import BadRequest
 from diffident.serve.service import Service
+from diffident.table.labelled import Labelled
 
 
 @pytest.fixture(autouse=True)

@@ -208,7 +208,9 @@ class _Columns(NamedTuple):
 def _outputs_among(names: list[str]) -> list[str]:
     """The columns that `predict` added, under any prefix. One called `expected_error` shows that it was here."""
     found = [each for name in names if (each := re.fullmatch(r"(.*)expected_error(?:_\d+)?", loosely(name)))]
-    patterns = [re.escape(each[1]) + r"(prediction|expected_error|accept|low|high|stage|source)(_\d+)?" for each in found]
+    patterns = [
+        re.escape(each[1]) + r"(prediction|expected_error|accept|low|high|stage|source)(_\d+)?" for each in found
+    ]
     return [name for name in names if any(re.fullmatch(pattern, loosely(name)) for pattern in patterns)]
 
 
@@ -228,7 +230,7 @@ def _model(request: FitRequest, columns: _Columns, regression: bool, has_few_lab
         **promises,
         "confidence_level": request.confidence_level,
         "by": columns.by or request.by,
-        "holdout": request.holdout or 0.25,
+        "holdout": request.holdout or "auto",
         "bound": request.bound,
         "max_bytes": request.max_bytes,
         "text_encoder": request.text_encoder,

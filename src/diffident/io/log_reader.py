@@ -62,7 +62,7 @@ class DecisionLogReader(Reader):
             self._find_label_type(connection)
             self._find_sample(connection)
         self._given, self.source = source, copy.copy(source)  # a copy of standard input lasts as long as the first
-        self.source.decimal, self.source.dates = ".", dates
+        self.source.decimal, self.source.dates = ".", dates or source.dates
         own = OWN_COLUMNS if source.with_own_columns else ()
         self.names = list(dict.fromkeys([*own, *self._inputs, self.target]))
 

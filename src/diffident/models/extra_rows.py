@@ -9,9 +9,9 @@ import numpy as np
 
 from diffident.confidence.auditing import fit_reference_profile
 from diffident.confidence.predictions import HeldOutResults
+from diffident.confidence.verdicts import are_verdicts
 from diffident.core.arguments import generator_of
 from diffident.models.base import ConfidentModel
-from diffident.confidence.verdicts import are_verdicts
 from diffident.models.class_holdout import holdout_for_classes
 from diffident.models.holdout import Split, Splitter, gather_rows, split_and_fit, time_order
 from diffident.table.labelled import Labelled

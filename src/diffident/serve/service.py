@@ -40,6 +40,9 @@ class Service:
         self.reader = RowReader(table_predictor)
         self.log: DecisionLog | None = None
         self._logged: list[str] = []
+        module, outputs = table_predictor.deployment.module, table_predictor.outputs
+        if module and module.log_columns_ and module.log_columns_["prediction"] and "prediction" not in outputs:
+            outputs.insert(0, "prediction")  # a reply stands alone, so it repeats the answer that it judges
 
     def warm_up(self) -> None:
         """Load every kernel, also those of a cascade's later stages, so that no request waits for one."""
