@@ -12,8 +12,7 @@ from diffident.confidence.predictions import HeldOutResults
 from diffident.confidence.verdicts import are_verdicts
 from diffident.core.arguments import generator_of
 from diffident.models.base import ConfidentModel
-from diffident.models.class_holdout import holdout_for_classes
-from diffident.models.holdout import Split, Splitter, gather_rows, split_and_fit, time_order
+from diffident.models.holdout import Split, Splitter, gather_rows, holdout_share, split_and_fit, time_order
 from diffident.table.labelled import Labelled
 from diffident.table.related import find_related, without_named_groups
 from diffident.table.source import Table
@@ -56,7 +55,7 @@ def fit_with_extra_rows(model: ConfidentModel, table: Table, y: np.ndarray, in_s
             f"Only {n_sample} labelled rows are a random sample, and the other {rows.n_rows - n_sample:,} cannot "
             "measure a model. Label more at random: diffident label --purpose certify lists them."
         )
-    asked = holdout_for_classes(model.request, rows) if model.holdout == "auto" else float(model.holdout)
+    asked = holdout_share(model.holdout, model.request, rows)
     holdout = min(asked * rows.n_rows / n_sample, max(asked, _MOST_OF_SAMPLE))
     seed = int(generator_of(model.random_state).integers(1 << 62))
     splitter = SampleSplitter(

@@ -35,6 +35,13 @@ from diffident.cli.promise_options import promise_options
 @click.option("--tolerance", type=POSITIVE, help="A number this close to the truth is right.")
 @click.option("--bound", type=POSITIVE, is_eager=True, help="Promise a mean absolute error, each counted up to this.")
 @click.option("--task", type=click.Choice(["classification", "regression"]), help="For a target that could be either.")
+@click.option(
+    "--learn-from",
+    type=DATA_PATH,
+    multiple=True,
+    metavar="FILE",
+    help="More labelled rows, such as older ones, that teach but do not certify. May be repeated.",
+)
 @click.option("--ignore", multiple=True, metavar="COL", help="Leave a column out. May be repeated.")
 @click.option(
     "--kind",
