@@ -35,7 +35,8 @@ class Client:
 
 @contextmanager
 def serving(*arguments, **environment):
-    command = [sys.executable, "-m", "diffident", "serve", *map(str, arguments), "--port", "0"]
+    seeded = "import random; from diffident.cli import main; random.seed(0); main()"  # for the same spot checks
+    command = [sys.executable, "-c", seeded, "serve", *map(str, arguments), "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | environment) as process:
         try:
             said = ""

@@ -28,12 +28,12 @@ def customers(n_rows, seed):
 @pytest.mark.skipif(not shutil.which("curl"), reason="the guide uses curl")
 def test_the_loop(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    X, y = customers(1200, 0)
-    X.assign(label=y)[X.plan != "pro"].to_csv("train.csv", index=False)  # the plan "pro" comes later
+    X, y = customers(2000, 0)
+    X.assign(label=y)[X.age < 55].to_csv("train.csv", index=False)  # older customers come later
     truths, actual, said = {}, {"2027-03-01": datetime.now(UTC).isoformat()}, {}
 
     def week(seed, is_labelled):
-        X, y = customers(8000, seed)
+        X, y = customers(6000, seed)
         decisions = client.predict(records(X))
         truths.update(zip((each["id"] for each in decisions), y.tolist(), strict=True))
         client.label((each["id"], truths[each["id"]]) for each in decisions if is_labelled(each))

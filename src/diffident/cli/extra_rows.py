@@ -13,6 +13,7 @@ from diffident.io.decision_log import IN_SAMPLE
 from diffident.io.file_schema import FileSchema
 from diffident.io.log_reader import DecisionLogReader
 from diffident.io.sources import Source
+from diffident.io.table_writing import as_cells
 from diffident.io.targets import count_labels, name_labels
 from diffident.models.base import ConfidentModel
 from diffident.models.extra_rows import fit_with_extra_rows
@@ -35,7 +36,9 @@ class ExtraRows:
         """Fit `model` in place, and return its X. `schema` is that of the main file."""
         names = [*schema.kinds, schema.target]
         files = [DataFile(replace(source, with_all_labels=True), names) for source in self.others] + [self.data]
-        parts = [_labelled(file, names) for file in files[:-1]] + [_labelled(self.data, names, is_main=True)]
+        parts = [_labelled(file, names, is_main=file is self.data) for file in files]
+        if self.others:  # one file may hold as lists what another holds as text
+            parts = [[replace(batch, frame=as_cells(batch.frame)) for batch in part] for part in parts]
         if schema.labels is not None:
             targets = [joined(part).select(schema.target) for part in parts]
             labels = pl.concat(targets, how="vertical_relaxed").to_series()
@@ -68,7 +71,7 @@ def _as_target_type(frame: pl.DataFrame, schema: FileSchema) -> pl.DataFrame:
     return frame if schema.labels is None else frame.cast({schema.target: schema.labels["cell"].dtype})
 
 
-def _labelled(file: DataFile, names: list[str], is_main: bool = False) -> list[Batch]:
+def _labelled(file: DataFile, names: list[str], *, is_main: bool) -> list[Batch]:
     """With the columns under these names, and one more that says which rows are in the sample."""
     is_log = is_main and isinstance(file.reader, DecisionLogReader)
     if is_log:

@@ -93,7 +93,7 @@ def _without_extensions(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(without_extension(frame[name]) for name in names)
 
 
-def _as_cells(frame: pl.DataFrame) -> pl.DataFrame:
+def as_cells(frame: pl.DataFrame) -> pl.DataFrame:
     """The frame in the types that a spreadsheet's cells have."""
     frame = _without_extensions(frame)
     _check_types(frame, "a cell", lambda dtype: dtype == pl.Binary)
@@ -126,7 +126,7 @@ def _write_delimited(
     if encoding.lower() not in ("ascii", "utf-8"):  # Excel wrote the input, and will need the mark to read UTF-8
         file.write("\ufeff".encode())
     for number, frame in enumerate(frames):
-        safe = _as_cells(frame)
+        safe = as_cells(frame)
         safe = safe.with_columns(_as_text(pl.selectors.by_name(_with_formulas(safe))))
         if not number:  # as a row, since the apostrophe could make two names equal
             header = pl.DataFrame({"names": frame.columns}).select(_as_text(pl.col("names"))).transpose()
@@ -173,7 +173,7 @@ def _fill_sheet(book: Workbook, frames: Iterator[pl.DataFrame], like: Reader) ->
     sheet, row, typed_in = book.add_worksheet(), 0, set(like.names if like.separator else ())
     styles = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
     formats: dict[object, object] = {dtype: book.add_format({"num_format": style}) for dtype, style in styles.items()}
-    for frame in map(_as_cells, frames):
+    for frame in map(as_cells, frames):
         lengths = frame.select(pl.col(pl.String).str.len_chars().max().fill_null(0))
         is_too_long = any(column[0] > _SHEET_CELL for column in lengths)
         if row + frame.height >= _SHEET_ROWS or frame.width > _SHEET_COLUMNS or is_too_long:
