@@ -67,7 +67,6 @@ def test_the_loop(tmp_path, monkeypatch):
                 checks = pd.read_csv("checks.csv")
                 checks.assign(label=checks.decision_id.map(truths)).to_csv("checks.csv", index=False)
 
-    print(*said.values(), sep="\n")
     assert said["file"]["n_labels"] == len(checks) > 0
     assert "The new model is better" in said["compare"]
     assert said["health"]["model"] == model_digest(Path("new.dfd"))

@@ -24,4 +24,4 @@ def add_report(summary: Summary | Comparison, report: Path | None) -> None:
     if report is not None:
         from diffident.report.page import write_report  # matplotlib is slow to load
 
-        summary["report"] = write_report(summary, report)  # type: ignore[arg-type, unused-ignore]
+        summary["report"] = write_report(summary, report)

@@ -16,13 +16,14 @@ from matplotlib.figure import Figure
 from diffident import __version__
 from diffident.core.writing import PathLike, replacing
 from diffident.guarantee.wording import amount, percent
-from diffident.report import sections, slider
+from diffident.report import compare_sections, sections, slider
+from diffident.report.compare_schema import Comparison
+from diffident.report.compare_verdict import measures
 from diffident.report.plots import CSS_VARIABLES, figures
 from diffident.report.schema import (
     Band,
     SavedFile,
     Summary,
-    Verdict,
     answers_are,
     granted,
     share_accepted,
@@ -38,11 +39,12 @@ _UNBROKEN = re.compile(r"[^\s_/]{1,24}[\s_/]*|[\s_/]+")
 type Tile = tuple[str, str, str]  # a name, a figure, and what to hold it against
 
 
-def write_report(summary: Summary, path: PathLike) -> SavedFile:
-    """Write a summary from `summarize` or `audit` as a page. Returns its path and its size in bytes."""
+def write_report(summary: Summary | Comparison, path: PathLike) -> SavedFile:
+    """Write a summary from `summarize`, `audit` or `compare` as a page. Returns its path and its size in bytes."""
     if not isinstance(summary, dict) or "verdict" not in summary:
         raise TypeError("write_report takes a summary: summarize(model, X) after fitting, or audit(model, X) later.")
-    content = render(summary).encode(errors="replace")
+    page = _render_comparison(summary) if summary["kind"] == "compare" else render(summary)
+    content = page.encode(errors="replace")
     with replacing(path) as file:
         file.write(content)
     return {"path": str(Path(path)), "bytes": len(content)}
@@ -78,12 +80,18 @@ def render(summary: Summary) -> str:
     )
 
 
-def render_page(
-    kind: str, source: str, verdict: Verdict, tiles: list[Tile], tables: list[Section], facts: list[tuple[str, str]]
-) -> str:
-    """The same page, with tables and no charts."""
+def _render_comparison(summary: Comparison) -> str:
+    tiles = [
+        (each.name, each.shown(each.found["new"]), f"{each.shown(each.found['old'])} for the old model")
+        for each in measures(summary)
+    ]
     return _template("page.html").render(
-        kind=kind, source=source, verdict=verdict, tiles=tiles, tables=tables, facts=facts
+        kind=summary["kind"],
+        source=", ".join(source["name"] for source in summary.get("sources", [])),
+        verdict=summary["verdict"],
+        tiles=tiles,
+        tables=[compare_sections.changes(summary), compare_sections.classes(summary, _MOST_CLASSES)],
+        facts=compare_sections.facts(summary),
     )
 
 
