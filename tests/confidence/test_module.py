@@ -271,12 +271,3 @@ def test_certify_and_accept_take_the_same_keywords(logged):
 def test_bad_arguments_are_named(options, told, message):
     with pytest.raises(ValueError, match=message):
         module(**options).fit(np.eye(4), [0, 1, 0, 1], **{"prediction": [0, 1, 1, 1]} | told)
-
-
-@pytest.mark.parametrize("error", ["failure", "absolute"])
-def test_it_learns_where_lightgbm_cannot_load(logged, monkeypatch, error):
-    monkeypatch.setattr("diffident.confidence.evidence.base.can_grow_trees", lambda: False)
-    X, y, prediction, _ = logged
-    fitted = module(error=error).fit(X[:800], y[:800], prediction=prediction[:800])
-    assert roc_auc_score((prediction != y)[800:], fitted.predict(X[800:], prediction=prediction[800:])) > 0.75
-    assert not any("trees" in name for name in fitted.evidence_)

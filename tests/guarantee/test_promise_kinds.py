@@ -94,7 +94,7 @@ def test_a_planned_holdout_grows_when_the_promise_is_hard_to_show():
         assert certificate.coverage > 0.3
         return certificate.n_rows
 
-    assert max(held_out(0.2), held_out(0.3)) < 750 < held_out(0.02)
+    assert held_out(0.3) < held_out(0.2) < 900 < held_out(0.02)
 
 
 def amounts(n_rows, seed, n_outputs=1):
