@@ -27,7 +27,8 @@ from diffident.table.labels import as_numbers
 from diffident.table.source import Table
 from diffident.table.vocabulary import digest
 
-_ROWS_AT_ONCE = 128  # where there is text: every term of every row is held, with its weights
+_ROWS_AT_ONCE = 1024
+_TEXTS_AT_ONCE = 128  # every term of every row is held, with its weights
 _LONG_TEXT = r"(?s).{1000}.*"
 
 
@@ -123,8 +124,7 @@ class Decider:
                 )
         graph = Graph([*self.columns, *names.values()])
         given = self.columns.declare(graph)
-        has_text = any(column.kind == TEXT for column in self.columns.values())
-        found = self._in_pieces(graph, given) if has_text else self._decide(GraphInputs(self.columns, given))
+        found = self._in_pieces(graph, given)
         if isinstance(self.predictor, DifferentialClassifier):  # only now: strings out of a loop crash onnxruntime 1.22
             found["prediction"] = graph.constant(_exportable(self.predictor.classes_))[found["prediction"]]
         elif self.prediction_input:
@@ -160,11 +160,14 @@ class Decider:
         return shapes
 
     def _in_pieces(self, graph: Graph, given: dict[str, Value]) -> dict[str, Value]:
-        """Text is padded to the longest cell of its piece, so a row with a long one is a piece of its own."""
+        """Pieces bound the memory. Text is padded to the longest cell of its piece, so a long one is a piece alone."""
         texts = [given[name] for name, column in self.columns.items() if column.kind == TEXT]
-        is_long = concat(texts, 1).matches(_LONG_TEXT).astype(np.int64).max()[:, 0] > 0
-        each, names = graph.range(is_long.size()), list[str]()
-        is_first = (each % _ROWS_AT_ONCE).equals(0) | is_long | previous(is_long, False)
+        each, names = graph.range(GraphInputs(self.columns, given).n_rows), list[str]()
+        size = each.size().at_least(1).at_most(_TEXTS_AT_ONCE if texts else _ROWS_AT_ONCE)
+        is_first = (each % size).equals(0)
+        if texts:
+            is_long = concat(texts, 1).matches(_LONG_TEXT).astype(np.int64).max()[:, 0] > 0
+            is_first = is_first | is_long | previous(is_long, False)
         starts, pieces = each[is_first], is_first.cumsum() - 1
         ends = concat([starts, each.size()[None]], 0)[1:]
 
@@ -173,13 +176,13 @@ class Decider:
             found = self._decide(GraphInputs(self.columns, {name: values[rows] for name, values in given.items()}))
             names.extend(found)
             # A loop stacks results of one shape, so the last row is repeated.
-            filled = (ends[turn] - starts[turn] - 1).at_most(np.arange(_ROWS_AT_ONCE))
+            filled = (ends[turn] - starts[turn] - 1).at_most(graph.range(size))
             return [True, *(values[filled] for values in found.values())]
 
         stacked, shapes = graph.loop(starts.size(), [], decide), self.output_shapes
-        places = pieces * _ROWS_AT_ONCE + each - starts[pieces]
+        places = pieces * size + each - starts[pieces]
         return {
-            name: values.reshape(starts.size() * _ROWS_AT_ONCE, *shapes[name][1:])[places]  # type: ignore[arg-type]
+            name: values.reshape(starts.size() * size, *shapes[name][1:])[places]  # type: ignore[arg-type]
             for name, values in zip(names, stacked, strict=True)
         }
 

@@ -105,6 +105,12 @@ class Value:
             axis += not isinstance(part, int)
         return value
 
+    def take(self, positions: Value) -> Value:
+        """`self[positions]` for a flat tensor, which onnxruntime does several times faster this way."""
+        return self.op("GatherElements", positions.op("Reshape", [-1])).op(
+            "Reshape", positions.op("Shape"), allowzero=1
+        )
+
     def astype(self, dtype: DTypeLike) -> Value:
         return self if self.dtype == dtype else self.op("Cast", dtype=dtype, to=_onnx_type(dtype))
 

@@ -14,13 +14,12 @@ from diffident.differential.network import Network
 from diffident.differential.objectives import EXP_RANGE
 from diffident.differential.polynomial import Polynomial
 from diffident.onnx.encoding import Encoded
-from diffident.onnx.graph import ML, Value, concat, where
+from diffident.onnx.graph import ML, Value, concat
 from diffident.onnx.ragged import sum_runs
 from diffident.trees.ensemble import Trees
 from diffident.trees.oblivious import ObliviousTrees
 
 _LARGEST_TERM = 1e6
-_ROWS_PER_BLOCK = 64
 
 
 def cannot_export(part: object) -> ValueError:
@@ -36,7 +35,7 @@ def outputs(model: object, inputs: Encoded) -> Value:
 @outputs.register
 def _network_outputs(network: Network, inputs: Encoded) -> Value:
     graph, weights = inputs.dense.graph, network.weights
-    a = graph.compact(weights.bias).expand(inputs.n_rows, 1)
+    a = graph.compact(weights.bias)
     if len(network.used):
         given = (_terms(network.polynomial, inputs.dense) if network.polynomial else inputs.dense)[:, network.used]
         x = given.astype(float)
@@ -44,6 +43,8 @@ def _network_outputs(network: Network, inputs: Encoded) -> Value:
             heights = _heights(given[:, :n_curves], network.knots[network.used[:n_curves]], weights.curves)
             x = concat([_rounded(x[:, :n_curves] + heights), x[:, n_curves:]], 1)
         a = a + x @ graph.compact(weights.dense)
+    else:
+        a = a.expand(inputs.n_rows, 1)
     if inputs.entries:
         rows, columns, values, _ = inputs.entries
         rows, sums = sum_runs(rows, graph.compact(weights.sparse, columns) * values.astype(float)[:, None])
@@ -73,14 +74,13 @@ def _heights(x: Value, knots: np.ndarray, curves: np.ndarray) -> Value:
         padded = np.pad(array, ((0, 0), (0, size - array.shape[1])), constant_values=np.inf)
         return x.like(padded.ravel())
 
-    at = x.graph.constant(np.arange(n_curves) * size).expand(x.size(), 1)
-    for power in reversed(range(size.bit_length() - 1)):
-        further = at + (1 << power)
-        at = where((table(knots)[further] <= x) & (further % size < n_knots - 1), further, at)
-    low, high = table(knots)[at], table(knots)[at + 1]
+    at = x.graph.constant(np.arange(n_curves) * size, np.int32).expand(x.size(), 1)
+    for step in 2 ** np.arange(size.bit_length() - 1)[::-1]:
+        at = at + (table(knots[:, step:-1]).take(at) <= x).astype(np.int32) * step
+    low, high = table(knots).take(at), table(knots[:, 1:]).take(at)
     n_steps = (((x - low) / (high - low)).clip(0, 1).astype(float) * FRACTION_MASK).floor()
     fraction = n_steps.astype(np.float32) * FRACTION_STEP
-    low, high = table(curves)[at], table(curves)[at + 1]
+    low, high = table(curves).take(at), table(curves[:, 1:]).take(at)
     return low.astype(float) + fraction.astype(float) * (high - low).astype(float)
 
 
@@ -122,26 +122,15 @@ def _tree_inputs(inputs: Encoded, sparse_columns: np.ndarray) -> Value:
 
 @outputs.register
 def _oblivious_outputs(trees: ObliviousTrees, inputs: Encoded) -> Value:
-    """A block of rows at a time, since every split of every row is held."""
-    x, graph, (n_trees, n_leaves, n_outputs) = (
-        _tree_inputs(inputs, trees.sparse_columns),
-        inputs.dense.graph,
-        trees.leaves.shape,
-    )
-    n_blocks = inputs.n_rows // _ROWS_PER_BLOCK + 1
-    size = inputs.n_rows.at_least(1).at_most(_ROWS_PER_BLOCK)
-    padded = x.op("Pad", graph.shape(0, 0, n_blocks * size - inputs.n_rows, 0))
+    by_column, graph = _tree_inputs(inputs, trees.sparse_columns).op("Transpose"), inputs.dense.graph
+    (n_trees, depth), n_outputs = trees.columns.shape, trees.n_outputs
+    is_above = (by_column[trees.columns.T] > trees.thresholds.T[:, :, None]).astype(np.float32)
+    found = is_above.like(2.0 ** np.arange(depth)[None]) @ is_above.reshape(depth, n_trees * inputs.n_rows)
+    at = (found.reshape(n_trees, inputs.n_rows) + (np.arange(n_trees) << depth)[:, None]).astype(np.int32)
     leaves = graph.once(lambda: graph.compact(trees.leaves.reshape(-1, n_outputs).astype(float)).astype(np.float32))
-    bits, firsts = 2.0 ** np.arange(trees.columns.shape[1])[None], n_leaves * np.arange(n_trees)[:, None]
-
-    def add_leaves(turn: Value) -> list[Value | bool]:
-        by_column = padded[turn * size : (turn + 1) * size].op("Transpose")
-        is_above = (by_column[trees.columns.T] > trees.thresholds.T[:, :, None]).astype(np.float32)
-        found = (is_above.like(bits) @ is_above.reshape(bits.size, -1)).reshape(n_trees, size) + firsts
-        return [True, leaves[found.astype(np.int32)].sum(0)]
-
-    sums = graph.loop(n_blocks, [], add_leaves)[0].reshape(-1, n_outputs)[: inputs.n_rows]
-    return sums.astype(float) * trees.step + trees.intercepts
+    each = leaves[at].reshape(n_trees, inputs.n_rows * n_outputs) if n_outputs > 1 else leaves.reshape(-1).take(at)
+    sums = each.like(np.ones((1, n_trees))) @ each  # whole numbers, and so exact
+    return sums.reshape(inputs.n_rows, n_outputs).astype(float) * trees.step + trees.intercepts
 
 
 def per_class(found: Value, n_outputs: int) -> Value:
