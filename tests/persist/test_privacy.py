@@ -168,7 +168,7 @@ def test_no_stored_number_is_the_value_of_a_row(rng, tmp_path):
 
     assert len(classifier.network_.knots)
     assert not among_rows(classifier.network_.knots, classifier)
-    assert not among_rows(trees.fitted.model.values, module)
+    assert not among_rows(trees.fitted.model.thresholds, module)
 
 
 def test_a_few_dozen_texts_still_teach_and_export(tmp_path):

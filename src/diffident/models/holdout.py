@@ -21,7 +21,7 @@ from diffident.table.row_order import N_STRETCHES, is_sorted_by_class, is_trajec
 from diffident.table.source import Table
 from diffident.table.splits import fold_numbers, shuffled_places
 
-LEAST_HOLDOUT, _USUAL_HOLDOUT, _MOST_HOLDOUT = 0.1, 0.25, 0.5
+_LEAST_HOLDOUT, _USUAL_HOLDOUT, _MOST_HOLDOUT = 0.1, 0.25, 0.5
 _FEW_ERRORS = 30
 
 
@@ -178,10 +178,11 @@ def has_error_runs(held_out: HeldOutResults) -> bool:
     return order_design_effect(held_out.rows, expected, held_out.errors) > 1
 
 
-def holdout_share(holdout: float | str, request: PromiseRequest, rows: Labelled) -> float:
+def holdout_share(holdout: float | str, request: PromiseRequest, rows: Labelled, scale: float = 1.0) -> float:
     """For "auto", it goes by the errors that the strictest promise would allow among all rows, and needs no model.
 
     The margin of a test shrinks as it allows more errors, and the model gains from every row that it keeps.
+    Each of `rows` stands for `scale` rows.
     """
     if holdout != "auto":
         return float(holdout)
@@ -191,4 +192,4 @@ def holdout_share(holdout: float | str, request: PromiseRequest, rows: Labelled)
         n_allowed.append(request.max_error / (request.bound or 1) * rows.n_units)
     if not n_allowed:
         return _USUAL_HOLDOUT
-    return float(np.clip(_MOST_HOLDOUT * (_FEW_ERRORS / min(n_allowed)) ** 0.2, LEAST_HOLDOUT, _MOST_HOLDOUT))
+    return float(np.clip(_MOST_HOLDOUT * (_FEW_ERRORS / scale / min(n_allowed)) ** 0.2, _LEAST_HOLDOUT, _MOST_HOLDOUT))

@@ -18,10 +18,10 @@ from diffident.io.file_schema import FileSchema
 from diffident.models.base import ConfidentModel
 from diffident.models.fitting import Training
 from diffident.models.holdout import (
-    LEAST_HOLDOUT,
     Split,
     error_group_column,
     has_error_runs,
+    holdout_share,
     places_in_order,
     time_values,
 )
@@ -103,7 +103,8 @@ class _Passes:
 
     def fit(self) -> tuple[Labelled, Split, HeldOutResults]:
         model, plan = self.model, self.plan
-        holdout = 0 if not model.has_promise else LEAST_HOLDOUT if model.holdout == "auto" else float(model.holdout)
+        scale = self.n_labelled / self.sample.n_rows
+        holdout = holdout_share(model.holdout, model.request, self.sample, scale) if model.has_promise else 0
         places = plan.places(self.surveyed)
         plan.splitter = plan.splitter.with_cuts(places, self.n_labelled, holdout, self.trains)
         keys = rounded_keys(self.surveyed.table, plan.layout)
