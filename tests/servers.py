@@ -34,10 +34,12 @@ class Client:
 
 
 @contextmanager
-def serving(*arguments, **environment):
+def serving(*arguments, stdout=None, **environment):
     seeded = "import random; from diffident.cli import main; random.seed(0); main()"  # for the same spot checks
     command = [sys.executable, "-c", seeded, "serve", *map(str, arguments), "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | environment) as process:
+    with subprocess.Popen(
+        command, stdout=stdout, stderr=subprocess.PIPE, text=True, env=os.environ | environment
+    ) as process:
         try:
             said = ""
             while not (found := re.search(r"at http://127\.0\.0\.1:(\d+)", said)):

@@ -6,7 +6,7 @@ import pytest
 from commands import fit, run
 from sklearn.linear_model import LogisticRegression
 
-from diffident import Cascade, ConfidentClassifier, DifferentialClassifier, audit, save, summarize
+from diffident import Cascade, audit, summarize, write_report
 from diffident.report import sections
 
 
@@ -34,14 +34,15 @@ def cascade():
     return Cascade(stages, max_error=0.03, costs=[1, 20, 300], random_state=0).fit(*make_rows(4000, 0))
 
 
-def test_summary_has_the_certified_calls_and_cost(cascade):
+def test_summary_has_the_certified_calls_and_cost(cascade, tmp_path):
     summary = json.loads(json.dumps(summarize(cascade), allow_nan=False))
     stages = summary["cascade"]["stages"]
     counts = {each["name"]: (each["n_calls"], each["n_accepted"], each["n_errors"]) for each in stages}
     assert counts == cascade.certificate_.counts
     assert summary["cascade"]["cost"] == pytest.approx(cascade.cost_)
     assert "for each" not in summary["promise"]
-    assert "Cost" in dict(sections.facts(summary))
+    write_report(summary, tmp_path / "report.html")
+    assert "By stage" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_audit_counts_the_calls_that_were_made(cascade):
@@ -65,17 +66,6 @@ def test_audit_of_a_cascade_sees_shifts_and_broken_promises(cascade):
     assert audit(cascade, X, np.where(X.b > 1, "no", y))["verdict"]["status"] == "broken"
     assert audit(cascade, make_rows(3000, 3, shift=1)[0])["estimate"]["shifted_columns"] == ["a"]
     assert audit(cascade, X.assign(a=X.a * 100))["faults"][0]["column"] == "a"
-
-
-def test_command_audits_a_saved_cascade(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    stages = [(kind, ConfidentClassifier(DifferentialClassifier(discriminator=kind))) for kind in ("linear", "mlp")]
-    save(Cascade(stages, max_error=0.06, random_state=0).fit(*make_rows(1200, 0)), "cascade.dfd")
-    X, y = make_rows(500, 1)
-    X.assign(label=y).to_csv("new.csv", index=False)
-    result = run("audit", "cascade.dfd", "new.csv", "--target", "label", "--json")
-    assert "By stage" in result.stderr
-    assert sum(each["n_accepted"] for each in json.loads(result.stdout)["cascade"]["stages"]) > 250
 
 
 def test_words_name_the_target_and_no_column_that_the_user_lacks(tmp_path, monkeypatch):

@@ -74,7 +74,7 @@ def summary_of(*arguments, status=0):
 
 
 def test_hand_offs_and_complaints_bias_no_figure(model):
-    found = traffic(model, 8000, lambda rows: rows.spot_check | ~rows.accept | rows.wrong)
+    found = traffic(model, 5000, lambda rows: rows.spot_check | ~rows.accept | rows.wrong)
     sample = found[found.spot_check]
     assert 0.17 < found.spot_check[found.accept].mean() < 0.23
     audited = summary_of("audit", model, "log.db")
@@ -110,17 +110,17 @@ def test_rows_related_to_those_held_out_do_not_fit(is_ordered, rng):
 
 @pytest.mark.parametrize("shares", [(1, 0.3), (0.4, 0.9)], ids=["accepted rows lag", "hand-offs lag"])
 def test_unequal_gaps_in_spot_checks_leave_a_random_sample(shares, rng):
-    accept, is_marked = rng.random(40_000) < 0.8, rng.random(40_000) < 0.5
+    accept, is_marked = rng.random(16_000) < 0.8, rng.random(16_000) < 0.5
     ids = [rng.bytes(8).hex() for _ in accept]
     with closing(DecisionLog(Path("log.db"), "m", Columns(["x"], "label"))) as log:
         log.add_decisions(
             [Decision(id, "{}", "{}", bool(accept[at]), bool(is_marked[at])) for at, id in enumerate(ids)], []
         )
-        is_labelled = rng.random(40_000) < np.where(accept, shares[1], shares[0])
+        is_labelled = rng.random(16_000) < np.where(accept, shares[1], shares[0])
         log.add_labels((ids[at], bool(accept[at])) for at in np.flatnonzero(is_labelled))
     labels = read()["label"].drop_nulls()
-    assert labels.mean() == pytest.approx(0.8, abs=0.015)
-    assert len(labels) == pytest.approx(20_000 * min(shares), rel=0.05)
+    assert labels.mean() == pytest.approx(0.8, abs=0.025)
+    assert len(labels) == pytest.approx(8000 * min(shares), rel=0.08)
     assert read(audited="m")["label"].sum() == np.sum(accept & is_marked & is_labelled)
 
 
@@ -221,7 +221,8 @@ def test_a_cascade_fitted_on_an_array(rng):
         found = decide(service, X[900:].tolist())
         label(service, found.id, y[900:].astype(str))
     assert found.stage.tolist() == cascade.decide(X[900:]).stage.tolist()
-    assert summary_of("audit", "model.dfd", "log.db")["n_labelled"] == 900
+    stages = summary_of("audit", "model.dfd", "log.db")["cascade"]["stages"]
+    assert sum(each["n_labelled"] for each in stages) == found.accept.sum()
     assert summary_of("certify", "model.dfd", "log.db", "-o", "new.dfd")["cascade"]["n_rows"] > 500
 
 

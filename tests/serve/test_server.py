@@ -4,8 +4,6 @@ import http.client
 import json
 import socket
 import sqlite3
-import subprocess
-import sys
 import threading
 from contextlib import closing, suppress
 
@@ -31,7 +29,13 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(model):
-    with serving(model, "--log", model.with_name("log.db"), "--max-body", "200kB") as client:
+    """numba prints a line for each kernel that it loads or compiles."""
+    options, kernels = ("--log", model.with_name("log.db"), "--max-body", "200kB"), model.with_name("kernels.txt")
+    with (
+        kernels.open("w") as output,
+        serving(model, *options, stdout=output, NUMBA_DEBUG_CACHE="1", PYTHONUNBUFFERED="1") as client,
+    ):
+        client.kernels_at_start = kernels.read_text()
         yield client
 
 
@@ -178,21 +182,7 @@ def test_token_is_needed_and_a_kill_loses_nothing(model, rows, tmp_path):
     assert set(acknowledged) <= set(logged(tmp_path / "log.db", "SELECT id FROM decisions"))
 
 
-def test_no_kernel_is_loaded_after_warming_up(model, rows):
-    script = """
-import gc, json, sys
-from numba.core.registry import CPUDispatcher
-from diffident import load
-from diffident.serve.service import Service, TablePredictor
-
-def count():
-    return sum(len(each.signatures) for each in gc.get_objects() if type(each) is CPUDispatcher)
-
-service, rows = Service(TablePredictor(load(sys.argv[1])), "", 0.05), json.load(sys.stdin)
-service.warm_up()
-before = count()
-for some in [rows, rows[:40], *([row] for row in rows), [dict.fromkeys(rows[0])]]:
-    service.answer(some)
-assert count() == before > 0
-"""
-    subprocess.run([sys.executable, "-c", script, model], input=json.dumps(rows), text=True, check=True)
+def test_no_kernel_is_loaded_after_the_server_starts(model, server, rows):
+    for some in (rows, rows[:40], rows[:1], [dict.fromkeys(rows[0])]):
+        server.predict(some)
+    assert model.with_name("kernels.txt").read_text() == server.kernels_at_start != ""

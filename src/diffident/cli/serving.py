@@ -59,6 +59,7 @@ def run(
             log_level="warning",
             access_log=False,
             proxy_headers=False,
+            server_header=False,
             ws="none",
             timeout_keep_alive=_SECONDS_IDLE,
             timeout_graceful_shutdown=_SECONDS_TO_STOP,

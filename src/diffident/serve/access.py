@@ -1,5 +1,6 @@
 """Who may call the server: programs on this machine, or else those that hold its token."""
 
+import functools
 import ipaddress
 import secrets
 from urllib.parse import urlsplit
@@ -65,6 +66,7 @@ class Guard:
         return JSONResponse({"detail": detail}, 403)
 
 
+@functools.lru_cache(64)
 def _is_local(url: str) -> bool:
     try:
         return is_loopback(urlsplit(url).hostname or "")
