@@ -7,11 +7,12 @@ and gives every row's left-out answer with it. Each block of features has its ow
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse, special
+from threadpoolctl import ThreadpoolController
 
 from diffident.core.threads import map_threads
 from diffident.differential.calibration import fit_softmax_weights
@@ -25,6 +26,8 @@ _ROWS_PER_CHUNK = 1000
 _MOST_NUMBERS = 1024
 _MOST_CLASSES = 1000
 _MOST_CLASSES_FOR_TREES = 64  # every node holds a number for each class
+_N_FOLDS, _FEWEST_ROWS_TO_BOOST = 3, 300
+_MOST_TO_BOOST = 600  # classes times columns, which its time grows with
 
 
 class Features(NamedTuple):
@@ -150,6 +153,32 @@ def _trees(rows: Features, targets: np.ndarray, seed: int) -> _Part:
     return _Part(forest.oob_decision_function_[None], lambda new: forest.predict_proba(new.numbers)[None])
 
 
+def _boosted(rows: Features, targets: np.ndarray) -> _Part:
+    """On tables whose classes overlap, these rank the rows by risk far better than the others do."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    labels, folds = targets.argmax(axis=1), np.empty(len(targets), int)
+    folds[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % _N_FOLDS
+    left_out, models = np.empty_like(targets), []
+
+    def outputs(model: HistGradientBoostingClassifier, numbers: np.ndarray) -> np.ndarray:
+        with _openmp().limit(limits=1):
+            return np.asarray(np.log(model.predict_proba(numbers) + 1e-6) / 10)  # on the scale of the others
+
+    for fold in range(_N_FOLDS):
+        model = HistGradientBoostingClassifier(max_iter=50, max_depth=4, early_stopping=False, random_state=0)
+        with _openmp().limit(limits=1):
+            models.append(model.fit(rows.numbers[folds != fold], labels[folds != fold]))
+        left_out[folds == fold] = outputs(model, rows.numbers[folds == fold])
+    return _Part(left_out[None], lambda new: np.mean([outputs(model, new.numbers) for model in models], axis=0)[None])
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    """Its threads would ignore `n_jobs`."""
+    return ThreadpoolController().select(user_api="openmp")
+
+
 class Guesses(NamedTuple):
     """The two likeliest classes of each row."""
 
@@ -189,6 +218,9 @@ class Learner:
                     yield partial(_in_blocks, fit)
             if rows.numbers.size and len(classes) <= _MOST_CLASSES_FOR_TREES and len(known) >= 10:
                 yield partial(_trees, seed=int(seed))
+            is_quick = 2 <= len(classes) <= 4 and 0 < len(classes) * rows.numbers.shape[1] <= _MOST_TO_BOOST
+            if is_quick and len(known) >= _FEWEST_ROWS_TO_BOOST and targets.sum(axis=0).min() >= _N_FOLDS:
+                yield _boosted
 
         shares = targets.mean(axis=0)
         parts = map_threads(lambda fit: fit(rows, targets), list(fits()), n_jobs) or [

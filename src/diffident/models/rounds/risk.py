@@ -9,9 +9,9 @@ import numpy as np
 from scipy import optimize, special
 
 _FADING = 0.6  # per fit: what an earlier learner got wrong says less of this one
-_BEND = 4.0  # beyond these log odds, errors thin out more slowly than the learner thinks
+_BEND = 2.0  # beyond these log odds, errors thin out more slowly than the learner thinks
 # The prior of the offset, the log of the slope, and the logit of the floor.
-_USUAL, _SPREAD = np.array([-0.4, 0.3, -6.5]), np.array([2.0, 0.3, 2.0])
+_USUAL, _SPREAD = np.array([-0.4, 0.6, -7.5]), np.array([2.0, 0.2, 2.5])
 
 
 def _risks(parameters: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
