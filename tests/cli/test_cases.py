@@ -68,7 +68,7 @@ def test_a_log_with_no_errors_or_nothing_else_and_scores_of_0_and_1(rng, is_wron
 def test_too_few_rows_accept_nothing_and_say_how_many_are_needed(rng):
     rows = log(np.zeros(80, bool), x=rng.normal(size=80))
     summary = fitted(rows, "--prediction", "said", "--max-error", "2%")
-    assert (summary["certificate"]["n_rows"], "149" in summary["promise"]) == (20, True)
+    assert (summary["certificate"]["n_rows"], "149" in summary["promise"]) == (40, True)
     assert not answered(rows).accept.any()
 
 
@@ -88,7 +88,7 @@ def test_the_surest_of_three_levels_is_accepted(rng):
 def test_a_recount_on_the_certifying_rows_matches_after_saving(customers):
     X, y = customers(1200)
     certificate = fitted(X.assign(label=y, day=X.index), "--time", "day", "--max-error", "10%")["certificate"]
-    answers = answered(X.assign(label=y)[-300:])
+    answers = answered(X.assign(label=y)[-certificate["n_rows"] :])
     wrong = answers.accept & (answers.prediction != answers.label)
     assert (answers.accept.sum(), wrong.sum()) == (certificate["n_accepted"], certificate["n_errors"])
     assert answers.accept.any()

@@ -229,7 +229,7 @@ def test_groups_and_time(customers):
     )
     summary = fit("train.csv", "--group", "who", "--time", "day", "--max-error", "25%")
     assert summary["ordered"]
-    assert 0 < summary["certificate"]["n_independent"] <= 75
+    assert 0 < summary["certificate"]["n_independent"] <= summary["certificate"]["n_rows"] / 4 + 1
     X.to_csv("new.csv", index=False)
     run("predict", "model.dfd", "new.csv", "-o", "answers.csv")
 

@@ -284,7 +284,7 @@ def test_related_rows_that_nobody_declared_stay_on_one_side(rng, kind):
     else:
         rows = rows.assign(noise=rows.noise + rng.normal(scale=1e-5 if kind == "jitter" else 1, size=6000))
     model, certifying = by_passes(small_net(max_error=0.05), rows)
-    assert len(np.unique(originals[certifying.index])) < 100
+    assert len(np.unique(originals[certifying.index])) < len(certifying) / 15
     assert not model.certificate_.n_accepted
     with pytest.raises(ValueError, match="used in fitting"):
         diffident.save(model, "model.dfd") or diffident.load("model.dfd").certify(

@@ -160,7 +160,7 @@ def test_the_command_orders_a_file_by_instant():
     at = pd.Series(pd.date_range("2024-10-27 00:00", periods=120, freq="min", tz="UTC")).dt.tz_convert("Europe/Berlin")
     labels = ["a", "b"] * 45 + ["c", "d"] * 15
     pd.DataFrame({"at": at, "x": np.arange(120) / 7, "label": labels})[::-1].to_csv("rows.csv", index=False)
-    summary = fit("rows.csv", "--time", "at", "--max-error", "50%")
+    summary = fit("rows.csv", "--time", "at", "--max-error", "50%", "--holdout", "25%")
     assert {each["class"] for each in summary["classes"] if each["n_rows"]} == {"c", "d"}
 
 

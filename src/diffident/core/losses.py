@@ -3,14 +3,14 @@
 import numpy as np
 
 SIZE_EXPONENTS = {"tweedie": 0.5, "gamma": 1.0}  # gamma judges by relative error, but cannot take zeros
-_LARGEST_LOG = 30
+LARGEST_OUTPUT = 30
 
 
 def output_means(objective: str, outputs: np.ndarray) -> np.ndarray:
     """`objective` is "squared", "bernoulli", "softmax" or one of SIZE_EXPONENTS. The precision is that of `outputs`."""
     if objective == "squared":
         return outputs
-    means: np.ndarray = np.exp(outputs.clip(-_LARGEST_LOG, _LARGEST_LOG))
+    means: np.ndarray = np.exp(outputs.clip(-LARGEST_OUTPUT, LARGEST_OUTPUT))
     if objective == "softmax":
         means /= means @ np.ones((means.shape[1], 1), means.dtype)
     return means / (1 + means) if objective == "bernoulli" else means

@@ -102,7 +102,7 @@ class Policy:
         limits: np.ndarray = np.fmin(self.answer_limits, taken_from)
         for each in self.on_truths:
             limits = np.minimum(limits, np.where(self.barred_by(each), each.threshold or 0, 1))
-        return limits * (1 - 1e-9) - 1e-15  # clear of rounding
+        return np.asarray(limits * (1 - 1e-9) - 1e-15)  # clear of rounding
 
     @cached_property
     def sure_offsets(self) -> np.ndarray:

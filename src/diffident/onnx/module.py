@@ -15,6 +15,7 @@ from diffident.confidence.novelty import Novelty
 from diffident.confidence.output_schema import OutputSchema
 from diffident.confidence.stack import MARGIN, SCORE, Stack
 from diffident.confidence.support import LEAST_IMPORTANCE
+from diffident.core.losses import LARGEST_OUTPUT
 from diffident.onnx.columns import GraphInputs
 from diffident.onnx.encoding import Encoded, encode, row_keys
 from diffident.onnx.evidence import (
@@ -84,8 +85,8 @@ def _counted(learner: CountLearner, given: GraphLearnerInput) -> Value:
 @expected_by.register
 def _by_net(learner: NetLearner, given: GraphLearnerInput) -> Value:
     assert given.encoded
-    found = outputs(learner.network, given.encoded[0])
-    return (expit(found) if learner.objective == "bernoulli" else found.clip(-30, 30).exp()) * learner.factors
+    found = outputs(learner.network, given.encoded[0]).clip(-LARGEST_OUTPUT, LARGEST_OUTPUT)
+    return (expit(found) if learner.objective == "bernoulli" else found.exp()) * learner.factors
 
 
 @expected_by.register
