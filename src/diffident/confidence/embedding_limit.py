@@ -8,6 +8,7 @@ from diffident.confidence.predictions import Predictions
 from diffident.core.stored_types import stored
 
 _HANDED_OFF = 0.015  # of the rows that would be accepted, and be right
+_MOST_HANDED_OFF = 0.06  # of all right answers: where most are in doubt, doubt alone would pass the limit
 _FEWEST_ROWS = 100
 LEAST_DOUBT = 1e-9
 
@@ -26,14 +27,18 @@ class EmbeddingLimit:
     limit: float
 
     @classmethod
-    def fit(cls, predictions: Predictions, is_sure: np.ndarray) -> EmbeddingLimit | None:
-        views = _views(predictions)[is_sure]
-        embedded = views[~np.isnan(views[:, 0])]
-        if len(views) < _FEWEST_ROWS or len(embedded) < 10:
+    def fit(cls, predictions: Predictions, is_right: np.ndarray, is_sure: np.ndarray) -> EmbeddingLimit | None:
+        views = _views(predictions)
+        is_embedded = ~np.isnan(views[:, 0])
+        if is_sure.sum() < _FEWEST_ROWS or np.sum(is_sure & is_embedded) < 10:
             return None
-        weights = 1 / (embedded.std(axis=0) + 1e-12)
-        share = min(_HANDED_OFF * len(views) / len(embedded), 0.5)
-        return cls(weights, float(np.quantile(embedded @ weights, 1 - share)))
+        weights = 1 / (views[is_sure & is_embedded].std(axis=0) + 1e-12)
+
+        def reached_by(share: float, rows: np.ndarray) -> float:
+            embedded = views[rows & is_embedded]
+            return float(np.quantile(embedded @ weights, 1 - min(share * rows.sum() / len(embedded), 0.5)))
+
+        return cls(weights, max(reached_by(_HANDED_OFF, is_sure), reached_by(_MOST_HANDED_OFF, is_right)))
 
     def is_beyond(self, predictions: Predictions) -> np.ndarray:
         """False for a row that was not embedded."""

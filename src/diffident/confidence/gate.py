@@ -79,9 +79,9 @@ class Gate:
         if schema is None or schema.kind != CLASSES or held_out is None or not data.is_probability:
             return cls(support, None)
         some = np.sort(fitter.rng.permutation(rows.n_rows)[:_MOST_ROWS])
-        numbers, is_sure = fitter.fold_of_row[some], (held_out[some, 0] <= _SURE) & (errors[some, 0] == 0)
-        predictions = data.given.predictions
-        limit = None if predictions.distances is None else EmbeddingLimit.fit(predictions.take(some), is_sure)
+        numbers, is_right = fitter.fold_of_row[some], errors[some, 0] == 0
+        is_sure, predictions = is_right & (held_out[some, 0] <= _SURE), data.given.predictions
+        limit = None if predictions.distances is None else EmbeddingLimit.fit(predictions.take(some), is_right, is_sure)
         folds = [Fold(np.flatnonzero(numbers != at), np.flatnonzero(numbers == at)) for at in np.unique(numbers)]
         columns, labels = (
             encoder.timeless_columns(inputs),
