@@ -25,7 +25,8 @@ def run(options):
 def with_categories(data):
     """Both peers read categories themselves, and are quickest given them as such."""
     names = list(data.X.select_dtypes(exclude="number"))
-    both = pd.concat([data.X, data.X_test]).fillna(dict.fromkeys(names, "")).astype(dict.fromkeys(names, "category"))
+    both = pd.concat([data.X, data.X_test])
+    both[names] = both[names].astype(object).fillna("").astype("category")
     return names, both[: len(data.X)], both[len(data.X) :]
 
 
