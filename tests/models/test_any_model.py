@@ -267,6 +267,7 @@ def test_columns_reach_a_model_in_their_training_order(name):
     if name in CASES:
         pytest.importorskip(CASES[name].library)
         theirs = CASES[name].make()
+        theirs = wrap(theirs, [0, 1, 2]).estimator if name == "function" else theirs  # to have probabilities
     else:
         theirs = pytest.importorskip("lightgbm").LGBMClassifier(n_estimators=20, verbose=-1).fit(*frame(500, 0))
     model, turned = quick(FrozenEstimator(theirs)).fit(X, y), X[X.columns[::-1]]

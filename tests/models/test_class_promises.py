@@ -272,3 +272,16 @@ def test_each_output_has_a_promise_of_its_own(tmp_path):
     assert all(model.reasons(X[:20]))
     assert audit(model, X, y)["check"]["broken"] == []
     assert {"0", "1"} & set(audit(model, X, y + np.array([0, 0.3, 0]))["check"]["broken"]) == {"1"}
+
+
+def test_a_small_workload_is_not_spent_on_rows_that_are_a_little_far_from_their_class(tmp_path):
+    X, y = rows(4000, 0, shift=8)
+    model = ConfidentClassifier(DifferentialClassifier(discriminator="linear"), cv=2, random_state=0).fit(X, y)
+    new = rows(4000, 2, shift=8)[0]
+    model.certify(*rows(6000, 1, shift=8), max_missed={"fraud": 0.05}, max_handoff=0.01)
+    save(model, tmp_path / "model.dfd")
+    assert 0.99 < load(tmp_path / "model.dfd").accept(new).mean() < 1
+    assert not model.accept([[4.0, 4, -4], [0, 40, 0]]).any()
+    Export(model).check(new)
+    model.certify(*rows(4000, 3, shift=8), max_error=0.05)
+    assert 0.96 < model.accept(new).mean() < 0.99

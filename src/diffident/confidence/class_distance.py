@@ -18,6 +18,7 @@ _MOST_GAUSSIANS, _ROWS_PER_GAUSSIAN, _FEWEST_ROWS = 3, 60, 20
 _FEWEST_SURE_ROWS = 100
 _FLOOR = 0.01  # of the usual variance within a class, in every direction
 _FAR_SHARE_OF_SURE, _FAR_SHARE = 0.015, 0.028  # the most of held-out rows to hand off; the second is of them all
+STRICTNESS = 1, 0.1  # what those shares are multiplied by in a strict gate, and in a lenient one
 BACKGROUND_WEIGHT = 0.3
 _BLOCK = 16
 
@@ -67,7 +68,7 @@ def _remoteness(
             scores[rows[code, i]] = np.log(nearest + 1) - BACKGROUND_WEIGHT * np.log(total + 1)
 
 
-@stored("ClassDistance", "columns projection starts means triangles limit")
+@stored("ClassDistance", "columns projection starts means triangles limits")
 @dataclass
 class ClassDistance:
     """A row is far if its Mahalanobis distance to its class is large beside its distance to all rows."""
@@ -77,7 +78,7 @@ class ClassDistance:
     starts: np.ndarray  # each class's first Gaussian, then the end of the last class's
     means: np.ndarray  # the last Gaussian is that of all rows
     triangles: np.ndarray  # the lower triangle of the matrix that whitens each Gaussian
-    limit: float
+    limits: list[float]  # strict, then lenient
 
     @classmethod
     def fit(
@@ -115,14 +116,17 @@ class ClassDistance:
         counts = np.minimum(np.bincount(labels) // max(_ROWS_PER_GAUSSIAN, 4 * width), most)  # the same in every fold
 
         def fitted(rows: np.ndarray | slice) -> ClassDistance:
-            return cls(columns, projection, *_gaussians(points[rows], labels[rows], counts, rng), np.inf)
+            return cls(columns, projection, *_gaussians(points[rows], labels[rows], counts, rng), [])
 
         scores, whole = np.empty(len(labels)), fitted(slice(None))
         for rest, held in folds:
             scores[held] = fitted(rest).scores(dense[held], answers[held])
-        shares = (scores[is_sure], 1 - _FAR_SHARE_OF_SURE), (scores, 1 - _FAR_SHARE)
-        whole.limit = max(float(np.quantile(some, share, method="higher")) for some, share in shares)
-        return whole if np.isfinite(whole.limit) else None
+        shares = (scores[is_sure], _FAR_SHARE_OF_SURE), (scores, _FAR_SHARE)
+        whole.limits = [
+            max(float(np.quantile(some, 1 - share * factor, method="higher")) for some, share in shares)
+            for factor in STRICTNESS
+        ]
+        return whole if np.isfinite(whole.limits).all() else None
 
     @cached_property
     def whitenings(self) -> np.ndarray:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from diffident.confidence.class_distance import STRICTNESS
 from diffident.confidence.predictions import Predictions
 from diffident.core.stored_types import stored
 
@@ -20,11 +21,11 @@ def _views(predictions: Predictions) -> np.ndarray:
     return np.column_stack([predictions.embedding_distances(), np.log(np.maximum(1 - top, LEAST_DOUBT) / top)])
 
 
-@stored("EmbeddingLimit", "weights limit")
+@stored("EmbeddingLimit", "weights limits")
 @dataclass
 class EmbeddingLimit:
     weights: np.ndarray  # of the distance, and of the log odds against the answer
-    limit: float
+    limits: list[float]  # strict, then lenient
 
     @classmethod
     def fit(cls, predictions: Predictions, is_right: np.ndarray, is_sure: np.ndarray) -> EmbeddingLimit | None:
@@ -38,9 +39,10 @@ class EmbeddingLimit:
             embedded = views[rows & is_embedded]
             return float(np.quantile(embedded @ weights, 1 - min(share * rows.sum() / len(embedded), 0.5)))
 
-        return cls(weights, max(reached_by(_HANDED_OFF, is_sure), reached_by(_MOST_HANDED_OFF, is_right)))
+        shares = (_HANDED_OFF, is_sure), (_MOST_HANDED_OFF, is_right)
+        return cls(weights, [max(reached_by(share * factor, rows) for share, rows in shares) for factor in STRICTNESS])
 
-    def is_beyond(self, predictions: Predictions) -> np.ndarray:
+    def is_beyond(self, predictions: Predictions, is_lenient: bool) -> np.ndarray:
         """False for a row that was not embedded."""
-        is_beyond: np.ndarray = _views(predictions) @ self.weights > self.limit
+        is_beyond: np.ndarray = _views(predictions) @ self.weights > self.limits[is_lenient]
         return is_beyond

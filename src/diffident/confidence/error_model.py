@@ -110,13 +110,15 @@ class ErrorModel:
         """Rows by outputs."""
         return self._expected(*self._read(table, predictions))
 
-    def expected_with_causes(self, table: Table, predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    def expected_with_causes(
+        self, table: Table, predictions: Predictions, is_lenient: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Also why each row is unfamiliar, as a position in `CAUSES`; -1 if it is not."""
         given, familiarity = self._read(table, predictions)
         expected, prediction = self._expected(given, familiarity), predictions.prediction
         codes = None if prediction is None else self._class_codes(prediction)
         causes = (
-            gate.causes(familiarity, predictions, codes)
+            gate.causes(familiarity, predictions, codes, is_lenient)
             if (gate := self.gate) and familiarity
             else np.full(table.n_rows, -1)
         )

@@ -1,6 +1,9 @@
 """Handing off rows that are unlike those of training, whatever their expected error.
 
 The gate is fixed before the certifying rows are seen, so it leaves the promise exact.
+
+It is lenient with rows that are far from their class under a promise with no `max_error`. Such a promise is about named
+classes and workload, and often hands off fewer rows in all than the strict gate would alone.
 """
 
 from dataclasses import dataclass
@@ -90,12 +93,15 @@ class Gate:
         known = labels, schema.codes(prediction[some]), is_sure
         return cls(support, ClassDistance.fit(inputs.dense[some], columns, *known, folds, fitter.rng), limit)
 
-    def causes(self, familiarity: Familiarity, predictions: Predictions, codes: np.ndarray | None) -> np.ndarray:
+    def causes(
+        self, familiarity: Familiarity, predictions: Predictions, codes: np.ndarray | None, is_lenient: bool
+    ) -> np.ndarray:
         """`codes` are the classes that the rows are given."""
         causes, distance = familiarity.causes, self.class_distance
         assert causes is not None
         if distance and codes is not None:
-            causes[(distance.scores(familiarity.inputs.dense, codes) > distance.limit) & (causes < 0)] = FAR_FROM_CLASS
+            is_far = distance.scores(familiarity.inputs.dense, codes) > distance.limits[is_lenient]
+            causes[is_far & (causes < 0)] = FAR_FROM_CLASS
         if self.embedding_limit:
-            causes[self.embedding_limit.is_beyond(predictions) & (causes < 0)] = FAR_FROM_CLASS
+            causes[self.embedding_limit.is_beyond(predictions, is_lenient) & (causes < 0)] = FAR_FROM_CLASS
         return causes

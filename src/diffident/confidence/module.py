@@ -30,7 +30,7 @@ from diffident.confidence.predictions import (
     read_log,
 )
 from diffident.confidence.reasons import reasons_for
-from diffident.confidence.request import PromiseRequest
+from diffident.confidence.request import PromiseRequest, is_lenient
 from diffident.confidence.sets import SetModel
 from diffident.confidence.verdicts import are_verdicts, truths_or_verdicts
 from diffident.confidence.weak_spots import find_weak_spots
@@ -303,13 +303,15 @@ class ConfidenceModule(TableEstimator):
         expected = self.error_model_.expected(table, predictions)
         return expected if self.per_output else expected[:, 0]
 
-    def judge(self, table: Table, predictions: Predictions) -> DetailedDecisions:
-        """`decide_rows`, with no regard to a certificate."""
-        expected, causes = self.error_model_.expected_with_causes(table, predictions)
+    def judge(
+        self, table: Table, predictions: Predictions, terms: Certificate | PromiseRequest | None = None
+    ) -> DetailedDecisions:
+        """`decide_rows`, but for acceptance. The `terms` of a promise say only how strict the gate is."""
+        expected, causes = self.error_model_.expected_with_causes(table, predictions, is_lenient(terms))
         return DetailedDecisions(predictions, expected if self.per_output else expected[:, 0], causes)
 
     def decide_rows(self, table: Table, predictions: Predictions) -> DetailedDecisions:
-        return self.with_acceptance(table, self.judge(table, predictions))
+        return self.with_acceptance(table, self.judge(table, predictions, self.certificate_))
 
     def with_acceptance(self, table: Table, judged: DetailedDecisions) -> DetailedDecisions:
         if (certificate := self.certificate_) is None:
@@ -366,7 +368,7 @@ class ConfidenceModule(TableEstimator):
         rows, predictions = self._gather(X, y, None, groups, prediction, scores, self.layout_)
         rows = self.fresh_sample(rows)
         self.forget_rare_inputs()
-        sample = self.sample_of(rows, judged := self.judge(rows.table, predictions))
+        sample = self.sample_of(rows, judged := self.judge(rows.table, predictions, request))
         if predictions.scores is not None:  # otherwise nothing says that the predictor works from these inputs
             self.check_not_too_good(sample)
         certificate = self.certify_rows(rows, judged, sample, request)

@@ -7,7 +7,7 @@ import numpy as np
 from diffident.confidence.class_chances import unknown_class
 from diffident.confidence.measures import Measure
 from diffident.guarantee.bounds import check_confidence_level
-from diffident.guarantee.certificate import check_bound, check_max_error
+from diffident.guarantee.certificate import Certificate, check_bound, check_max_error
 from diffident.guarantee.promises.base import KINDS, ClassPromise, Promise, promises_of
 from diffident.guarantee.promises.error import MaxError
 from diffident.table.cells import factorize_texts
@@ -79,3 +79,8 @@ class PromiseRequest(NamedTuple):
                 )
             if not promise.is_class(y).any():
                 raise unknown_class(promise, sorted(factorize_texts(y.ravel())[1]))
+
+
+def is_lenient(terms: Certificate | PromiseRequest | None) -> bool:
+    """Whether the gate is, under this promise."""
+    return terms is not None and terms.max_error is None

@@ -404,7 +404,7 @@ class ConfidentModel(TableEstimator):
         module, pair = self.module_, self.deployment()
         has_changed = also_in_train is None and self.adopt_any_change(rows)
         predictions = pair.predictions(rows.table)
-        judged = module.judge(rows.table, predictions)
+        judged = module.judge(rows.table, predictions, request)
         sample = module.sample_of(rows, judged)
         if also_in_train is not None:  # had these rows been kept from fitting, their class would be unknown
             sample.losses[also_in_train] = self.bound or 1

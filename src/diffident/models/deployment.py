@@ -112,7 +112,7 @@ class Deployment:
         predictions = predictions or self.predictions(table)
         if self.module is None:
             return DetailedDecisions(predictions, np.full(table.n_rows, np.nan), np.full(table.n_rows, -1))
-        judged = self.module.judge(table, predictions)
+        judged = self.module.judge(table, predictions, self.certificate)
         return self.module.with_acceptance(table, judged) if self.certificate else judged
 
     def predict_with_error(self, table: Table) -> tuple[np.ndarray, np.ndarray]:

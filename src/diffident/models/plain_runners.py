@@ -18,7 +18,7 @@ class FunctionRunner(Runner):
 
     def __init__(self, model: Any, classes: np.ndarray | None) -> None:
         super().__init__(model, classes)
-        self.classes = classes
+        self.classes, self.gives_scores = classes, classes is not None
 
     def run(self, X: Any) -> Outputs:
         result = self.model(X)

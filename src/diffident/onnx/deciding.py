@@ -8,6 +8,7 @@ from diffident.confidence.learners.stacked import StackedLearner
 from diffident.confidence.module import ConfidenceModule
 from diffident.confidence.output_schema import OutputSchema
 from diffident.confidence.predictions import CLASSES, LABELS, NO_PREDICTION, NUMBERS, UNSTATED, LogColumns
+from diffident.confidence.request import is_lenient
 from diffident.differential.classifier import DifferentialClassifier
 from diffident.differential.regressor import NetRegressor
 from diffident.guarantee.certificate import Certificate
@@ -200,7 +201,9 @@ class Decider:
         else:
             read_predictions = lambda schema: self._read_inputs(schema, cells)  # noqa: E731
         if self.module:
-            expected, is_unfamiliar = judge(self.module.error_model_, cells, read_predictions)
+            expected, is_unfamiliar = judge(
+                self.module.error_model_, cells, read_predictions, is_lenient(self.certificate)
+            )
             found["expected_error"] = expected if self.module.per_output else expected[:, 0]
         if self.certificate:
             found |= self._accept(self.certificate, cells, expected, ~is_unfamiliar, read_predictions, choices)

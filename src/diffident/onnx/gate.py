@@ -33,7 +33,7 @@ def departure(support: Support, encoder: Encoder, cells: GraphInputs, inputs: En
     return total
 
 
-def is_far(distance: ClassDistance, inputs: Encoded, codes: Value) -> Value:
+def is_far(distance: ClassDistance, inputs: Encoded, codes: Value, is_lenient: bool) -> Value:
     """A column. `codes` are the classes that the rows are given, as a column too."""
     graph, (n_gaussians, width) = codes.graph, distance.means.shape
     points = inputs.dense[:, distance.columns].astype(float)
@@ -46,4 +46,4 @@ def is_far(distance: ClassDistance, inputs: Encoded, codes: Value) -> Value:
     owners = np.repeat(np.arange(len(distance.starts) - 1), np.diff(distance.starts))
     nearest = where(codes.equals(np.append(owners, -2)), squares, np.inf).min()
     scores = (nearest + 1).log() - BACKGROUND_WEIGHT * (squares[:, -1:] + 1).log()
-    return (scores > distance.limit) & (nearest < np.inf)
+    return (scores > distance.limits[is_lenient]) & (nearest < np.inf)

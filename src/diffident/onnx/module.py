@@ -45,7 +45,9 @@ class GraphLearnerInput(NamedTuple):
     encoded: tuple[Encoded, Value] | None  # the inputs and their strangeness, for a module with an encoder
 
 
-def judge(model: ErrorModel, cells: GraphInputs, read_predictions: ReadPredictions) -> tuple[Value, Value]:
+def judge(
+    model: ErrorModel, cells: GraphInputs, read_predictions: ReadPredictions, is_lenient: bool
+) -> tuple[Value, Value]:
     """Expected errors as rows by outputs, and a column that is true for unfamiliar rows."""
     is_unfamiliar = cells.graph.full(False, cells.n_rows, 1)
     if model.encoder is None or model.novelty is None:
@@ -59,9 +61,11 @@ def judge(model: ErrorModel, cells: GraphInputs, read_predictions: ReadPredictio
         is_unfamiliar = (total >= LEAST_IMPORTANCE) | (alarm >= LOUD_ALARM)
         alarm = alarm.at_least(where(total >= LEAST_IMPORTANCE, (total * ALARM_PER_IMPORTANCE).at_most(1), 0))
         if gate.class_distance and codes:
-            is_unfamiliar |= is_far(gate.class_distance, inputs, codes)
+            is_unfamiliar |= is_far(gate.class_distance, inputs, codes, is_lenient)
         if gate.embedding_limit and predictions and predictions.scores:
-            is_unfamiliar |= is_beyond(gate.embedding_limit, predictions.scores, predictions.embedding_distances())
+            is_unfamiliar |= is_beyond(
+                gate.embedding_limit, predictions.scores, predictions.embedding_distances(), is_lenient
+            )
     return expected.at_least(alarm * model.unsafe_error), is_unfamiliar | (codes < 0) if codes else is_unfamiliar
 
 

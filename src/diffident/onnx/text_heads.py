@@ -33,9 +33,9 @@ def refined(
     )
 
 
-def is_beyond(limit: EmbeddingLimit, scores: Value, distances: Value) -> Value:
+def is_beyond(limit: EmbeddingLimit, scores: Value, distances: Value, is_lenient: bool) -> Value:
     doubt = ((1 - scores.max()).at_least(LEAST_DOUBT) / scores.max()).log()
-    is_beyond: Value = distances * limit.weights[0] + doubt * limit.weights[1] > limit.limit
+    is_beyond: Value = distances * limit.weights[0] + doubt * limit.weights[1] > limit.limits[is_lenient]
     return is_beyond
 
 

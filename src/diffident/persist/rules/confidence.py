@@ -54,6 +54,8 @@ def _support(support: Support) -> bool:
 def _class_distance(distance: ClassDistance) -> bool:
     if not (are_numbers(distance.means, None, None) and are_positions(distance.starts, len(distance.means))):
         return False
+    if len(distance.limits) != 2:
+        return False
     n_gaussians, width = distance.means.shape
     n_columns, projection = len(distance.columns), distance.projection
     columns_fit = (
