@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from diffident.report.plots import figures as figures
     from diffident.report.summary import summarize as summarize
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `diffident --help` loads no numerical library.
 _HOMES = {

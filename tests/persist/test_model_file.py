@@ -238,3 +238,12 @@ def test_saving_does_not_revive_void_intervals(rng, tmp_path):
     model.estimator_.fit(X, X[:, 1])
     with pytest.raises(ValueError, match="voids the intervals"):
         save(model, tmp_path / "model.dfd")
+
+
+def test_the_empty_leaves_of_trees_take_a_bit_each(rng, tmp_path):
+    X = rng.normal(size=(1500, 1)) + 0.3 * rng.normal(size=(1500, 4))  # so that most leaves have no row
+    y = np.floor(3 * X[:, 0]).astype(int) % 8
+    model = DifferentialClassifier(discriminator="linear", max_trees=100, random_state=0).fit(X, y)
+    save(model, tmp_path / "model.dfd")
+    assert (tmp_path / "model.dfd").stat().st_size < 0.8 * model.n_parameters_
+    np.testing.assert_array_equal(load(tmp_path / "model.dfd").predict_proba(X), model.predict_proba(X))

@@ -19,7 +19,7 @@ from diffident.table.source import Table, quoted
 from diffident.table.vocabulary import MIN_ROWS_AS_TEXT, digest, is_secret
 
 _MOST_CLASSES = 1000
-_MOST_SCORES_COMPARED = 100_000
+_MOST_SCORES_COMPARED, _MOST_ROWS_COMPARED = 100_000, 3000
 _PLAIN_LABEL = str | int
 _OTHER = 0  # in place of a digest: the last class, if some labels are too rare or too secret to be stored
 _FEWEST_ROWS = 10
@@ -168,7 +168,7 @@ class OutputSchema:
     def _disorder(self, predictions: Predictions) -> str:
         """In words, how the scores' columns plainly disagree with the answers; empty if they do not."""
         assert predictions.scores is not None
-        step = predictions.scores.size // _MOST_SCORES_COMPARED + 1
+        step = max(predictions.scores.size // _MOST_SCORES_COMPARED, len(predictions.scores) // _MOST_ROWS_COMPARED) + 1
         answers = predictions.answers.ravel()[::step]
         codes = self.codes(answers)
         for code, column in _misplaced_classes(codes, predictions.scores[::step]).items():

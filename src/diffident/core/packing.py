@@ -25,6 +25,8 @@ KEY, TREE = "diffident", "tree"
 MAX_HEADER_BYTES = 50_000_000  # also of the tree
 MOST_DEFLATED_BYTES = 1_000_000  # a larger tree is stored as it is, so that a small file cannot swell
 
+_FEWEST_TO_MASK = 1000
+
 NUMBER_KINDS = "biuf"
 DTYPE = re.compile(r"[<>|]([biuf][1248]|O|[US]\d{1,8}|[Mm]8\[\w{1,2}\])")
 SHARED, MOST_SHARES = ("Encoder", "Layout"), 100  # an object with such a tag is stored once, whatever uses it
@@ -140,13 +142,17 @@ class Packer:
         if array.size <= (4 if array.dtype.kind == "f" else 16):
             return described | {"items": self.pack(array.ravel().tolist())}
         narrow, exponent = narrowest(array.ravel())
+        if array.dtype.kind == "i" and array.size > _FEWEST_TO_MASK and 2 * np.count_nonzero(narrow) < array.size:
+            described["mask"] = self._add(np.packbits(narrow != 0))  # most leaves of a tree are empty
+            narrow = narrow[narrow != 0]
         return described | {"tensor": self._add(narrow)} | ({"exponent": exponent} if exponent else {})
 
 
 def narrowest(flat: np.ndarray) -> tuple[np.ndarray, int]:
     """The smallest type that holds every value exactly, as values times 2 ** exponent."""
     if flat.dtype.kind in "iu" and np.abs(flat.astype(float)).max() < 2**31:
-        return flat.astype(np.result_type(np.min_scalar_type(flat.min()), np.min_scalar_type(flat.max()))), 0
+        lowest, highest = int(flat.min()), int(flat.max())
+        return flat.astype(np.min_scalar_type(highest if lowest >= 0 else min(lowest, -highest - 1))), 0
     if flat.dtype.kind == "f" and np.isfinite(flat).all() and flat.any():
         exponent = math.ceil(math.log2(float(np.abs(flat).max())) - math.log2(127) - 1e-12)
         scaled = np.ldexp(flat, -exponent)

@@ -36,7 +36,7 @@ def _build(stored: StoredType, fields: dict[str, Any]) -> Any:
 
 
 class Unpacker:
-    """The tree may be anything: whatever it says, no more is allocated than a few times the size of the file."""
+    """The tree may be anything: whatever it says, what is allocated stays in proportion to the size of the file."""
 
     def __init__(self, tensors: dict[str, np.ndarray], outside: dict[str | None, object]) -> None:
         self.outside = outside
@@ -105,5 +105,11 @@ class Unpacker:
             return flat.reshape(shape)
         if dtype.kind not in NUMBER_KINDS:
             raise ValueError(f"a tensor of {dtype}")
-        flat = self._take(tree["tensor"], math.prod(shape)).astype(dtype)
+        size = math.prod(shape)
+        if "mask" in tree:
+            is_stored = np.unpackbits(self._take(tree["mask"], (size + 7) // 8), count=size).view(bool)
+            flat = np.zeros(size, dtype)
+            flat[is_stored] = self._take(tree["tensor"], int(is_stored.sum()))
+        else:
+            flat = self._take(tree["tensor"], size).astype(dtype)
         return (np.ldexp(flat, tree["exponent"]) if "exponent" in tree else flat).reshape(shape)

@@ -19,6 +19,7 @@ from diffident.table.inputs import Inputs
 
 MAX_COLUMNS = 100_000
 _CELLS_PER_CHUNK = 1 << 19
+_MOST_CELLS_KEPT = 1 << 22  # of a frame
 _FEW_ROWS = 8
 _LARGE_PART = 0.15  # from this share of a table on, its texts are cut into words once for all parts
 _PLAIN_NUMBERS = {int, float, bool}
@@ -110,7 +111,7 @@ class Table:
     def __init__(self, X: Any) -> None:
         self._given = X
         self._memos: dict[str, dict[str, np.ndarray]] = {}
-        self._blocks: dict[tuple[int, ...], tuple[slice, np.ndarray]] = {}
+        self._blocks: dict[tuple[int, ...], list[tuple[slice, np.ndarray]]] = {}
         self._texts: dict[int, tuple[np.ndarray, list[str]]] = {}
         self._kept: dict[int, np.ndarray] = {}  # which of the whole table's texts these are
         self._corpora: dict[int, Corpus] = {}
@@ -312,13 +313,13 @@ class Table:
             return
         columns = np.asarray(columns, np.intp).tolist()
         step = max(1, _CELLS_PER_CHUNK // max(1, len(columns)))
-        if step < self.n_rows:
+        if step < self.n_rows and (self.frame is None or self.n_rows * len(columns) > _MOST_CELLS_KEPT):
             yield from self._read_chunks(list(columns), step, keep_float32)
             return
         key = tuple(columns)  # a small table is read several times over, and frames are slow to select from
         if key not in self._blocks:
-            self._blocks[key] = next(self._read_chunks(list(columns), step))
-        yield self._blocks[key]
+            self._blocks[key] = list(self._read_chunks(list(columns), step))
+        yield from self._blocks[key]
 
     def _read_chunks(
         self, columns: list[int], step: int, keep_float32: bool = False
