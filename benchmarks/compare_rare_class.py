@@ -105,7 +105,7 @@ def compare(options):
         show(title, rows, ["times fewer", "where MAPIE hands off some but not all"])
 
 
-def simulate(n_runs=200):
+def simulate(n_runs=1000):
     sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
     from promise_simulation import CASES, Source
 
