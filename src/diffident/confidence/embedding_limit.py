@@ -9,16 +9,16 @@ from diffident.confidence.predictions import Predictions
 from diffident.core.stored_types import stored
 
 _HANDED_OFF = 0.015  # of the rows that would be accepted, and be right
-_MOST_HANDED_OFF = 0.06  # of all right answers: where most are in doubt, doubt alone would pass the limit
+_MOST_HANDED_OFF = 0.06  # of all right answers, in case few are sure
 _FEWEST_ROWS = 100
-LEAST_DOUBT = 1e-9
+LEAST_DOUBT, MOST_DOUBT = 1e-9, 0.3  # past the second, it would mark rows that are near their class
 
 
 def _views(predictions: Predictions) -> np.ndarray:
     """Neither a long distance nor some doubt shows such a request alone as well as both together."""
     assert predictions.scores is not None
-    top = predictions.scores.max(axis=1)
-    return np.column_stack([predictions.embedding_distances(), np.log(np.maximum(1 - top, LEAST_DOUBT) / top)])
+    doubt = np.clip(1 - predictions.scores.max(axis=1), LEAST_DOUBT, MOST_DOUBT)
+    return np.column_stack([predictions.embedding_distances(), np.log(doubt / (1 - doubt))])
 
 
 @stored("EmbeddingLimit", "weights limits")

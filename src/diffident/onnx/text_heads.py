@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from diffident.confidence.embedding_limit import LEAST_DOUBT, EmbeddingLimit
+from diffident.confidence.embedding_limit import LEAST_DOUBT, MOST_DOUBT, EmbeddingLimit
 from diffident.differential.calibration import Calibration
 from diffident.differential.class_prototypes import ClassPrototypes
 from diffident.differential.pool import LEAST_LOG_P
@@ -34,8 +34,10 @@ def refined(
 
 
 def is_beyond(limit: EmbeddingLimit, scores: Value, distances: Value, is_lenient: bool) -> Value:
-    doubt = ((1 - scores.max()).at_least(LEAST_DOUBT) / scores.max()).log()
-    is_beyond: Value = distances * limit.weights[0] + doubt * limit.weights[1] > limit.limits[is_lenient]
+    doubt = (1 - scores.max()).clip(LEAST_DOUBT, MOST_DOUBT)
+    is_beyond: Value = (
+        distances * limit.weights[0] + (doubt / (1 - doubt)).log() * limit.weights[1] > limit.limits[is_lenient]
+    )
     return is_beyond
 
 

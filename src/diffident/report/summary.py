@@ -9,7 +9,7 @@ import numpy as np
 from diffident.confidence.module import ConfidenceModule
 from diffident.differential.fitting import NetworkEstimator
 from diffident.guarantee.certificate import Certificate
-from diffident.guarantee.wording import amount, percent, promise, wrong
+from diffident.guarantee.wording import amount, listed, percent, promise, wrong
 from diffident.models.deployment import Deployment, deployment_of
 from diffident.monitor.findings import Mistake, short
 from diffident.monitor.slices import slices_of
@@ -93,8 +93,13 @@ def _plain_network(network: NetworkEstimator) -> NetworkSummary:
         )
         for step in network.size_path_
     ]
+    parts = [_SIZE_WORDS[network.discriminator_].format(network.size_)]
+    if network.pool_:
+        parts.append(f"{len(network.pool_.trees.columns)} trees")
+    if network.encoder_.sentence_encoders or getattr(network, "text_heads_", None):
+        parts.append("a text encoder")
     return {
-        "description": _SIZE_WORDS[network.discriminator_].format(network.size_),
+        "description": listed(parts),
         "n_parameters": network.n_parameters_,
         "sizes": sizes,
         "has_classes": hasattr(network, "classes_"),
