@@ -16,6 +16,7 @@ from common import show
 from diffident import ConfidenceModule, ConfidentClassifier, DifferentialClassifier
 from diffident.monitor.observed import Observed
 from diffident.monitor.promise_tests import PromiseTests
+from diffident.table.source import Table
 
 WRITE = """
 import sys, numpy as np, polars as pl
@@ -77,7 +78,7 @@ def runs_of_errors(rng):
     """A promise of 2% that just holds, certified on independent rows and tested as 6,000 more arrive."""
     y = np.zeros(2000, int)
     module = ConfidenceModule(learner="counts").fit(None, y, prediction=y)
-    certificate, table = module.certify(None, y, 0.02, prediction=y), module.observe(None, prediction=y).table
+    certificate, table = module.certify(None, y, 0.02, prediction=y), Table(np.zeros((6000, 1)))
 
     def raises_alarm(length, step):
         errors, watch = (
