@@ -126,13 +126,13 @@ def runs_with_faults(data, has_classes, seed):
     model = ConfidentClassifier(max_error=0.05) if has_classes else ConfidentRegressor()
     model.set_params(random_state=seed, n_jobs=1).fit(data.X.iloc[fitting], data.y[fitting])
     for change, X, rows in faulty_rows(data.X.iloc[new[:2000]], rng):
-        ours, seen = model.estimate_mean_error(X), model.observe(X, data.y[new[rows]])
-        truth, accepted = seen.errors.mean(), ours.accepted
+        ours, errors = model.estimate_mean_error(X), model.measure_errors(X, data.y[new[rows]])
+        truth, accepted = errors.mean(), ours.accepted
         yield {
             "change": change,
             "band held, %": 100.0 * (ours.low <= truth <= ours.high),
             "for accepted rows, %": accepted
-            and 100.0 * (accepted.low <= seen.errors[seen.accepted].mean() <= accepted.high),
+            and 100.0 * (accepted.low <= errors[model.accept(X)].mean() <= accepted.high),
             "fault found, %": 100.0 * bool(ours.faults),
             "width over true error": (ours.high - ours.low) / truth if truth else None,
         }
