@@ -47,7 +47,7 @@ _SIZE_WORDS = {
 _MOST_CELLS_SHOWN = 16
 _WITH_AN_ENCODER = (
     f"Texts were read by their words alone. With --text-encoder {SUGGESTED} (in Python, text_encoder=), a download of "
-    "23 MB for English, our benchmarks hand off a third to a half fewer, though each text takes longer."
+    "23 MB for English, a third fewer of the public banking77 texts are handed off, though each takes longer."
 )
 
 
