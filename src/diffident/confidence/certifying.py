@@ -1,12 +1,13 @@
 """Testing a promise on labelled rows, by a plan that was made from the training rows."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from diffident.confidence.alternatives import Alternatives
 from diffident.confidence.class_chances import Choices, with_codes
-from diffident.confidence.dependence import find_dependence, fresh_rows, order_design_effect
+from diffident.confidence.dependence import design_effect_among, find_dependence, fresh_rows, order_design_effect
 from diffident.confidence.predictions import DetailedDecisions
 from diffident.confidence.request import PromiseRequest
 from diffident.core.stored_types import stored
@@ -129,10 +130,6 @@ def _certifying_rows(
     by: str | int | None,
     alternatives: Alternatives | None,
 ) -> CertifyingRows:
-    def design_effect_of(members: np.ndarray, losses: np.ndarray) -> float:
-        some = rows if len(members) == rows.n_rows else rows.take(members)
-        return order_design_effect(some, np.zeros(len(members)), losses) if losses.any() else 1.0
-
     def parts_of(columns: np.ndarray | None) -> np.ndarray:
         assert by is not None
         answers = judged.predictions.prediction
@@ -140,6 +137,7 @@ def _certifying_rows(
             answers = choices.answers(alternatives, judged.predictions.answers, columns)
         return parts_by(by, rows.table, answers)
 
+    design_effect_of = partial(design_effect_among, rows)
     found = CertifyingRows(sample, None, None, None if by is None else parts_of, by == PREDICTION, design_effect_of)
     if alternatives and (codes := policy_for(promises, False).codes):
         choices = Choices.of(alternatives, judged, codes)

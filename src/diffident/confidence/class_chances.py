@@ -30,7 +30,7 @@ def chances_of(
 
 
 @lru_cache(maxsize=64)
-def _columns(promised: tuple[int, ...], n_classes: int) -> np.ndarray:
+def option_columns(promised: tuple[int, ...], n_classes: int) -> np.ndarray:
     """Of the options, by the code of a class. The last is for an answer that is no class."""
     columns = np.full(n_classes + 1, len(promised))
     columns[list(promised)] = range(len(promised))
@@ -46,7 +46,7 @@ class Choices(NamedTuple):
         """The last column is the predictor's answer if that has no promise, and else the likeliest class with none."""
         predictions, expected = judged.predictions, judged.expected_error.ravel()
         answers = alternatives.schema.codes(predictions.answers)
-        own = _columns(tuple(promised), len(alternatives.labels))[answers]
+        own = option_columns(tuple(promised), len(alternatives.labels))[answers]
         chances, codes = np.empty((len(own), len(promised) + 1)), np.empty((len(own), len(promised) + 1), np.intp)
         codes[:, :-1] = promised
         for rows in alternatives.chunks(np.arange(len(own))):
@@ -87,7 +87,7 @@ class Proposed(NamedTuple):
     def of(cls, policy: Policy, alternatives: Alternatives, judged: DetailedDecisions) -> Proposed:
         """Most rows are so sure that the chances of the other classes need not be worked out."""
         own, expected = judged.predictions.answers, judged.expected_error.ravel()
-        columns = _columns(tuple(policy.codes), len(alternatives.labels))[alternatives.schema.codes(own)]
+        columns = option_columns(tuple(policy.codes), len(alternatives.labels))[alternatives.schema.codes(own)]
         scores, is_changed = expected - policy.sure_offsets[columns], np.zeros(len(expected), bool)
         if not len(rows := (expected >= policy.sure_limits[columns]).nonzero()[0]):
             return cls(own, scores, is_changed)

@@ -29,6 +29,14 @@ def order_design_effect(rows: Labelled, expected: np.ndarray, errors: np.ndarray
     return design_effect
 
 
+def design_effect_among(rows: Labelled, members: np.ndarray, losses: np.ndarray) -> float:
+    """Of one promise's losses, among the rows that it counts."""
+    if not losses.any():
+        return 1.0
+    some = rows if len(members) == rows.n_rows else rows.take(members)
+    return order_design_effect(some, np.zeros(len(members)), losses)
+
+
 def first_unseen(table: Table, layout: Layout, keys: np.ndarray, seen_keys: np.ndarray) -> np.ndarray | None:
     """True for one copy of each row that nothing was fitted on; None if that is all, or if rows repeat by chance."""
     together = np.sort(np.concatenate([keys, seen_keys]))  # many times faster than finding which rows repeat

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffident.confidence.alternatives import Alternatives
+from diffident.confidence.class_chances import option_columns
 from diffident.confidence.predictions import Predictions
 from diffident.guarantee.policy import LEAST_DOUBT, Policy
 from diffident.onnx.evidence import GraphEvidenceInput, GraphPredictions, read_scores
@@ -57,8 +58,7 @@ def propose(
     shares = _shares(alternatives, predictions, answers, is_answer) if len(classes) > 2 else 1.0
     of_classes = where(is_answer, 1 - expected, expected * shares)
 
-    column_of = np.full(len(classes) + 1, last)
-    column_of[promised] = range(last)
+    column_of = option_columns(tuple(promised), len(classes))
     own, unpromised = (
         graph.constant(column_of)[answers],
         where(graph.constant(np.isin(classes, promised)), -1, of_classes),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffident.confidence.dependence import find_dependence, fresh_rows, order_design_effect
+from diffident.confidence.dependence import design_effect_among, find_dependence, fresh_rows
 from diffident.confidence.measures import Measure
 from diffident.confidence.request import PromiseRequest
 from diffident.guarantee.bounds import fewest_rows
@@ -84,9 +84,8 @@ def certify_stages(
                 counted & ~(isinstance(promise, TruthPromise) & also_in_train),
                 dependence.design_effect,
             )
-            if not isinstance(promise, MaxError) and losses[counted].any():
-                some = rows.take(np.flatnonzero(counted))
-                design_effect = max(design_effect, order_design_effect(some, np.zeros(some.n_rows), losses[counted]))
+            if not isinstance(promise, MaxError):
+                design_effect = max(design_effect, design_effect_among(rows, np.flatnonzero(counted), losses[counted]))
             tally = Tally(~counted + expected / 2, losses, replace(dependence, design_effect=design_effect))
             return _Count(replace(promise, n_rows=int(counted.sum()), n_errors=int(losses[counted].sum())), tally)
 
