@@ -17,6 +17,7 @@ from threadpoolctl import ThreadpoolController
 from diffident.core.threads import map_threads
 from diffident.differential.calibration import fit_softmax_weights
 from diffident.table.encoder import Encoder, Layout, text_columns
+from diffident.table.prototypes import squared_distances
 from diffident.table.sentence_encoder import SentenceEncoder
 from diffident.table.source import Table
 
@@ -85,14 +86,6 @@ def _solve(kernel: np.ndarray, targets: np.ndarray, ridge: float) -> tuple[np.nd
     return coefficients, targets - coefficients / np.einsum("ij,ij->j", inverse_root, inverse_root)[:, None]
 
 
-def _squared_distances(points: np.ndarray, others: np.ndarray) -> np.ndarray:
-    squares: np.ndarray = points @ (-2 * others.T)
-    squares += np.einsum("ij,ij->i", points, points)[:, None]
-    squares += np.einsum("ij,ij->i", others, others)
-    np.maximum(squares, 0, out=squares)
-    return squares
-
-
 def _on_terms(rows: Features, targets: np.ndarray) -> _Part:
     """Linear. Only the terms that these rows have get weights, as a sparse matrix may have millions."""
     used = np.unique(rows.terms.indices)
@@ -105,7 +98,7 @@ def _on_terms(rows: Features, targets: np.ndarray) -> _Part:
 
 def _on_embeddings(rows: Features, targets: np.ndarray) -> _Part:
     def kernel(new: Features) -> np.ndarray:
-        return np.asarray(np.exp(-_squared_distances(new.embeddings, rows.embeddings)))
+        return np.asarray(np.exp(-squared_distances(new.embeddings, rows.embeddings)))
 
     coefficients, left_out = _solve(kernel(rows), targets, 0.05)
     return _Part(left_out[None], lambda new: (kernel(new) @ coefficients)[None])
@@ -123,7 +116,7 @@ def _on_numbers(rows: Features, targets: np.ndarray) -> _Part:
     points = (rows.numbers - center) @ metric
 
     def kernel(new: Features) -> np.ndarray:
-        return np.asarray(np.exp(-np.sqrt(_squared_distances((new.numbers - center) @ metric, points))))
+        return np.asarray(np.exp(-np.sqrt(squared_distances((new.numbers - center) @ metric, points))))
 
     own = kernel(rows)
     np.fill_diagonal(own, 1)
